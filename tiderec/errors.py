@@ -1,0 +1,17 @@
+"""Faults that the user can mend. The command line prints these without a traceback."""
+
+
+class TiderecError(Exception):
+    """The message names the cause and, where there is one, the remedy."""
+
+
+class EventError(TiderecError, ValueError):
+    """An event or a request breaks the schema."""
+
+
+class SettingsError(TiderecError, ValueError):
+    """A setting is unknown, out of range, or at odds with the state."""
+
+
+class StateError(TiderecError):
+    """The state folder cannot be opened, read or written."""

@@ -1,0 +1,163 @@
+"""Every setting, typed. Values come from a TOML file, then `TIDEREC_*` variables, then flags."""
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, field
+
+from tiderec.errors import SettingsError
+from tiderec.events import MAX_K
+
+Overrides = dict[str, Any]
+"""The settings that a user gave, by dotted name: `{"purchases.window_days": 35}`."""
+
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Weight = Annotated[float, Meta(ge=0, le=1e9)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=1, le=2**30)]
+Width = Annotated[int, Meta(ge=1, le=256)]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Models(Section, frozen=True):
+    products: str = "ranker"  # also serves buy-again and discover
+    follows: str = "ranker"
+    ratings: str = "social"
+    sites: str = "pfm"
+
+
+class Purchases(Section, frozen=True):
+    window_days: Positive = 28.0
+    interval_unit_days: Positive = 1.0
+    lookback: Count = 32  # earlier purchases that a new one is paired with
+    pair_support: Annotated[int, Meta(ge=1, le=12)] = 3  # people who must share a pair before it counts
+    pair_memory_mb: Positive = 32.0
+    lines_per_user: Annotated[int, Meta(ge=16, le=65_536)] = 2048
+    history: Count = 2_000_000  # purchases kept for refits
+    factors: Width = 16
+    groups: Width = 6
+    group_threshold: Share = 0.02
+
+
+class Follows(Section, frozen=True):
+    factors: Width = 16
+    groups: Width = 15
+    group_threshold: Share = 0.02
+
+
+class Ratings(Section, frozen=True):
+    factors: Width = 10
+
+
+class Sites(Section, frozen=True):
+    factors: Width = 10
+
+
+class Stream(Section, frozen=True):
+    max_jump_days: Positive = 90.0  # a lone event further ahead than this does not move the clock
+    id_horizon: Count = 1_000_000  # a repeated id counts once among this many events that have ids
+
+
+class Refit(Section, frozen=True):
+    min_events: Count = 1000
+    growth: Positive = 0.5  # refit when new events reach this share of those that the last refit saw
+    every_hours: Positive = 24.0  # on a live stream, refit at least this often if anything is new
+    on_drift: bool = True
+
+
+class Publish(Section, frozen=True):
+    feeds: tuple[str, ...] = ("products", "follows", "ratings", "sites")
+    k: Annotated[int, Meta(ge=1, le=MAX_K)] = 10
+    debounce_seconds: Annotated[float, Meta(ge=0.001, le=86_400)] = 0.2
+    recheck_hours: Annotated[float, Meta(ge=0.0001, le=8760)] = 24.0
+
+
+class Settings(Section, frozen=True):
+    state: str = "tiderec-state"
+    seed: Annotated[int, Meta(ge=0, le=2**31)] = 0
+    cache_mb: Positive = 256.0  # for shoppers' records; the rest stay in RocksDB
+    models: Models = field(default_factory=Models)
+    purchases: Purchases = field(default_factory=Purchases)
+    follows: Follows = field(default_factory=Follows)
+    ratings: Ratings = field(default_factory=Ratings)
+    sites: Sites = field(default_factory=Sites)
+    stream: Stream = field(default_factory=Stream)
+    refit: Refit = field(default_factory=Refit)
+    publish: Publish = field(default_factory=Publish)
+
+
+_LEARNED_UNDER = ("seed", "models", "purchases", "follows", "ratings", "sites", "stream")
+_DEFAULTS = Settings()
+
+
+def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted names and values. A table that is itself a setting's value stays whole."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and not prefix:
+            yield from _flatten(value, f"{key}.")
+        else:
+            yield prefix + key, value
+
+
+def names() -> list[str]:
+    return [name for name, _ in _flatten(msgspec.to_builtins(_DEFAULTS))]
+
+
+def gather(config: Path | str | None = None, flags: Mapping[str, Any] | None = None) -> Overrides:
+    """What the file, the environment and the flags say, the later winning. A flag of None was not given."""
+    given: Overrides = {}
+    if config is not None:
+        try:
+            given.update(_flatten(tomllib.loads(Path(config).read_text("utf-8-sig"))))
+        except (OSError, ValueError) as error:
+            raise SettingsError(f"cannot read the config file {config}: {error}") from None
+    for name in names():
+        if (value := os.environ.get("TIDEREC_" + name.replace(".", "_").upper())) is not None:
+            given[name] = value
+    given.update((name, value) for name, value in _flatten(flags or {}) if value is not None)
+    return given
+
+
+def build(given: Mapping[str, Any] | None = None) -> Settings:
+    defaults = dict(_flatten(msgspec.to_builtins(_DEFAULTS)))
+    tree: dict[str, Any] = {}
+    for name, value in (given or {}).items():
+        if name not in defaults:
+            close = get_close_matches(name, defaults, 1) or [n for n in defaults if n.endswith(f".{name}")]
+            raise SettingsError(f"there is no setting {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+        if isinstance(value, str) and isinstance(defaults[name], tuple):
+            value = [part.strip() for part in value.split(",") if part.strip()]
+        section, _, key = name.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[key] = value
+    try:
+        return msgspec.convert(tree, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"bad setting: {str(error).replace('$.', '')}") from None
+
+
+def learned_under(settings: Settings) -> Overrides:
+    """The settings that give a state its meaning, and so cannot change once it has learned something."""
+    return {n: v for n, v in _flatten(msgspec.to_builtins(settings)) if n.partition(".")[0] in _LEARNED_UNDER}
+
+
+def resume(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
+    """The settings for continuing a state: what it was made with, which the user need not repeat."""
+    settings, before = build({**stored, **given}), learned_under(build(stored))
+    clashes = [
+        f"{name} = {before[name]!r} (not {value!r})"
+        for name, value in learned_under(settings).items()
+        if name in stored and value != before[name]
+    ]
+    if clashes:
+        raise SettingsError(
+            f"this state was made with {', '.join(clashes)}; drop that setting, or replay into a new --state folder"
+        )
+    return settings
