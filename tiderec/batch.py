@@ -1,5 +1,7 @@
 """Events as the engine takes them: one array of fixed-size rows, and one buffer of text."""
 
+import struct
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import nan
@@ -7,7 +9,8 @@ from math import nan
 import msgspec
 import numpy as np
 
-from tiderec.events import KINDS, Event, Kind
+from tiderec.errors import EventError
+from tiderec.events import KINDS, SCHEMA, Event, Kind
 
 TEXT_FIELDS = ("id", "user", "object", "label", "detail")
 
@@ -27,7 +30,36 @@ ROW = np.dtype(
     align=True,
 )
 
+COLUMNS = {
+    "id": ("id",),
+    "user": ("user",),
+    "object": ("item", "target", "query"),
+    "label": ("category", "tag"),
+    "amount": ("quantity", "value", "count"),
+    "price": ("price",),
+}
+"""The event fields that share each column of a row. No type has two fields in one column."""
+
+DETAILED = ("request", "item")
+
+FORMAT = b"TRB1"
+_HEADER = struct.Struct("<4sII")  # format, rows, CRC-32 of all that follows
+_PACKED = np.dtype(
+    [("time", "<i8"), ("amount", "<f4"), ("price", "<f4"), ("kind", "u1")]
+    + [(name, "<u4" if name == "detail" else "<u2") for name in TEXT_FIELDS]  # lengths in bytes
+)
+_CODES = {name: int(kind) for name, kind in KINDS.items()}
+_FIELDS_OF = [
+    (
+        kind,
+        [(name, column) for column, names in COLUMNS.items() for name in names if name in ("id", *needed, *optional)],
+    )
+    for kind in KINDS
+    for needed, optional in [SCHEMA[kind]]
+]
+
 _decode = msgspec.json.Decoder(Event).decode
+_encode = msgspec.json.Encoder().encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,22 +71,34 @@ class Batch:
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> "Batch":
-        text = bytearray()
+        events = list(events)
+        rows = np.zeros(len(events), ROW)
+        rows["time"] = [e.time for e in events]
+        rows["kind"] = [_CODES[e.type] for e in events]
+        rows["amount"] = [e.quantity or e.count or (1.0 if e.value is None else e.value) for e in events]
+        rows["price"] = [nan if e.price is None else e.price for e in events]
+        pieces = [e.id or "" for e in events]
+        pieces += [e.user or "" for e in events]
+        pieces += [e.item or e.target or e.query or "" for e in events]
+        pieces += [e.category or e.tag or "" for e in events]
+        pieces += [_encode(e).decode() if e.type in DETAILED else "" for e in events]
+        joined = "".join(pieces)
+        lengths = map(len, pieces if joined.isascii() else map(str.encode, pieces))
+        _lay_out(rows, np.fromiter(lengths, np.int32, len(pieces)))
+        return cls(rows, np.frombuffer(bytearray(joined, "utf-8"), np.uint8))
 
-        def span(piece: bytes) -> tuple[int, int]:
-            start = len(text)
-            text.extend(piece)
-            return start, len(text)
-
-        rows = []
-        for event in events:
-            kind = KINDS[event.type]
-            amount = next((n for n in (event.quantity, event.value, event.count) if n is not None), 1.0)
-            names = (event.id, event.user, event.item or event.target or event.query, event.category or event.tag)
-            detail = msgspec.json.encode(event) if kind in (Kind.REQUEST, Kind.ITEM) else b""
-            spans = [span((name or "").encode()) for name in names]
-            rows.append((event.time, amount, nan if event.price is None else event.price, *spans, span(detail), kind))
-        return cls(np.array(rows, ROW), np.frombuffer(text, np.uint8))
+    @classmethod
+    def concat(cls, batches: Iterable["Batch"]) -> "Batch":
+        """The events of all the batches, with only the text that they use."""
+        parts = [batch._compact() for batch in batches]
+        rows = np.zeros(sum(map(len, parts)), ROW)
+        first = offset = 0
+        for part in parts:
+            for field in TEXT_FIELDS:
+                part.rows[field] += offset
+            rows[first : first + len(part)] = part.rows
+            first, offset = first + len(part), offset + len(part.text)
+        return cls(rows, np.concatenate([np.zeros(0, np.uint8), *(part.text for part in parts)]))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -71,3 +115,70 @@ class Batch:
         """The `request` or `item` event at this index."""
         start, stop = self.rows["detail"][index].tolist()
         return _decode(self.text.data[start:stop])
+
+    def events(self) -> list[Event]:
+        """The events again. An amount that was left out comes back as 1."""
+        text = self.text.data
+        columns: dict[str, list] = {
+            field: [str(text[start:stop], "utf-8") or None for start, stop in self.rows[field].tolist()]
+            for field in TEXT_FIELDS[:-1]
+        }
+        for field in ("amount", "price"):
+            # By way of text, so that 2.55 does not come back as 2.549999952316284.
+            values, places = np.unique(self.rows[field], return_inverse=True)
+            numbers = [None if digits == "nan" else float(digits) for digits in values.astype(str)]
+            columns[field] = [numbers[place] for place in places.tolist()]
+        events = []
+        for index, (code, time) in enumerate(self.rows[["kind", "time"]].tolist()):
+            kind, fields = _FIELDS_OF[code]
+            if kind in DETAILED:
+                events.append(self.detail(index))
+            else:
+                events.append(Event(kind, time, **{name: columns[column][index] for name, column in fields}))
+        return events
+
+    def to_bytes(self) -> bytes:
+        """A header, then numbers and text lengths by row, then the text by field. Equal events give equal bytes."""
+        packed = np.empty(len(self), _PACKED)
+        for field in ROW.names or ():
+            column = self.rows[field]
+            packed[field] = column[:, 1] - column[:, 0] if field in TEXT_FIELDS else column
+        body = packed.tobytes() + self._compact().text.tobytes()
+        return _HEADER.pack(FORMAT, len(self), zlib.crc32(body)) + body
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Batch":
+        """Undoes `to_bytes`. Kernels do not check bounds, so nothing damaged gets past here."""
+        if len(data) < _HEADER.size or data[:4] != FORMAT:
+            raise EventError(f"not a batch of events in format {FORMAT.decode()}", "bad_batch")
+        _, count, checksum = _HEADER.unpack_from(data)
+        body = memoryview(data)[_HEADER.size :]
+        if zlib.crc32(body) != checksum or count * _PACKED.itemsize > len(body):
+            raise EventError("a batch of events is damaged", "bad_batch")
+        packed = np.frombuffer(body, _PACKED, count)
+        text = np.frombuffer(body, np.uint8, offset=packed.nbytes).copy()
+        lengths = np.concatenate([packed[field] for field in TEXT_FIELDS], dtype=np.int64)
+        if lengths.sum() != len(text) or (packed["kind"] >= len(Kind)).any():
+            raise EventError("a batch of events is malformed", "bad_batch")
+        rows = np.zeros(count, ROW)
+        for field in ("time", "amount", "price", "kind"):
+            rows[field] = packed[field]
+        _lay_out(rows, lengths)
+        return cls(rows, text)
+
+    def _compact(self) -> "Batch":
+        starts, stops = np.concatenate([self.rows[field] for field in TEXT_FIELDS]).T
+        lengths = stops - starts
+        rows = self.rows.copy()
+        moves = starts - _lay_out(rows, lengths)
+        return Batch(rows, self.text[np.repeat(moves, lengths) + np.arange(lengths.sum(), dtype=np.int32)])
+
+
+def _lay_out(rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Sets the spans for text that lies end to end, field after field. Returns where each piece starts."""
+    spans = np.empty((len(lengths), 2), np.int32)
+    spans[:, 1] = lengths.cumsum()
+    spans[:, 0] = spans[:, 1] - lengths
+    for field, column in zip(TEXT_FIELDS, spans.reshape(len(TEXT_FIELDS), -1, 2), strict=True):
+        rows[field] = column
+    return spans[:, 0]

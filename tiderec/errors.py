@@ -6,7 +6,15 @@ class TiderecError(Exception):
 
 
 class EventError(TiderecError, ValueError):
-    """An event or a request breaks the schema."""
+    """An event or a request breaks the schema. `reason` is a short, stable code, fit for a metric's label."""
+
+    def __init__(self, message: str, reason: str = "bad_value") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class LogError(TiderecError, ValueError):
+    """A log or a frame cannot be read as a whole."""
 
 
 class SettingsError(TiderecError, ValueError):

@@ -1,9 +1,14 @@
-"""The event schema, shared by files, HTTP, Kafka and the Python API."""
+"""The event schema and its limits, shared by files, frames, HTTP, Kafka and the Python API."""
 
-from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+import re
+import reprlib
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from enum import IntEnum
+from numbers import Integral, Real
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
@@ -11,8 +16,34 @@ from tiderec.errors import EventError
 
 DAY_MS = 86_400_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MAX_K = 10_000
 FEEDS = ("products", "buy-again", "discover", "follows", "ratings", "sites")
+
+MAX_K = 10_000
+MAX_LIST = 100_000  # ids in `candidates` or `exclude`
+MAX_TEXT = 2048  # characters in an id, tag, query, category or title
+END_MS = 4_102_444_800_000  # times run from 1970 up to 2100
+SECONDS_BELOW = 10**11  # a smaller epoch time is in seconds, any other in milliseconds
+RANGES = {"quantity": (1e-6, 1e7), "count": (1e-6, 1e9), "value": (-1e9, 1e9), "price": (0.0, 1e12), "k": (1, MAX_K)}
+NUMBER = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
+
+SCHEMA: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "purchase": (("user", "item"), ("quantity", "price", "category")),
+    "refund": (("user", "item"), ("quantity",)),
+    "follow": (("user", "target"), ()),
+    "unfollow": (("user", "target"), ()),
+    "block": (("user", "target"), ()),
+    "rating": (("user", "item", "value"), ()),
+    "trust": (("user", "target"), ("value",)),
+    "tag": (("user", "item", "tag"), ()),
+    "visit": (("user", "item"), ("count",)),
+    "search": (("user", "query"), ("count",)),
+    "item": (("item",), ("title", "price", "category", "available")),
+    "request": (("user",), ("feed", "k", "candidates", "exclude", "category")),
+    "refit": ((), ()),
+    "tick": ((), ()),
+    "erase": (("user",), ()),
+}
+"""Each type's required and optional fields. Every type also has `time` and may have `id`; other fields are ignored."""
 
 
 class Kind(IntEnum):
@@ -62,12 +93,48 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     exclude: list[str] | None = None
 
 
+FIELDS = Event.__struct_fields__
+
+_MILLISECOND = timedelta(milliseconds=1)
+_FLAGS: dict[Any, bool] = {
+    "true": True,
+    "yes": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "0": False,
+    1: True,
+    0: False,
+}
+_is_number = re.compile(NUMBER).fullmatch
+
+
+def shown(value: Any) -> str:
+    """A value as a message may quote it: short, and with control characters escaped."""
+    return "a huge number" if isinstance(value, int) and value.bit_length() > 256 else reprlib.repr(value)
+
+
 def parse_time(value: Any) -> int:
-    """Epoch milliseconds from a datetime, RFC 3339 text, or epoch seconds or milliseconds."""
-    if isinstance(value, int | float):
-        return round(value if abs(value) >= 1e11 else value * 1000)
-    moment = datetime.fromisoformat(value) if isinstance(value, str) else value
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(milliseconds=1)
+    """Epoch milliseconds from a datetime, RFC 3339 text, or epoch seconds or milliseconds. No zone means UTC."""
+    try:
+        if type(value) is int:
+            time_ms = value * 1000 if value < SECONDS_BELOW else value
+        elif isinstance(value, str) and value[4:5] == "-":
+            time_ms = _epoch_ms(datetime.fromisoformat(value.upper()))
+        elif isinstance(value, date):
+            time_ms = _epoch_ms(value if isinstance(value, datetime) else datetime(value.year, value.month, value.day))
+        else:
+            number = _float(value)
+            time_ms = int((number * 1000 if number < SECONDS_BELOW else number) + 0.5) if number >= 0 else -1
+    except (ValueError, TypeError, OverflowError):
+        raise EventError(f"time {shown(value)} is not RFC 3339, epoch seconds or milliseconds", "bad_time") from None
+    if not 0 <= time_ms < END_MS:
+        raise EventError(f"time {shown(value)} is outside the years 1970 to 2099", "bad_time")
+    return time_ms
+
+
+def _epoch_ms(moment: datetime) -> int:
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // _MILLISECOND
 
 
 def format_time(time_ms: int) -> str:
@@ -75,9 +142,126 @@ def format_time(time_ms: int) -> str:
     return moment.isoformat(timespec="milliseconds" if time_ms % 1000 else "seconds").replace("+00:00", "Z")
 
 
-def parse_event(fields: Mapping[str, Any], now_ms: int | None = None) -> Event:
-    """Checks one event. `now_ms` stands in for a missing time."""
+def _float(value: Any) -> float:
+    numeric = _is_number(value.strip(" ")) if isinstance(value, str) else isinstance(value, Real | Decimal)
+    if not numeric or isinstance(value, bool):
+        raise ValueError(value)
+    return float(value)
+
+
+def _text(name: str, value: Any) -> str | None:
+    if type(value) is int and value.bit_length() <= 256:
+        return str(value)
+    if isinstance(value, str):
+        if len(value) > MAX_TEXT:
+            raise EventError(f"{name} has {len(value):,} characters; the limit is {MAX_TEXT:,}", "too_long")
+        try:
+            return value.encode().decode() or None
+        except UnicodeError:
+            raise EventError(f"{name} {shown(value)} is not valid Unicode", "bad_text") from None
+    if isinstance(value, UUID) or (isinstance(value, Integral) and not isinstance(value, int)):
+        return str(value)
+    if isinstance(value, float):
+        if value != value:  # NaN is how a data frame says that there is no value
+            return None
+        if value.is_integer() and abs(value) < 2**53:  # a larger float has lost digits, and would name someone else
+            return str(int(value))
+    raise EventError(f"{name} {shown(value)} is neither text nor an exact whole number", "bad_text")
+
+
+def _number(name: str, value: Any) -> float | None:
+    low, high = RANGES[name]
     try:
-        return msgspec.convert({**fields, "time": parse_time(fields["time"]) if "time" in fields else now_ms}, Event)
-    except ValueError as error:
-        raise EventError(str(error)) from None
+        number = float(value) if type(value) is int or type(value) is float else _float(value)
+    except (ValueError, OverflowError):
+        raise EventError(f"{name} {shown(value)} is not a number", "bad_number") from None
+    if low <= (abs(number) if name == "quantity" else number) <= high:
+        return number
+    if name == "price" and number != number:
+        return None
+    raise EventError(f"{name} {shown(value)} is not between {low:g} and {high:g}", "out_of_range")
+
+
+def _whole(name: str, value: Any) -> int:
+    number = _number(name, value)
+    if number is None or number % 1:
+        raise EventError(f"{name} {shown(value)} is not a whole number", "bad_number")
+    return int(number)
+
+
+def _flag(name: str, value: Any) -> bool:
+    flag = _FLAGS.get(value.lower() if isinstance(value, str) else value) if isinstance(value, Hashable) else None
+    if flag is None:
+        raise EventError(f"{name} {shown(value)} is neither true nor false")
+    return flag
+
+
+def _feed(name: str, value: Any) -> str:
+    if not isinstance(value, str) or value not in FEEDS:
+        raise EventError(f"there is no {name} {shown(value)}; choose from {', '.join(FEEDS)}", "unknown_feed")
+    return str(value)
+
+
+def _ids(name: str, value: Any) -> list[str]:
+    if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping):
+        raise EventError(f"{name} {shown(value)} is not a list of ids")
+    if len(values := list(value)) > MAX_LIST:
+        raise EventError(f"{name} has {len(values):,} ids; the limit is {MAX_LIST:,}", "too_long")
+    label = f"an id in {name}"
+    return list(dict.fromkeys(_text(label, one) or _missing(f"{name} list", "id in one place") for one in values))
+
+
+def _missing(kind: str, name: str) -> Any:
+    raise EventError(f"the {kind} has no {name}", "no_user" if name == "user" else "missing_field")
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = dict.fromkeys(RANGES, _number) | {
+    "k": _whole,
+    "available": _flag,
+    "feed": _feed,
+    "candidates": _ids,
+    "exclude": _ids,
+}
+_RULES = {
+    kind: tuple((name, _CHECKS.get(name, _text), name in needed) for name in (*needed, *optional, "id"))
+    for kind, (needed, optional) in SCHEMA.items()
+}
+
+
+def parse_event(fields: Mapping[str, Any], now_ms: int | None = None) -> Event:
+    """Checks one event. `now_ms` stands in for a missing time. None and empty text count as absent."""
+    try:
+        get = fields.get
+    except AttributeError:
+        raise EventError(f"an event is an object with fields, not {shown(fields)}", "not_an_object") from None
+    kind, time = get("type"), get("time")
+    if type(kind) is not str or kind not in _RULES:
+        kind = _kind(kind)
+    if time is not None and time != "":
+        event = Event(kind, parse_time(time))
+    else:
+        event = Event(kind, _missing(kind, "time") if now_ms is None else now_ms)
+    for name, check, needed in _RULES[kind]:
+        value: Any = get(name)
+        if type(value) is str:
+            if check is not _text or not value.isascii() or not 0 < len(value) <= MAX_TEXT:
+                value = check(name, value) if value else None
+        elif value is not None:
+            value = check(name, value)
+        if value is not None:
+            setattr(event, name, value)
+            if name == "quantity" and value < 0:
+                return parse_event({**fields, "type": "refund", "quantity": -value}, now_ms)
+        elif needed:
+            _missing(kind, name)
+    if event.target is not None and event.target == event.user:
+        raise EventError(f"user {shown(event.user)} is the target of their own {kind}", "self_target")
+    return event
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, str) and (kind := value.strip(" ").lower()) in SCHEMA:
+        return kind
+    if value is None or (isinstance(value, str) and not value):
+        _missing("event", "type")
+    raise EventError(f"there is no event type {shown(value)}; choose from {', '.join(SCHEMA)}", "unknown_type")
