@@ -18,6 +18,7 @@ DAY_MS = 86_400_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 FEEDS = ("products", "buy-again", "discover", "follows", "ratings", "sites")
 
+MAX_EVENT_BYTES = 8 * 2**20  # as JSON, or as a line of a log
 MAX_K = 10_000
 MAX_LIST = 100_000  # ids in `candidates` or `exclude`
 MAX_TEXT = 2048  # characters in an id, tag, query, category or title

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, field
@@ -80,6 +80,18 @@ class Publish(Section, frozen=True):
     recheck_hours: Annotated[float, Meta(ge=0.0001, le=8760)] = 24.0
 
 
+class Input(Section, frozen=True):
+    """How to read logs and frames."""
+
+    type: str | None = None  # for rows that name none
+    columns: dict[str, str] = field(default_factory=dict)  # field -> header; "" if no column holds the field
+    time_format: str | None = None
+    timezone: str = "UTC"
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    memory_mb: Annotated[int, Meta(ge=128, le=2**20)] = 512  # for reading and sorting; the rest goes to disk
+
+
 class Settings(Section, frozen=True):
     state: str = "tiderec-state"
     seed: Annotated[int, Meta(ge=0, le=2**31)] = 0
@@ -92,6 +104,7 @@ class Settings(Section, frozen=True):
     stream: Stream = field(default_factory=Stream)
     refit: Refit = field(default_factory=Refit)
     publish: Publish = field(default_factory=Publish)
+    input: Input = field(default_factory=Input)
 
 
 _LEARNED_UNDER = ("seed", "models", "purchases", "follows", "ratings", "sites", "stream")

@@ -8,9 +8,8 @@ from typing import Any
 import msgspec
 
 from tiderec.errors import EventError
-from tiderec.events import SECONDS_BELOW, Event, format_time, parse_event
+from tiderec.events import MAX_EVENT_BYTES, SECONDS_BELOW, Event, format_time, parse_event
 
-MAX_EVENT_BYTES = 8 * 2**20
 MAX_AHEAD_MS = 3_600_000  # how far a producer's clock may run ahead of ours
 
 _from_json = msgspec.json.Decoder().decode

@@ -1,0 +1,180 @@
+"""The validator by columns.
+
+SQL made from the schema's tables passes the rows that are plainly valid, and these become a batch without a Python
+object each. Every other row goes to `parse_event` as JSON, so verdicts and messages have one source.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from tiderec.batch import COLUMNS, DETAILED, ROW, TEXT_FIELDS, Batch
+from tiderec.errors import EventError
+from tiderec.events import KINDS, MAX_TEXT, RANGES, SCHEMA, Event, Kind, parse_event, shown
+from tiderec.stream.logs.headers import fields_of
+from tiderec.stream.logs.table import UNDECODED, literal, matches
+
+TEXTS = [field for column in TEXT_FIELDS[:-1] for field in COLUMNS[column]]
+NUMBERS = [*COLUMNS["amount"], "price", "total"]
+UNKNOWN = 255  # in place of a Kind
+UNTIMED = -1  # in place of a time, which sorts these rows first
+
+_NAN = "'NaN'::DOUBLE"
+_ROUNDED_ID = r"[0-9][.,][0-9]+E\+[0-9]+"
+
+
+class BadRow(msgspec.Struct, gc=False):
+    """A row that is set aside."""
+
+    log: str
+    place: str  # such as "line 12"
+    reason: str  # a short, stable code
+    message: str
+    row: Any  # its fields, or its text if it could not be split
+
+
+@dataclass(frozen=True)
+class Typed:
+    """A query with `n`, `place`, `fault` and `kind`, and for each field both `raw_FIELD` and, converted, `FIELD_`."""
+
+    sql: str
+    fields: list[str]
+    kinds: list[str]  # the types that occur
+    decoded: bool
+    spreadsheet: bool
+
+
+def checked_sql(typed: Typed) -> str:
+    """The columns of a batch, and `odd`: JSON for the rows that need `parse_event`."""
+    amount, price, label = _column("amount", "1", typed), _column("price", _NAN, typed), _column("label", "''", typed)
+    names = ", ".join(f'{_column(name, literal(""), typed)} AS "{name}"' for name in ("id", "user", "object"))
+    time = f"coalesce(time_, {UNTIMED})" if "time" in typed.fields else UNTIMED
+    returned = f"kind <= {Kind.REFUND} AND quantity_ < 0" if "quantity" in typed.fields else "false"
+    plain = " ".join(f"WHEN {KINDS[kind]} THEN {_plainly_valid(kind, typed)}" for kind in typed.kinds)
+    return f"""
+        SELECT n, place, CAST({time} AS BIGINT) AS time, {names},
+            CAST(if({returned}, {Kind.REFUND}, kind) AS UTINYINT) AS kind,
+            TRY_CAST(if({returned}, -1, 1) * {amount} AS FLOAT) AS amount,
+            TRY_CAST(if({returned}, {_NAN}, {price}) AS FLOAT) AS price,
+            if({returned}, '', {label}) AS label,
+            coalesce(fault, if(CASE kind WHEN {UNKNOWN} THEN false {plain} END, '', {_as_json(typed)})) AS odd
+        FROM ({typed.sql})"""
+
+
+def _column(name: str, otherwise: str, typed: Typed) -> str:
+    """A column of the batch, from whichever field each type keeps there."""
+    cases = [
+        f"WHEN {KINDS[kind]} THEN coalesce({field}_, {otherwise})"
+        for kind in typed.kinds
+        for field in COLUMNS[name]
+        if field in typed.fields and field in fields_of(kind)
+    ]
+    return f"CASE kind {' '.join(cases)} ELSE {otherwise} END" if cases else otherwise
+
+
+def _as_json(typed: Typed) -> str:
+    """A row's fields, converted where that was possible, and `mangled`: a field that was spoilt, and how."""
+    pairs = [
+        "'time', to_json(raw_time)" if name == "time" else f"'{name}', coalesce(to_json({name}_), to_json(raw_{name}))"
+        for name in typed.fields
+    ]
+    mangled = " ".join(f"WHEN {test} THEN {mark}" for field in typed.fields for test, mark in _mangled(field, typed))
+    return f"CAST(json_object({', '.join(pairs)}, 'mangled', CASE WHEN false THEN NULL {mangled} END) AS VARCHAR)"
+
+
+def _plainly_valid(kind: str, typed: Typed) -> str:
+    needed, _ = SCHEMA[kind]
+    if kind in DETAILED or not set(needed) <= set(typed.fields):
+        return "false"
+    tests = ["time_ IS NOT NULL"] if "time" in typed.fields else ["true"]
+    for field in fields_of(kind):
+        if field not in typed.fields or field in ("type", "time"):
+            continue
+        if field in RANGES:
+            low, high = RANGES[field]
+            test = f"{'abs(quantity_)' if field == 'quantity' else f'{field}_'} BETWEEN {low:e} AND {high:e}"
+        else:
+            test = f"strlen({field}_) BETWEEN 1 AND {MAX_TEXT}"
+            test += "".join(f" AND NOT ({mangled})" for mangled, _ in _mangled(field, typed))
+        tests.append(test if field in needed else f"(raw_{field} IS NULL OR {test})")
+    return " AND ".join([*tests, "user_ <> target_"] if "target" in needed else tests)
+
+
+def _mangled(field: str, typed: Typed) -> list[tuple[str, str]]:
+    """Tests for text that was spoilt on its way into the file, each with SQL for the field and what to say."""
+    tests = []
+    if typed.decoded and field in (*TEXTS, "title", "candidates", "exclude"):
+        undecoded = f"contains(CAST({field}_ AS VARCHAR), '{UNDECODED}')"
+        tests.append((undecoded, "has bytes that are not valid text; give the --encoding of the file"))
+    if typed.spreadsheet and field in TEXTS:
+        rounded = f"contains({field}_, 'E+') AND {matches(f'{field}_', _ROUNDED_ID)}"
+        tests.append((rounded, "was rounded by a spreadsheet; export the column as text"))
+    taken = ", ".join(str(KINDS[kind]) for kind in SCHEMA if field in fields_of(kind))
+    return [(f"{test} AND kind IN ({taken})", f"['{field}', '{advice}']") for test, advice in tests]
+
+
+def to_batch(records: pa.RecordBatch, timeless_ms: np.ndarray) -> tuple[Batch, dict[int, tuple[EventError, Any]]]:
+    """A row for each record of `checked_sql`, and by index the fault and contents of those that are not valid.
+
+    `timeless_ms` has for each record the time that stands in for a missing one, or UNTIMED if it must have its own.
+    """
+    rows = np.zeros(len(records), ROW)
+    for name, dtype in (("time", "i8"), ("kind", "u1"), ("amount", "f4"), ("price", "f4")):
+        rows[name] = numbers(records[name], dtype)
+    rows["time"] = np.maximum(rows["time"], timeless_ms)
+    buffers, size = [], 0
+    for name in TEXT_FIELDS[:-1]:
+        offsets, text = _strings(records[name])
+        rows[name][:, 0], rows[name][:, 1] = offsets[:-1] + size, offsets[1:] + size
+        buffers.append(text)
+        size += len(text)
+
+    offsets, text = _strings(records["odd"])
+    events, faults = {}, {}
+    for index in np.flatnonzero(np.diff(offsets)).tolist():
+        fields: Any = None
+        try:
+            fields = _loads(text.data[offsets[index] : offsets[index + 1]])
+            events[index] = _event(fields, int(rows["time"][index]))
+        except EventError as error:
+            faults[index] = error.with_traceback(None), (fields or {}).get("row", fields)
+    odd = Batch.of(events.values())
+    for name in TEXT_FIELDS:
+        odd.rows[name] += size
+    rows[list(events)] = odd.rows
+    return Batch(rows, np.concatenate([*buffers, odd.text])), faults
+
+
+def _loads(data: memoryview) -> Any:
+    try:
+        return json.loads(str(data, "utf-8"))  # unlike msgspec, this reads the NaN and Infinity that DuckDB writes
+    except (RecursionError, ValueError):
+        raise EventError("a value is nested too deeply, or is too long a number", "bad_json") from None
+
+
+def _event(fields: dict[str, Any], time_ms: int) -> Event:
+    if "reason" in fields:
+        raise EventError(fields["message"], fields["reason"])
+    if mangled := fields.pop("mangled"):
+        raise EventError(f"{mangled[0]} {shown(fields[mangled[0]])} {mangled[1]}", "bad_text")
+    if time_ms != UNTIMED:
+        return parse_event(fields | {"time": None}, time_ms)
+    parse_event(fields)
+    raise EventError(f"time {shown(fields['time'])} is not written like the rest; see --time-format", "bad_time")
+
+
+# Arrow's own conversions import pandas.
+
+
+def numbers(array: pa.Array, dtype: str) -> np.ndarray:
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def _strings(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    _, offsets, data = array.buffers()
+    offsets = np.frombuffer(offsets, "i4", array.offset + len(array) + 1)[array.offset :]
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]

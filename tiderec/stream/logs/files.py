@@ -1,0 +1,101 @@
+"""Opens a log file. Its first bytes tell its format, so names do not matter and pipes work like files."""
+
+import codecs
+import io
+import shutil
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+from duckdb import DuckDBPyConnection as Connection
+
+from tiderec.errors import LogError
+from tiderec.events import MAX_EVENT_BYTES
+from tiderec.settings import Input
+from tiderec.stream.logs.delimited import delimited_table, read_cells
+from tiderec.stream.logs.headers import MAX_COLUMNS
+from tiderec.stream.logs.table import JSON, UNDECODED, Column, Table, fault, literal, typed_table
+
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bz2"}
+_UNREAD = {
+    b"PK\x03\x04": "it is a workbook or a zip archive; save the sheet as CSV, or unpack it",
+    b"\xd0\xcf\x11\xe0": "it is a workbook; save the sheet as CSV",
+    b"\xfd7zX": "it is compressed with xz; pipe it in through xzcat",
+}
+_BLOCK = 2**20
+
+codecs.register_error("tiderec", lambda error: (UNDECODED, error.end))
+
+
+def file_table(db: Connection, name: str, scratch: Path, options: Input) -> Table | None:
+    """None if the file is empty. `scratch` is a free path, for working copies."""
+    path = _seekable(name, scratch.with_suffix(".source"))
+    with path.open("rb") as file:
+        magic = file.read(4)
+    compression = next((kind for start, kind in _COMPRESSIONS.items() if magic.startswith(start)), None)
+    with pa.input_stream(path, compression) as stream:
+        magic = stream.read(4)
+    if magic in _UNREAD:
+        raise LogError(_UNREAD[magic])
+    with pa.input_stream(path, compression) as stream:
+        if magic != b"PAR1":
+            _copy_as_utf8(io.TextIOWrapper(stream, options.encoding, errors="tiderec"), scratch)
+            return _text_table(db, scratch, options)
+        if compression:
+            with (path := scratch).open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+    return typed_table(db, f"read_parquet({literal(path)}, hive_partitioning = false)")
+
+
+def _seekable(name: str, path: Path) -> Path:
+    """The log under a plain name, since DuckDB would take some names for patterns or addresses."""
+    if name != "-" and Path(name).is_file():
+        path.symlink_to(Path(name).resolve())
+    else:
+        with path.open("wb") as copy, sys.stdin.buffer if name == "-" else open(name, "rb") as pipe:
+            shutil.copyfileobj(pipe, copy)
+    return path
+
+
+def _copy_as_utf8(text: io.TextIOWrapper, path: Path) -> None:
+    """Lines end in LF, and blank ones hold a space, since DuckDB would skip them and so lose count."""
+    with path.open("wb") as copy:
+        lines = 0
+        while block := text.read(_BLOCK):
+            lines += block.count("\n") + 1
+            data = (block.removeprefix("\ufeff") + text.readline(MAX_EVENT_BYTES + 1)).encode(errors="replace")
+            if len(data) - data.rfind(b"\n", 0, -1) > MAX_EVENT_BYTES + 2:
+                raise LogError(f"line {lines:,} is longer than the limit of {MAX_EVENT_BYTES:,} bytes")
+            copy.write((b"\n" + data).replace(b"\n\n", b"\n \n").replace(b"\n\n", b"\n \n")[1:])
+
+
+def _text_table(db: Connection, path: Path, options: Input) -> Table | None:
+    with path.open(encoding="utf-8") as file:
+        head = file.read(_BLOCK)
+    lines = [line.lstrip() for line in head.split("\n", 20) if line.strip()]
+    if not lines:
+        return None
+    if head[:200].count("\0") > len(head[:200]) // 4:
+        raise LogError(f"it is not {options.encoding} text; name its encoding, as in --encoding utf-16")
+    if lines[0] in ("{", "[") or lines[0].replace(" ", "").startswith(("[{", "[]")):
+        layout = "array" if lines[0][0] == "[" else "unstructured"
+        objects = f"read_json_objects({literal(path)}, format = '{layout}', hive_partitioning = false)"
+        return _json_table(db, f"(SELECT CAST(json AS VARCHAR) AS c0 FROM {objects})", "object")
+    if lines[0].startswith("{") or sum(line.startswith("{") for line in lines) * 2 >= len(lines):
+        return _json_table(db, read_cells(path, "\x1f", 1, quote=""), "line")
+    return delimited_table(path, head, options)
+
+
+def _json_table(db: Connection, source: str, unit: str) -> Table:
+    lines = f"""
+        SELECT *, CASE WHEN regexp_matches(c0, '^\\s*{{') AND json_valid(c0) THEN c0 END AS object
+        FROM (SELECT row_number() OVER () AS place, c0 FROM {source}) WHERE regexp_matches(c0, '\\S')"""
+    keys = f"SELECT unnest(json_keys(object)) AS key FROM ({lines})"
+    found = db.execute(f"SELECT key FROM ({keys}) GROUP BY key ORDER BY count(*) DESC, key LIMIT {MAX_COLUMNS}")
+    pointers = {key: "/" + key.replace("~", "~0").replace("/", "~1") for (key,) in found.fetchall()}
+    columns = {
+        key: Column(f"nullif(nullif(json_extract(object, {literal(pointer)}), 'null'), '\"\"')::JSON", JSON)
+        for key, pointer in pointers.items()
+    }
+    broken = fault("bad_json", "'not a JSON object'", "c0")
+    return Table(lines, columns, unit, f"CASE WHEN object IS NULL THEN {broken} END", decoded=True)

@@ -1,0 +1,124 @@
+"""Takes one source from cells to a DuckDB table of checked rows."""
+
+from dataclasses import dataclass, replace
+
+from duckdb import DuckDBPyConnection as Connection
+
+from tiderec.errors import LogError
+from tiderec.events import END_MS, KINDS
+from tiderec.settings import Input
+from tiderec.stream.logs import times, values
+from tiderec.stream.logs.checks import NUMBERS, TEXTS, UNKNOWN, Typed, checked_sql
+from tiderec.stream.logs.headers import Mapping, map_headers
+from tiderec.stream.logs.table import CELL, Column, Table, example, literal, tally
+
+_LISTS = ("candidates", "exclude")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a log was understood."""
+
+    mapping: Mapping
+    unit: str  # what a row's place counts
+    time_format: str | None = None  # if it was worked out from the data
+    decimal: str = "."
+
+
+def load(db: Connection, table: Table, name: str, options: Input) -> Reading:
+    """Creates the table `name`, as `checked_sql` describes it."""
+    mapping = map_headers(table, options) if table.columns else Mapping("tick", {}, [])
+    columns = _stage(db, table, mapping)
+    converted = {field: f"raw_{field}" for field in columns}
+    reading = Reading(mapping, table.unit)
+
+    if table.delimiter:
+        cells = [column.sql for field, column in columns.items() if field in NUMBERS]
+        reading = replace(reading, decimal=values.decimal_mark(db, "cells", cells, table.delimiter, options))
+    for field, column in columns.items():
+        if field in NUMBERS:
+            converted[field] = values.number(column, reading.decimal)
+        elif field in TEXTS:
+            converted[field] = values.text(column)
+        elif field in _LISTS and column.type == CELL:
+            converted[field] = f"TRY_CAST({column.sql} AS JSON)"
+    if "time" in columns:
+        converted["time"], chosen = times.time_ms(db, "cells", columns["time"], options)
+        reading = replace(reading, time_format=chosen)
+    converted["type"] = _type(db, columns.get("type"), mapping.type)
+
+    db.execute(f"CREATE TABLE {name} AS {checked_sql(_typed(db, table, columns, converted))}")
+    if "time" in columns:
+        _need_some_times(db, name, columns["time"])
+    return reading
+
+
+def _stage(db: Connection, table: Table, mapping: Mapping) -> dict[str, Column]:
+    """Makes `cells`: the mapped columns as `raw_FIELD`, NULL where a row has no value. Text is parsed only once."""
+    chosen = {field: table.columns[header] for field, header in mapping.headers.items()}
+    cells = "".join(f", {_present(field, column)} AS raw_{field}" for field, column in chosen.items())
+    query = f"SELECT place, CAST({table.fault} AS VARCHAR) AS fault {cells} FROM ({table.sql})"
+    if table.decoded:
+        db.execute(f"CREATE OR REPLACE TABLE parsed AS {query}")
+        query = "FROM parsed"
+    db.execute(f"CREATE OR REPLACE VIEW cells AS {query}")
+    if ids := [f for f in ("user", "item", "target", "id", "category") if f in chosen and table.delimiter]:
+        tidied = ", ".join(f"{values.spreadsheet_id(db, 'parsed', f'raw_{field}')} AS raw_{field}" for field in ids)
+        db.execute(f"CREATE OR REPLACE VIEW cells AS SELECT * REPLACE ({tidied}) FROM parsed")
+    return {field: Column(f"raw_{field}", column.type) for field, column in chosen.items()}
+
+
+def _present(field: str, column: Column) -> str:
+    if column.type == CELL and field in NUMBERS:
+        return f"CASE WHEN {column.sql} NOT IN {values.NO_VALUE} THEN {column.sql} END"
+    if column.type in ("FLOAT", "DOUBLE") and field in (*TEXTS, "price"):
+        return f"CASE WHEN NOT isnan({column.sql}) THEN {column.sql} END"
+    return f"nullif({column.sql}, '')" if column.type == "VARCHAR" else column.sql
+
+
+def _type(db: Connection, column: Column | None, default: str | None) -> str:
+    """SQL for a row's type. A column called `type` may be about something else, and then the default serves."""
+    if column is None:
+        return literal(default)
+    spellings = db.execute(f"SELECT DISTINCT {column.text} FROM cells WHERE {_is_type(column.text)}").fetchall()
+    if default and not spellings:
+        return literal(default)
+    cases = [f"WHEN {literal(text)} THEN '{kind}'" for (text,) in spellings if text != (kind := text.strip().lower())]
+    named = f"CASE {column.text} {' '.join(cases)} ELSE {column.text} END" if cases else column.text
+    return f"coalesce({named}, {literal(default)})" if default else named
+
+
+def _is_type(text: str) -> str:
+    return f"lower(trim({text}, ' ')) IN ({', '.join(map(literal, KINDS))})"
+
+
+def _typed(db: Connection, table: Table, columns: dict[str, Column], converted: dict[str, str]) -> Typed:
+    fields = list(converted)
+    occurring = db.execute(f"SELECT DISTINCT {converted['type']} FROM cells").fetchall()
+    kinds = [kind for kind in KINDS if (kind,) in occurring]
+    pieces = ["*", *(f"{sql} AS {field}_" for field, sql in converted.items())]
+    pieces.append("row_number() OVER () AS n" if table.decoded else "place AS n")
+    if "type" not in columns:
+        pieces.append("NULL AS raw_type")
+    sql = f"SELECT {', '.join(pieces)} FROM cells"
+
+    kind = f"CASE type_ {' '.join(f'WHEN {literal(k)} THEN {KINDS[k]}' for k in kinds or KINDS)} ELSE {UNKNOWN} END"
+    pieces = ["*" if "time" not in fields else f"* REPLACE ({_in_range('time_')} AS time_)", f"{kind} AS kind"]
+    if "total" in fields:
+        fields[fields.index("total")] = "price"
+        per_unit = "total_ / coalesce(quantity_, 1)" if "quantity" in fields else "total_"
+        pieces += [f"{per_unit} AS price_", "raw_total AS raw_price"]
+    return Typed(f"SELECT {', '.join(pieces)} FROM ({sql})", fields, kinds, table.decoded, bool(table.delimiter))
+
+
+def _in_range(time: str) -> str:
+    return f"CASE WHEN {time} >= 0 AND {time} < {END_MS} THEN {time} END"
+
+
+def _need_some_times(db: Connection, name: str, column: Column) -> None:
+    """One unreadable time is a bad row. If none can be read, the fault is in the format."""
+    if not tally(db, name, "time >= 0")[0] and tally(db, "cells", "raw_time IS NOT NULL AND fault IS NULL")[0]:
+        raise LogError(
+            f"cannot read its times, such as {example(db, 'cells', column.text, 'raw_time IS NOT NULL')}, as times "
+            "from 1970 to 2099; give --time-format, as in --time-format '%d/%m/%y %H:%M'"
+        )

@@ -1,0 +1,75 @@
+"""A source as DuckDB sees it, before anything is known of its meaning."""
+
+from dataclasses import dataclass
+
+from duckdb import DuckDBPyConnection as Connection
+
+CELL = "CELL"  # the type of a CSV cell: text as a person or a spreadsheet may have written it
+JSON = "JSON"
+UNDECODED = "\ufdd0"  # stands for bytes in the wrong encoding; Unicode keeps it for such uses
+
+_WHOLE_TYPES = {sign + size for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")}
+
+
+@dataclass(frozen=True)
+class Column:
+    sql: str
+    type: str  # CELL, or DuckDB's name
+
+    @property
+    def text(self) -> str:
+        return f"({self.sql} ->> '$')" if self.type == JSON else f"CAST({self.sql} AS VARCHAR)"
+
+    @property
+    def is_whole(self) -> bool:
+        return self.type in _WHOLE_TYPES
+
+    @property
+    def is_number(self) -> bool:
+        return self.is_whole or self.type in ("FLOAT", "DOUBLE") or (self.type[:7], self.type[-1]) == ("DECIMAL", ")")
+
+
+@dataclass(frozen=True)
+class Table:
+    sql: str  # a query in file order; beside the columns it has `place`, counted from 1
+    columns: dict[str, Column]  # by header, or by number from "1" if there is no header
+    unit: str = "row"  # what `place` counts
+    fault: str = "NULL"  # SQL: for a row that cannot be split into cells, JSON with a reason, a message and the row
+    decoded: bool = False  # whether it was text, and so may hold UNDECODED
+    headless: bool = False
+    likely_type: str | None = None  # what the layout of a file without a header suggests
+    delimiter: str | None = None
+
+
+def typed_table(db: Connection, relation: str) -> Table:
+    """For Parquet files and frames, whose columns have types."""
+    described = db.execute(f"DESCRIBE FROM {relation}").fetchall()
+    columns = {header: Column(f"c{i}", kind) for i, (header, kind, *_) in enumerate(described)}
+    names = ", ".join(f"c{i}" for i in range(len(described)))
+    return Table(f"SELECT row_number() OVER () AS place, * FROM {relation} AS source({names})", columns)
+
+
+def literal(text: object) -> str:
+    """Text as an SQL constant. Bound parameters would make DuckDB import pandas, which costs more than most logs."""
+    return "'" + str(text).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def matches(text: str, pattern: str) -> str:
+    return f"regexp_full_match({text}, {literal(pattern)})"
+
+
+def fault(reason: str, message: str, row: str) -> str:
+    """SQL for `Table.fault`. `message` and `row` are SQL too."""
+    return f"json_object('reason', '{reason}', 'message', {message}, 'row', {row})"
+
+
+def tally(db: Connection, table: str, *conditions: str) -> tuple[int, ...]:
+    """How many rows meet each condition."""
+    counts = ", ".join(f"count(*) FILTER ({condition})" for condition in conditions)
+    return tuple(db.execute(f"SELECT {counts} FROM {table}").fetchall()[0])
+
+
+def example(db: Connection, table: str, text: str, condition: str) -> str:
+    """The first value that meets a condition, and its place, for a message."""
+    found = f"SELECT left({text}, 40), place FROM {table} WHERE {condition} ORDER BY place LIMIT 1"
+    return "{!r} in row {}".format(*db.execute(found).fetchall()[0])

@@ -1,0 +1,81 @@
+"""SQL that turns a column's cells into ids or numbers. A cell that it cannot convert becomes NULL."""
+
+from collections.abc import Iterable
+
+from duckdb import DuckDBPyConnection as Connection
+
+from tiderec.errors import LogError
+from tiderec.events import NUMBER
+from tiderec.settings import Input
+from tiderec.stream.logs.table import CELL, JSON, Column, example, literal, matches, tally
+
+NO_VALUE = "('NULL', 'null', '\\N', 'NA', 'N/A', 'n/a', '#N/A', 'None')"
+_PADDED_ID = r"(0|[1-9][0-9]*)\.0+"
+_CURRENCY = "$€£¥₹ \u00a0\u202f"
+
+
+def text(column: Column) -> str:
+    cell = column.sql
+    if column.type == JSON:
+        return f"CASE WHEN starts_with({cell}, '\"') OR {matches(cell, '-?[1-9][0-9]{0,30}|0')} THEN {column.text} END"
+    if column.is_whole or column.type in (CELL, "VARCHAR", "UUID") or column.type.startswith("ENUM"):
+        return column.text
+    if column.is_number:
+        exact = {"FLOAT": 2**24, "DOUBLE": 2**53}.get(column.type, 10**38)
+        return f"CASE WHEN {cell} % 1 = 0 AND abs({cell}) < {exact} THEN CAST(CAST({cell} AS HUGEINT) AS VARCHAR) END"
+    return f"try(decode({cell}))" if column.type == "BLOB" else "CAST(NULL AS VARCHAR)"
+
+
+def spreadsheet_id(db: Connection, table: str, cell: str) -> str:
+    """Undoes what happens to a column of numeric ids: 17850 written as 17850.0, and NULL or NaN written for none."""
+    none = f"{cell} IN {NO_VALUE} OR {cell} IN ('NaN', 'nan')"
+    numeric = matches(cell, r"[0-9]+(\.0+)?")
+    padded = f"(ends_with({cell}, '0') AND {matches(cell, _PADDED_ID)})"
+    if not tally(db, table, f"contains({cell}, '.') OR {none}")[0]:
+        return cell
+    fractions, words = tally(db, table, matches(cell, r"[0-9]+\.[0-9]*[1-9]0*"), f"NOT ({numeric} OR {none})")
+    return f"""CASE WHEN {not words} AND ({none}) THEN NULL
+        WHEN {not fractions} AND {padded} THEN split_part({cell}, '.', 1) ELSE {cell} END"""
+
+
+def number(column: Column, decimal: str = ".") -> str:
+    if column.is_number:
+        return f"CAST({column.sql} AS DOUBLE)"
+    plain = f"CASE WHEN {matches(column.text, NUMBER)} THEN TRY_CAST({column.text} AS DOUBLE) END"
+    if column.type != CELL:
+        return plain
+    bare, thousands = _bare(column.sql), "," if decimal == "." else "."
+    digits = f"replace(replace({bare}, '{thousands}', ''), ',', '.')"
+    written = f"CASE WHEN {matches(bare, _written_with(decimal))} THEN TRY_CAST({digits} AS DOUBLE) END"
+    return f"coalesce({plain}, {written})" if decimal == "." else written
+
+
+def decimal_mark(db: Connection, table: str, cells: Iterable[str], delimiter: str | None, options: Input) -> str:
+    """The mark that the file's numbers are written with. Refuses to guess when only the likes of 1,234 tell."""
+    if options.decimal:
+        return options.decimal
+    points = commas = 0
+    doubtful = None
+    for cell in cells:
+        unsure = f"contains({cell}, ',')" if delimiter != ";" else f"regexp_matches({cell}, '[.,]')"
+        if not tally(db, table, unsure)[0]:
+            points += tally(db, table, f"contains({cell}, '.')")[0]
+            continue
+        point, comma = (matches(_bare(cell), _written_with(mark)) for mark in ".,")
+        both = f"{point} AND {comma} AND {unsure}"
+        only_point, only_comma, either = tally(db, table, f"{point} AND NOT {comma}", f"{comma} AND NOT {point}", both)
+        points, commas = points + only_point, commas + only_comma
+        doubtful = doubtful or (example(db, table, cell, both) if either else None)
+    if doubtful and not points and not commas:
+        raise LogError(f"the number {doubtful} can be read in two ways; give --decimal . or --decimal ,")
+    return "," if commas > points else "."
+
+
+def _bare(cell: str) -> str:
+    return f"translate({cell}, {literal(_CURRENCY)}, '')"
+
+
+def _written_with(decimal: str) -> str:
+    thousands = "," if decimal == "." else "."
+    whole = rf"([0-9]+|[1-9][0-9]{{0,2}}([{thousands}][0-9]{{3}})+)"
+    return rf"[+-]?({whole}([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][+-]?[0-9]+)?"
