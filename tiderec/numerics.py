@@ -1,0 +1,134 @@
+"""Small compiled pieces that every model uses."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from tiderec.kernels import inline, kernel
+
+Array = np.ndarray
+Record = Any
+"""One element of a structured array. In a kernel it is a reference, and its fields are attributes."""
+
+f32 = np.float32
+
+
+@inline
+def mix(bits: Any) -> Any:
+    """Scrambles 64 bits: the finaliser of SplitMix64."""
+    x = np.uint64(bits)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+@inline
+def uniform(random: Array) -> float:
+    """A draw from [0, 1). `random` is one uint64, which is the generator's whole state."""
+    random[0] += np.uint64(0x9E3779B97F4A7C15)
+    return np.int64(mix(random[0]) >> np.uint64(11)) * 2.0**-53
+
+
+@inline
+def below(random: Array, limit: int) -> int:
+    return int(uniform(random) * limit)
+
+
+@inline
+def scatter(vector: Array, key: int, spread: float) -> None:
+    """Fills a vector with noise in (-spread, spread) that depends on the key alone."""
+    base = mix(key)
+    for at in range(len(vector)):
+        vector[at] = spread * (np.int64(mix(base + np.uint64(at)) >> np.uint64(11)) * 2.0**-52 - 1.0)
+
+
+@inline
+def dot(left: Array, right: Array) -> Any:
+    total = f32(0)
+    for at in range(len(left)):
+        total += left[at] * right[at]
+    return total
+
+
+@inline
+def fill(array: Array, value: Any) -> None:
+    for at in range(len(array)):
+        array[at] = value
+
+
+@inline
+def copy(target: Array, source: Array) -> None:
+    """Front to back, so a target that overlaps the source must start before it."""
+    for at in range(len(source)):
+        target[at] = source[at]
+
+
+@inline
+def sigmoid(x: float) -> float:
+    return 1.0 / (1.0 + math.exp(-max(x, -60.0)))
+
+
+@inline
+def new_stamp(marks: Array) -> int:
+    """Empties a set of rows in one step. A row is in the set while its mark equals the stamp. Row 0 keeps count."""
+    if marks[0] == 2**31 - 1:
+        fill(marks, 0)
+    marks[0] += 1
+    return marks[0]
+
+
+@intrinsic
+def count_bits(context: Any, bits: Any) -> Any:
+    return bits(bits), lambda _context, builder, _signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def _reinterpret(context: Any, value: Any) -> Any:
+    """The same 32 bits, as an integer if given a float and as a float if given an integer."""
+    other = types.int32 if value == types.float32 else types.float32
+    return other(value), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(other))
+
+
+@inline
+def fast_log2(x: Any) -> Any:
+    """Within 0.001 for a positive float32. Unlike `math.log2`, a loop of these is vectorised."""
+    bits = _reinterpret(f32(x))
+    rest = _reinterpret(np.int32((bits & 0x7FFFFF) | 0x3F800000)) - f32(1)
+    return f32(np.int32((bits >> 23) - 127)) + rest * (f32(1.42286) + rest * (f32(-0.58208) + rest * f32(0.15922)))
+
+
+@inline
+def fast_exp2(x: Any) -> Any:
+    """Within 0.02% between -60 and 60, and level beyond."""
+    shifted = min(max(f32(x), f32(-60)), f32(60)) + f32(127)
+    whole = np.int32(shifted)
+    rest = shifted - f32(whole)
+    power = _reinterpret(np.int32(whole << 23))
+    return power * (f32(1) + rest * (f32(0.69543) + rest * (f32(0.22694) + rest * f32(0.07763))))
+
+
+@kernel
+def choose_best(scores: Array, best: Array) -> None:
+    """Fills `best` with the places of the highest scores, highest first. Of equals, the earlier wins."""
+    held = 0
+    for place in range(len(scores) if len(best) else 0):
+        if held == len(best) and scores[place] <= scores[best[held - 1]]:
+            continue
+        held = min(held + 1, len(best))
+        at = held - 1
+        while at > 0 and scores[best[at - 1]] < scores[place]:
+            best[at] = best[at - 1]
+            at -= 1
+        best[at] = place
+
+
+def top(scores: Array, k: int) -> Array:
+    """The places of the k highest float32 scores, highest first."""
+    if k > 256:  # keeping a long list sorted costs more than sorting everything
+        return np.argsort(-scores, kind="stable")[:k]
+    best = np.empty(min(k, len(scores)), np.int32)
+    choose_best(scores, best)
+    return best

@@ -1,0 +1,255 @@
+"""Takes purchase events into the shop, and hands the model each basket as it closes.
+
+A line counts at once for its shopper and for its item's popularity. Learning waits for the whole basket. All
+open baskets close together, which ends a round: when the clock moves, or a shopper starts another basket.
+A model's `learn` kernel is therefore:
+
+    while next_closing(shop, run):
+        for slot in closing_slots(shop):
+            earlier, basket = open_basket(shop.shoppers, slot)
+            ...
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.events import DAY_MS, Kind
+from tiderec.kernels import inline, kernel, part
+from tiderec.numerics import Array, Record, new_stamp
+from tiderec.state.catalogue import add_gap, add_sale, begin_round, sales_to_change, set_price
+from tiderec.state.history import remember
+from tiderec.state.intervals import Intervals, claim_row, observe, pair_weight, pairs_with, window_queue
+from tiderec.state.ragged import cells_of, remove
+from tiderec.state.roster import meet
+from tiderec.state.shop import MAX_BASKET_LINES, MAX_OPEN_BASKETS, Shop, Till
+from tiderec.state.shoppers import insert_line, lines_until, open_basket, recent_lines, sum_up_oldest
+
+MAX_DAILY_LINES = 500
+"""Beyond this pace a shopper's purchases still shape their own lists, but nobody else's."""
+
+STEP = np.dtype(
+    [
+        ("time", "<i8"),
+        ("clock", "<i8"),  # the engine's, after this event
+        ("user", "<i8"),  # the shopper's key
+        ("slot", "<i4"),  # 0 if another worker owns the shopper
+        ("item", "<i4"),
+        ("category", "<i4"),
+        ("title", "<i4"),
+        ("quantity", "<f4"),
+        ("price", "<f4"),
+        ("kind", "u1"),
+        ("available", "i1"),  # 1, -1, or 0 if the event does not say
+    ],
+    align=True,
+)
+
+
+class Run(NamedTuple):
+    """Events to take in."""
+
+    till: Till
+    steps: Array
+    taken: Array  # how many of them are done
+    clock: int  # the engine's clock after the last
+
+
+@inline
+def closing_slots(shop: Shop) -> Array:
+    return shop.open_slots[: shop.state[0].open]
+
+
+@inline
+def is_heard(shop: Shop, slot: int) -> bool:
+    """Whether this shopper may teach anything that is shared. A bot may not."""
+    return shop.shoppers.heads[slot].pace <= MAX_DAILY_LINES
+
+
+@kernel
+def next_closing(shop: Shop, run: Run) -> bool:
+    """Takes in events until the open baskets close. False once the run is over and nothing is left to close."""
+    state = shop.state[0]
+    if state.closing:
+        _end_round(shop, run.till)
+    while run.taken[0] < len(run.steps):
+        step = run.steps[run.taken[0]]
+        if state.begun and (step.clock > state.clock or _crowds_out(shop, step)):
+            state.closing = 1
+            return True
+        _take(shop, run.till, step)
+        run.taken[0] += 1
+    state.closing = state.begun and run.clock > state.clock
+    return state.closing != 0
+
+
+@kernel
+def take_all(shop: Shop, run: Run) -> None:
+    """The whole of `learn` for a model that learns nothing from baskets."""
+    while next_closing(shop, run):
+        pass
+
+
+@inline
+def _crowds_out(shop: Shop, step: Record) -> bool:
+    head = shop.shoppers.heads[step.slot]
+    if step.kind != Kind.PURCHASE.value or not step.slot:
+        return False
+    return head.basket_time != step.time if head.is_open else shop.state[0].open == MAX_OPEN_BASKETS
+
+
+@part
+def _take(shop: Shop, till: Till, step: Record) -> None:
+    state, items = shop.state[0], shop.items
+    if not state.begun:
+        state.begun, state.clock, state.round = 1, step.clock, state.round + 1
+        begin_round(items)
+    meet(items.met, step.item)
+    if step.category:
+        items.category[step.item] = step.category
+    if step.kind == Kind.ITEM.value:
+        set_price(sales_to_change(items, step.item, state.round), step.price)
+        till.titles[step.item] = step.title or till.titles[step.item]
+        items.withdrawn[step.item] = step.available < 0 if step.available else items.withdrawn[step.item]
+    elif step.kind == Kind.PURCHASE.value:
+        _buy(shop, till, step)
+    elif step.item:
+        _refund(shop, till, step)
+
+
+@inline
+def _shared_time(step: Record, time: int) -> int:
+    """A stray future date must not age what everyone shares. Before the clock starts, nothing can be told apart."""
+    return min(time, step.clock) if step.clock > -(2**61) else time
+
+
+@inline
+def _buy(shop: Shop, till: Till, step: Record) -> None:
+    weight = _add_line(shop, till, step) if step.slot else 1.0
+    if weight > 0:
+        time, round_ = _shared_time(step, step.time), shop.state[0].round
+        add_sale(shop.items, step.item, time, weight, round_)
+        set_price(shop.items.sales[step.item], step.price)
+        remember(till.history, step.user, time, step.item, step.quantity, step.price)
+
+
+@inline
+def _add_line(shop: Shop, till: Till, step: Record) -> float:
+    """Returns how much the line counts for everyone else."""
+    shoppers, state, slot = shop.shoppers, shop.state[0], np.int64(step.slot)
+    head = shoppers.heads[slot]
+    if len(recent_lines(shoppers, slot)) >= till.lines_per_user:
+        sum_up_oldest(shoppers, slot, till.lines_per_user // 8, shop.marks, shop.places)
+    if not head.is_open:
+        shop.open_slots[state.open] = slot
+        state.open += 1
+        head.pace *= math.exp(-abs(step.time - head.basket_time) / DAY_MS)
+        head.is_open, head.basket_time = 1, step.time
+    head.basket_lines, head.purchases, head.pace = head.basket_lines + 1, head.purchases + 1, head.pace + 1
+    weight = _novelty(recent_lines(shoppers, slot), step) if is_heard(shop, slot) else 0.0
+    line = insert_line(shoppers, slot, step.time)
+    line.item, line.quantity, line.price, line.weight = step.item, step.quantity, step.price, weight
+    shoppers.changed[slot] = True
+    return weight
+
+
+@inline
+def _novelty(lines: Array, step: Record) -> float:
+    """Buying one thing over and over within hours adds less and less, and twice in one basket adds nothing."""
+    repeats = 0
+    for at in range(lines_until(lines, step.time) - 1, -1, -1):
+        if step.time - lines[at].time >= DAY_MS // 2:
+            break
+        if lines[at].item == step.item:
+            if lines[at].time == step.time:
+                return 0.0
+            repeats += 1
+    return 1.0 / (1 + repeats) ** 2
+
+
+@part
+def _refund(shop: Shop, till: Till, step: Record) -> None:
+    """Takes the quantity from the latest purchases of the item; a quantity of 0 takes the latest whole."""
+    shoppers, slot, owed = shop.shoppers, np.int64(step.slot), np.float32(step.quantity)
+    head = shoppers.heads[slot]
+    if not slot:
+        remember(till.history, step.user, step.time, step.item, -owed if owed else -np.inf, np.nan)
+    for at in range(len(cells_of(shoppers.lines, slot)) - 1, -1, -1):
+        lines = cells_of(shoppers.lines, slot)
+        line = lines[at]
+        if line.item != step.item or line.time > step.time:
+            continue
+        taken = min(owed, line.quantity) if owed else line.quantity
+        shoppers.changed[slot], owed = True, owed - taken
+        if line.weight:
+            remember(till.history, step.user, _shared_time(step, line.time), step.item, -taken, np.nan)
+        if taken < line.quantity:
+            line.quantity -= taken
+            return
+        add_sale(shop.items, step.item, _shared_time(step, line.time), -float(line.weight), shop.state[0].round)
+        if line.time == head.basket_time and at >= lines_until(lines, line.time) - head.basket_lines:
+            head.basket_lines -= 1
+        head.purchases, head.older = head.purchases - 1, head.older - (at < head.older)
+        remove(shoppers.lines, slot, at, at + 1)
+        if owed <= 0:
+            return
+
+
+@part
+def _end_round(shop: Shop, till: Till) -> None:
+    state, shoppers = shop.state[0], shop.shoppers
+    for slot in closing_slots(shop):
+        earlier, basket = open_basket(shoppers, slot)
+        if len(basket) and is_heard(shop, slot):
+            who = (shoppers.keys[slot], shoppers.memberships[slot])
+            _count_gaps(shop, earlier, basket[:MAX_BASKET_LINES])
+            count_intervals(shop.intervals, earlier, basket, shop.items.category[:0], shop.marks, shop, till, who)
+            if till.pairs_categories:
+                table, marks = shop.category_intervals, shop.category_marks
+                count_intervals(table, earlier, basket, shop.items.category, marks, shop, till, who)
+        head = shoppers.heads[slot]
+        head.is_open = head.basket_lines = 0
+        shoppers.changed[slot] = True
+    state.open = state.closing = state.begun = 0
+
+
+@inline
+def _count_gaps(shop: Shop, earlier: Array, basket: Array) -> None:
+    marks, stamp, unmatched = shop.marks, new_stamp(shop.marks), 0
+    for line in basket:
+        unmatched += marks[line.item] != stamp
+        marks[line.item] = stamp
+    for at in range(len(earlier) - 1, -1, -1):
+        item = earlier[at].item
+        if marks[item] == stamp:
+            add_gap(shop.items.sales[item], (basket[0].time - earlier[at].time) / DAY_MS)
+            marks[item], unmatched = 0, unmatched - 1
+            if not unmatched:
+                return
+    for line in basket:
+        if marks[line.item] == stamp:
+            add_gap(shop.items.sales[line.item], -1.0)
+            marks[line.item] = 0
+
+
+@part
+def count_intervals(
+    table: Intervals, earlier: Array, basket: Array, labels: Array, marks: Array, shop: Shop, till: Till, who: Record
+) -> None:
+    """Pairs each thing in a basket with the window queue before it (Algorithm 2)."""
+    time, targets = basket[0].time, till.targets
+    queue = shop.queue[: window_queue(earlier, labels, time, shop.window_ms, marks, shop.queue)]
+    stamp, count = new_stamp(marks), 0
+    for line in basket[:MAX_BASKET_LINES]:
+        label = labels[line.item] if len(labels) else line.item
+        if label and marks[label] != stamp:
+            marks[label] = stamp
+            targets[count, 0], targets[count, 1] = label, pairs_with(queue, label)
+            count += 1
+    for at in range(len(queue)):
+        days, weight = (time - queue[at].time) / DAY_MS, pair_weight(queue[at].count)
+        row = claim_row(table, queue[at].label)
+        for target in range(count if row else 0):
+            if at < targets[target, 1]:
+                observe(table, row, targets[target, 0], days, weight, who)

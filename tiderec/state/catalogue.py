@@ -1,0 +1,134 @@
+"""What is known of each item: its facts, and how it has been selling."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.events import DAY_MS
+from tiderec.kernels import inline, part
+from tiderec.numerics import Array, Record, copy
+from tiderec.state.columns import Space, view
+from tiderec.state.leaders import LEADERS, Leaders, new_leaders, promote
+from tiderec.state.roster import Roster
+
+HALF_LIVES_DAYS = (0.5, 2.0, 7.0, 30.0)
+TRENDING, STEADY = 1, 3  # the half-lives that have leaders
+SALES = np.dtype(
+    [
+        ("heat", "<f4", (len(HALF_LIVES_DAYS),)),  # purchases, decayed to `time`
+        ("time", "<i8"),
+        ("first_time", "<i8"),
+        ("round", "<i8"),  # when it last sold, counted in closings of baskets
+        ("total", "<f4"),  # purchases, not decayed
+        ("firsts", "<f4"),  # of this worker's shoppers: first purchases
+        ("repeats", "<f4"),  # and later ones
+        ("log_gap", "<f4"),  # running mean of log2 of the days between a shopper's purchases
+        ("price", "<f4"),  # the latest; 0 if unknown
+        ("usual_price", "<f4"),
+    ]
+)
+
+
+class Items(NamedTuple):
+    """`earlier` and `earlier_leaders` hold what the open baskets have overwritten, so training cannot see its answer."""
+
+    sales: Array
+    earlier: Array
+    category: Array
+    withdrawn: Array
+    trending: Leaders
+    steady: Leaders
+    earlier_leaders: Array
+    met: Array
+
+
+class Catalogue:
+    """Owns the arrays of `Items`."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.roster, self.categories, self.titles = (Roster(space, name) for name in ("items", "categories", "titles"))
+        self.sales, self._earlier = self.roster.column("sales", SALES), self.roster.column("earlier", SALES)
+        self.category, self.title = self.roster.column("category", np.int32), self.roster.column("title", np.int32)
+        self.withdrawn = self.roster.column("withdrawn", bool)
+        self._leaders = new_leaders(space, "items.trending"), new_leaders(space, "items.steady")
+        self._earlier_leaders = space.column("items.earlier-leaders", np.int32, length=2 * LEADERS)
+
+    @view
+    def items(self) -> Items:
+        trending, steady = (Leaders(rows.data, levels.data) for rows, levels in self._leaders)
+        facts = (self.sales.data, self._earlier.data, self.category.data, self.withdrawn.data)
+        return Items(*facts, trending, steady, self._earlier_leaders.data, self.roster.met.data)
+
+    def title_of(self, item: int) -> str | None:
+        return self.titles.name(int(self.title.data[item])) or None
+
+    def label(self, item: int) -> str:
+        """What a reason calls this item."""
+        return self.title_of(item) or self.roster.name(item)
+
+
+@inline
+def heat_at(sales: Record, half_life: int, time: int) -> float:
+    return sales.heat[half_life] * math.exp2(min(sales.time - time, 0) / (HALF_LIVES_DAYS[half_life] * DAY_MS))
+
+
+@inline
+def sales_before(items: Items, item: int, round_: int) -> Record:
+    """An item's sales as they stood when this round began. Round -1 means as they stand now."""
+    return items.earlier[item] if items.sales[item].round == round_ else items.sales[item]
+
+
+@inline
+def begin_round(items: Items) -> None:
+    copy(items.earlier_leaders, items.trending.rows[:LEADERS])
+    copy(items.earlier_leaders[LEADERS:], items.steady.rows[:LEADERS])
+
+
+@inline
+def _level(sales: Record, half_life: int) -> float:
+    """The log of heat, carried forward to a fixed date so that it never falls. The offset keeps it positive."""
+    return math.log2(sales.heat[half_life]) + sales.time / (HALF_LIVES_DAYS[half_life] * DAY_MS) + 1e6
+
+
+@inline
+def sales_to_change(items: Items, item: int, round_: int) -> Record:
+    if items.sales[item].round != round_:
+        items.earlier[item] = items.sales[item]
+        items.sales[item].round = round_
+    return items.sales[item]
+
+
+@part
+def add_sale(items: Items, item: int, time: int, weight: float, round_: int) -> None:
+    """A negative weight takes a sale of that time back."""
+    sales = sales_to_change(items, item, round_)
+    if sales.total <= 0:
+        sales.time = sales.first_time = time
+    for half_life in range(len(HALF_LIVES_DAYS)):
+        fade = math.exp2(-abs(time - sales.time) / (HALF_LIVES_DAYS[half_life] * DAY_MS))
+        heat = sales.heat[half_life]
+        sales.heat[half_life] = max(heat * fade + weight if time > sales.time else heat + weight * fade, 0.0)
+    sales.time, sales.total = max(sales.time, time), max(sales.total + weight, 0.0)
+    if weight > 0:
+        promote(items.trending, item, _level(sales, TRENDING))
+        promote(items.steady, item, _level(sales, STEADY))
+
+
+@inline
+def set_price(sales: Record, price: float) -> None:
+    """A missing or zero price says nothing of what the item costs."""
+    if price > 0:
+        sales.price = price
+        sales.usual_price += (price - sales.usual_price) / (min(max(sales.total, 1.0), 50.0) if sales.usual_price else 1)
+
+
+@inline
+def add_gap(sales: Record, gap_days: float) -> None:
+    """Counts a shopper's purchase as a repeat after this many days, or as a first if the gap is negative."""
+    if gap_days < 0:
+        sales.firsts += 1
+    else:
+        sales.repeats += 1
+        sales.log_gap += (math.log2(gap_days + 0.5) - sales.log_gap) / min(sales.repeats, 200.0)

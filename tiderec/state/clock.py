@@ -1,0 +1,54 @@
+"""Event time, which moves forward only, and not on the word of one stray event."""
+
+import numpy as np
+
+from tiderec.batch import Batch
+from tiderec.events import DAY_MS, Kind
+from tiderec.kernels import kernel
+from tiderec.numerics import Array
+from tiderec.state.columns import Space
+from tiderec.state.keys import keys_of
+
+NEVER = -(2**62)
+_TICK_REACH_MS = 366 * DAY_MS
+_STATE = np.dtype([("started", "?"), ("doubting", "?"), ("now", "<i8"), ("doubted", "<i8"), ("witness", "<i8")], True)
+
+
+class Clock:
+    """An event further ahead than `max_jump_days` is doubted, and so is the very first.
+
+    The clock follows only if the next event bears it out, by being as far ahead and not of the same basket.
+    """
+
+    def __init__(self, space: Space, max_jump_days: float) -> None:
+        self._state = space.column("clock", _STATE, length=1)
+        self._reach_ms = int(max_jump_days * DAY_MS)
+
+    @property
+    def now(self) -> int | None:
+        started, doubting, now, doubted, _ = self._state.data[0].tolist()
+        return now if started else doubted if doubting else None
+
+    def walk(self, batch: Batch) -> Array:
+        """Takes in a batch, and returns the clock after each of its events."""
+        clocks = np.empty(len(batch), np.int64)
+        _walk(self._state.data, batch.rows, keys_of(batch.text, batch.rows["user"]), self._reach_ms, clocks)
+        return clocks
+
+
+@kernel
+def _walk(states: Array, rows: Array, users: Array, reach_ms: int, clocks: Array) -> None:
+    state = states[0]
+    for at in range(len(rows)):
+        time, kind = rows[at].time, rows[at].kind
+        if kind != Kind.REQUEST.value:
+            reach = max(reach_ms, _TICK_REACH_MS) if kind == Kind.TICK.value else reach_ms
+            far = not state.started or time > state.now + reach
+            if far and state.doubting and (time != state.doubted or users[at] != state.witness):
+                state.started, state.now = True, min(time, state.doubted)
+                far = time > state.now + reach
+            state.doubting = far
+            state.doubted, state.witness = (time, users[at]) if far else (0, 0)
+            if not far:
+                state.now = max(state.now, time)
+        clocks[at] = state.now if state.started else NEVER

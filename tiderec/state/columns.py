@@ -1,0 +1,143 @@
+"""Arrays that kernels change in place, saved as pages.
+
+Nothing tells a column what was written to it. A commit compares each page's checksum with the one it had
+when it was read, so a model persists by declaring its arrays, and cannot forget to mark one.
+"""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tiderec.kernels import kernel
+from tiderec.numerics import Array, mix
+from tiderec.state.store import SHARED, Changes, Source
+
+PAGE_BYTES = 32_768
+View = TypeVar("View")
+
+
+class Space:
+    """All the columns of one engine."""
+
+    def __init__(self, source: Source, seed: int) -> None:
+        self.source, self.seed = source, seed
+        self.columns: dict[str, Column] = {}
+        self.views: dict[Any, Any] = {}
+
+    def column(self, name: str, dtype: DTypeLike, shape: tuple[int, ...] = (), length: int = 0) -> "Column":
+        """A saved array of at least `length` rows of this shape, all zero at first."""
+        if name in self.columns:
+            raise ValueError(f"two columns are named {name}")
+        self.columns[name] = Column(self, name, dtype, shape, length)
+        return self.columns[name]
+
+    def scratch(self, dtype: DTypeLike, shape: tuple[int, ...] = (), length: int = 0) -> "Column":
+        """The same, but never saved."""
+        return Column(self, None, dtype, shape, length)
+
+    def random(self, name: str) -> "Column":
+        """The state of a generator for `numerics.uniform`."""
+        state = self.column(name, np.uint64, length=1)
+        if not state.data[0]:
+            state.data[0] = self.seed * 2 + 1
+        return state
+
+    def changes(self) -> Changes:
+        """The pages that differ from the last time this was called."""
+        return {key: page for column in self.columns.values() for key, page in column.changes().items()}
+
+
+class Column:
+    """A growing array. It is read from the store when first used, so a question loads only what it needs."""
+
+    def __init__(self, space: Space, name: str | None, dtype: DTypeLike, shape: tuple[int, ...], length: int) -> None:
+        self.space, self.dtype, self.shape, self._least = space, np.dtype(dtype), shape, length
+        self._prefix = None if name is None else SHARED + name.encode() + b"/"
+        self._data: Array | None = None
+        self._checksums = np.zeros(0, np.uint64)
+
+    @property
+    def data(self) -> Array:
+        """The array as it is now; growth replaces it. It may be longer than was asked for."""
+        if self._data is None:
+            pages = list(self.space.source.scan(self._prefix)) if self._prefix else []
+            self._data = self._load([(int.from_bytes(key[-4:]) * PAGE_BYTES, page) for key, page in pages])
+        return self._data
+
+    def reserve(self, length: int) -> None:
+        self._least = max(self._least, length)
+        if self._data is not None and length > len(self._data):
+            used = self._bytes
+            self._data = self._allocate(max(length, len(self._data) * 3 // 2))
+            self._bytes[: len(used)] = used
+            self.space.views.clear()
+
+    def release(self) -> None:
+        """Gives a scratch column's memory back."""
+        self._data, self._least = None, 0
+        self.space.views.clear()
+
+    def _allocate(self, length: int) -> Array:
+        size = length * self._row_bytes()
+        self._bytes = np.zeros(-(-size // PAGE_BYTES) * PAGE_BYTES, np.uint8)
+        return np.ndarray((length, *self.shape), self.dtype, self._bytes)
+
+    def _row_bytes(self) -> int:
+        return self.dtype.itemsize * int(np.prod(self.shape))
+
+    def _load(self, pages: list[tuple[int, bytes]]) -> Array:
+        stored = max((start + len(page) for start, page in pages), default=0)
+        data = self._allocate(max(self._least, -(-stored // max(self._row_bytes(), 1))))
+        for start, page in pages:
+            self._bytes[start : start + len(page)] = np.frombuffer(page, np.uint8)
+        if pages:
+            self._checksums = self._checksum()
+        return data
+
+    def _checksum(self) -> Array:
+        checksums = np.empty(len(self._bytes) // PAGE_BYTES, np.uint64)
+        _checksum_pages(self._bytes.view(np.uint64).reshape(-1, PAGE_BYTES // 8), checksums)
+        return checksums
+
+    def changes(self) -> Changes:
+        if self._data is None or self._prefix is None:
+            return {}
+        now = self._checksum()
+        before = np.zeros_like(now)
+        before[: len(self._checksums)] = self._checksums
+        self._checksums = now
+        pages = self._bytes.reshape(-1, PAGE_BYTES)
+        return {
+            self._prefix + page.to_bytes(4): _trimmed(pages[page]) if now[page] else None
+            for page in np.flatnonzero(now != before).tolist()
+        }
+
+
+def _trimmed(page: Array) -> bytes:
+    return page.tobytes() if page[-64:].any() else page.tobytes().rstrip(b"\0")
+
+
+@kernel
+def _checksum_pages(pages: Array, checksums: Array) -> None:
+    """A page of zeros has the checksum 0, and is not stored."""
+    for page in range(len(pages)):
+        total = np.uint64(0)
+        for at in range(pages.shape[1]):
+            total += mix(pages[page, at]) * np.uint64(2 * at + 1)
+        checksums[page] = total
+
+
+class view(Generic[View]):  # noqa: N801
+    """A property that gathers columns' arrays for a kernel, and is rebuilt only after one of them has grown."""
+
+    def __init__(self, gather: Callable[[Any], View]) -> None:
+        self.gather = gather
+
+    def __get__(self, owner: Any, _type: type | None = None) -> View:
+        views = owner.space.views
+        key = (id(owner), self)
+        if key not in views:
+            views[key] = self.gather(owner)
+        return views[key]

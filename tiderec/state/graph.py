@@ -1,0 +1,152 @@
+"""Who follows whom, in both directions, and who is hidden from whom."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.events import Kind
+from tiderec.kernels import inline, kernel, part
+from tiderec.numerics import Array, Record
+from tiderec.state.columns import Space, view
+from tiderec.state.leaders import Leaders, new_leaders, promote
+from tiderec.state.ragged import SPAN, Lists, Ragged, append, cells_of, remove, size_of
+from tiderec.state.roster import Roster, meet
+
+EDGE = np.dtype([("account", "<i4"), ("second", "<u4")])  # the other end, and when, in epoch seconds
+STEP = np.dtype([("time", "<i8"), ("user", "<i4"), ("target", "<i4"), ("kind", "u1")], align=True)
+
+
+class Graph(NamedTuple):
+    """Each list of edges is in order of arrival."""
+
+    following: Lists
+    followers: Lists
+    hidden: Lists  # blocks, entered on both sides
+    mutual: Array  # by account: how many of those it follows follow it
+    leaders: Leaders  # the most followed
+    keys: Array  # 0 for an erased account
+    met: Array  # the last account that an event has named
+
+
+class Network:
+    """Owns the arrays of a `Graph`."""
+
+    def __init__(self, space: Space) -> None:
+        self.space, self.accounts = space, Roster(space, "accounts")
+        self.following, self.followers, self.hidden = (
+            Ragged(self.accounts.column(name, SPAN), space.column(f"graph.{name}", EDGE))
+            for name in ("following", "followers", "hidden")
+        )
+        self._mutual = self.accounts.column("mutual", np.int32)
+        self._leaders = new_leaders(space, "graph.leaders")
+
+    @view
+    def graph(self) -> Graph:
+        edges = (self.following.lists, self.followers.lists, self.hidden.lists)
+        leaders = Leaders(*(column.data for column in self._leaders))
+        return Graph(*edges, self._mutual.data, leaders, self.accounts.keys, self.accounts.met.data)
+
+    def make_room(self, steps: Array) -> None:
+        follows, blocks = steps[steps["kind"] == Kind.FOLLOW], steps[steps["kind"] == Kind.BLOCK]
+        self.following.make_room(follows["user"])
+        self.followers.make_room(follows["target"])
+        if len(blocks):
+            self.hidden.make_room(np.concatenate([blocks["user"], blocks["target"]]))
+
+    def edges(self) -> tuple[Array, Array]:
+        """A copy of the graph as compressed rows: where each account's followees start, and the followees."""
+        sizes, edges = self.following.gather(np.arange(self.accounts.known))
+        return np.concatenate([[0], np.cumsum(sizes)]), np.ascontiguousarray(edges["account"])
+
+    def erase(self, account: int) -> None:
+        _cut_off(self.graph, account)
+        self.accounts.erase(account)
+
+
+@inline
+def _place(edges: Array, account: int) -> int:
+    for at in range(len(edges) - 1, -1, -1):
+        if edges[at].account == account:
+            return at
+    return -1
+
+
+@part
+def _linked(forward: Lists, backward: Lists, user: int, target: int) -> bool:
+    """Searches the shorter side, so a celebrity costs no more than anyone else."""
+    if size_of(forward, user) <= size_of(backward, target):
+        return _place(cells_of(forward, user), target) >= 0
+    return _place(cells_of(backward, target), user) >= 0
+
+
+@inline
+def follows(graph: Graph, user: int, target: int) -> bool:
+    return _linked(graph.following, graph.followers, user, target)
+
+
+@inline
+def is_new_follow(graph: Graph, step: Record) -> bool:
+    return step.kind == Kind.FOLLOW.value and not follows(graph, step.user, step.target)
+
+
+@inline
+def _link(lists: Lists, account: int, other: int, time: int) -> None:
+    edge = append(lists, account)
+    edge.account, edge.second = other, min(max(time // 1000, 0), 2**32 - 1)
+
+
+@part
+def _unlink(lists: Lists, account: int, other: int) -> None:
+    at = _place(cells_of(lists, account), other)
+    remove(lists, account, at, at + 1)
+
+
+@part
+def _count_mutual(graph: Graph, user: int, target: int, change: int) -> None:
+    if follows(graph, target, user):
+        graph.mutual[user] += change
+        graph.mutual[target] += change
+
+
+@part
+def _unfollow(graph: Graph, user: int, target: int) -> None:
+    if follows(graph, user, target):
+        _unlink(graph.following, user, target)
+        _unlink(graph.followers, target, user)
+        _count_mutual(graph, user, target, np.int64(-1))
+
+
+@part
+def apply_step(graph: Graph, step: Record) -> None:
+    """A repeated follow or block, and an unfollow of nothing, change nothing."""
+    user, target = np.int64(step.user), np.int64(step.target)
+    meet(graph.met, max(user, target))
+    if is_new_follow(graph, step):
+        _link(graph.following, user, target, step.time)
+        _link(graph.followers, target, user, step.time)
+        _count_mutual(graph, user, target, np.int64(1))
+        promote(graph.leaders, target, float(size_of(graph.followers, target)))
+    elif step.kind != Kind.FOLLOW.value:
+        _unfollow(graph, user, target)
+    if step.kind == Kind.BLOCK.value:
+        _unfollow(graph, target, user)
+        if not _linked(graph.hidden, graph.hidden, user, target):
+            _link(graph.hidden, user, target, step.time)
+            _link(graph.hidden, target, user, step.time)
+
+
+@kernel
+def apply_steps(graph: Graph, steps: Array) -> None:
+    for step in steps:
+        apply_step(graph, step)
+
+
+@kernel
+def _cut_off(graph: Graph, account: int) -> None:
+    while size_of(graph.following, account):
+        _unfollow(graph, account, np.int64(cells_of(graph.following, account)[-1].account))
+    while size_of(graph.followers, account):
+        _unfollow(graph, np.int64(cells_of(graph.followers, account)[-1].account), account)
+    for edge in cells_of(graph.hidden, account):
+        _unlink(graph.hidden, np.int64(edge.account), account)
+    remove(graph.hidden, account, 0, size_of(graph.hidden, account))

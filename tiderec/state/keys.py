@@ -1,0 +1,152 @@
+"""Ids as 64-bit keys, and keys as row numbers.
+
+A key is the SipHash-1-3 of the id, so it is the same on every machine, while a row is local to one state.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tiderec.kernels import inline, kernel
+from tiderec.numerics import Array, fill
+from tiderec.state.columns import Space
+
+u64 = np.uint64
+
+
+@inline
+def _rotate(x: Any, bits: int) -> Any:
+    return (x << u64(bits)) | (x >> u64(64 - bits))
+
+
+@inline
+def _sip_round(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:
+    a, c = a + b, c + d
+    b, d = _rotate(b, 13) ^ a, _rotate(d, 16) ^ c
+    a, c = _rotate(a, 32) + d, c + b
+    return a, _rotate(b, 17) ^ c, _rotate(c, 32), _rotate(d, 21) ^ a
+
+
+@inline
+def _key(letters: Any, start: int, stop: int) -> int:
+    """0 stands for no id."""
+    a, b, c, d = u64(0x736F6D6570736575), u64(0x646F72616E646F6D), u64(0x6C7967656E657261), u64(0x7465646279746573)
+    for first in range(start, stop + 1, 8):
+        word = u64(stop - start) << u64(56) if first + 8 > stop else u64(0)
+        for at in range(first, min(first + 8, stop)):
+            word |= u64(letters[at]) << u64(8 * (at - first))
+        a, b, c, d = _sip_round(a, b, c, d ^ word)
+        a ^= word
+    c ^= u64(0xFF)
+    for _ in range(3):
+        a, b, c, d = _sip_round(a, b, c, d)
+    return np.int64(a ^ b ^ c ^ d) if stop > start else 0  # type: ignore[return-value]
+
+
+@kernel
+def _hash_spans(text: Array, spans: Array, keys: Array) -> None:
+    for at in range(len(keys)):
+        keys[at] = _key(text, spans[at, 0], spans[at, 1]) if spans[at, 1] > spans[at, 0] else 0
+
+
+@kernel
+def key_of(name: bytes) -> int:
+    return _key(name, 0, len(name))
+
+
+def keys_of(text: Array, spans: Array) -> Array:
+    keys = np.empty(len(spans), np.int64)
+    _hash_spans(text, np.ascontiguousarray(spans), keys)
+    return keys
+
+
+def as_spans(names: Any) -> tuple[Array, Array]:
+    """Strings in the form that a batch holds them: a buffer, and a (start, stop) for each."""
+    pieces = [name.encode() for name in names]
+    sizes = np.array([len(piece) for piece in pieces], np.int32)
+    stops = np.cumsum(sizes, dtype=np.int32)
+    return np.frombuffer(bytearray().join(pieces), np.uint8), np.stack([stops - sizes, stops], axis=1)
+
+
+@inline
+def _probe(table: Array, keys: Array, key: int) -> int:
+    """The place in the table that holds this key's row, or the free one where it belongs."""
+    at = key & (len(table) - 1)
+    while table[at] and keys[table[at]] != key:
+        at = (at + 1) & (len(table) - 1)
+    return at
+
+
+@kernel
+def _find_one(table: Array, keys: Array, name: bytes) -> int:
+    return table[_probe(table, keys, _key(name, 0, len(name)))] if len(name) else 0
+
+
+@kernel
+def _find(table: Array, keys: Array, wanted: Array, rows: Array) -> None:
+    for at in range(len(wanted)):
+        rows[at] = table[_probe(table, keys, wanted[at])] if wanted[at] else 0
+
+
+@kernel
+def _add(table: Array, keys: Array, wanted: Array, rows: Array) -> int:
+    """Returns how many of the keys it dealt with before room ran out."""
+    for at in range(len(wanted)):
+        place = _probe(table, keys, wanted[at])
+        if wanted[at] and not table[place]:
+            if keys[0] + 1 >= min(len(keys), len(table) // 2):
+                return at
+            keys[0] += 1
+            keys[keys[0]], table[place] = wanted[at], keys[0]
+        rows[at] = table[place] if wanted[at] else 0
+    return len(wanted)
+
+
+@kernel
+def _rebuild(table: Array, keys: Array) -> None:
+    fill(table, 0)
+    for row in range(1, keys[0] + 1):
+        if keys[row]:
+            table[_probe(table, keys, keys[row])] = row
+
+
+class KeyIndex:
+    """Numbers keys from 1 in order of arrival. Row 0 means unknown, and its key holds the count."""
+
+    def __init__(self, space: Space, name: str | None) -> None:
+        self.keys = space.column(name, np.int64, length=1) if name else space.scratch(np.int64, length=1)
+        self._table: Array | None = None
+
+    @property
+    def size(self) -> int:
+        """One more than the last row."""
+        return int(self.keys.data[0]) + 1
+
+    def reindex(self) -> Array:
+        """Makes room for more keys, and takes in any change made to them directly."""
+        self.keys.reserve(self.size + self.size // 2 + 64)
+        self._table = np.empty(1 << (2 * len(self.keys.data) - 1).bit_length(), np.int32)
+        _rebuild(self._table, self.keys.data)
+        return self._table
+
+    @property
+    def table(self) -> Array:
+        return self.reindex() if self._table is None else self._table
+
+    def row(self, name: str) -> int:
+        return _find_one(self.table, self.keys.data, name.encode())
+
+    def find(self, keys: Array) -> Array:
+        rows = np.empty(len(keys), np.int32)
+        _find(self.table, self.keys.data, np.ascontiguousarray(keys), rows)
+        return rows
+
+    def add(self, keys: Array) -> tuple[Array, Array]:
+        """The row of each key, and the places where new keys first occur."""
+        rows, before = np.empty(len(keys), np.int32), self.size
+        done = 0
+        while (done := done + _add(self.table, self.keys.data, keys[done:], rows[done:])) < len(keys):
+            self.reindex()
+        if self.size == before:
+            return rows, rows[:0]
+        return rows, np.searchsorted(np.maximum.accumulate(rows), np.arange(before, self.size, dtype=np.int32))

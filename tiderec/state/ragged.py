@@ -1,0 +1,115 @@
+"""A list for each row, all in one array, so that kernels can walk and extend them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.kernels import inline, kernel
+from tiderec.numerics import Array, Record, copy
+from tiderec.state.columns import Column
+
+SPAN = np.dtype([("start", "<i8"), ("size", "<i4"), ("room", "<i4")])
+
+
+class Lists(NamedTuple):
+    spans: Array  # by row. Row 0's list is always empty, and its `start` is where free space begins
+    cells: Array  # cell 0 stays blank, to wipe others with
+
+
+class Ragged:
+    """Kernels cannot allocate, so `make_room` runs first and appending then never fails."""
+
+    def __init__(self, spans: Column, cells: Column) -> None:
+        self.spans, self.cells = spans, cells
+        cells.reserve(1)
+
+    @property
+    def lists(self) -> Lists:
+        return Lists(self.spans.data, self.cells.data)
+
+    def __getitem__(self, row: int) -> Array:
+        start, size, _ = self.spans.data[row].tolist()
+        return self.cells.data[start : start + size]
+
+    def make_room(self, rows: Array, extra: Array | None = None, most: int = 2**31 - 1) -> None:
+        """Lets each list take a cell for each time its row occurs here (or `extra` cells), up to `most` in all."""
+        extra = np.ones(len(rows), np.int32) if extra is None else extra.astype(np.int32)
+        rows, spans = np.ascontiguousarray(rows), self.spans.data
+        plan = np.empty((len(rows), 2), np.int64)
+        moves, stop = _plan_moves(spans, rows, extra, most, plan)
+        if moves:
+            self.cells.reserve(stop)
+            _move(spans, self.cells.data.view(np.uint8), self.cells.dtype.itemsize, plan[:moves])
+
+    def gather(self, rows: Array) -> tuple[Array, Array]:
+        """The sizes of these rows' lists, and their cells end to end."""
+        spans = self.spans.data[rows]
+        return spans["size"], self.cells.data.take(spread_out(spans["start"], spans["size"]))
+
+    def clear(self, row: int) -> None:
+        self[row].view(np.uint8)[:] = 0
+        self.spans.data["size"][row] = 0
+
+
+def spread_out(starts: Array, sizes: Array) -> Array:
+    """Every index of these spans, end to end."""
+    stops = np.cumsum(sizes)
+    return np.repeat(starts - stops + sizes, sizes) + np.arange(stops[-1] if len(stops) else 0)
+
+
+@kernel
+def _plan_moves(spans: Array, rows: Array, extra: Array, most: int, plan: Array) -> tuple[int, int]:
+    """Lists (row, new start) for each list that must move, and returns their number and the space then needed."""
+    for at in range(len(rows)):
+        spans[rows[at]].size += extra[at]
+    moves, stop = 0, max(spans[0].start, 1)
+    for row in rows:
+        span = spans[row]
+        if row and min(span.size, most) > span.room:
+            span.room = min(max(span.size, span.room * 2), most)
+            plan[moves, 0], plan[moves, 1] = row, stop
+            moves, stop = moves + 1, stop + span.room
+    for at in range(len(rows)):
+        spans[rows[at]].size -= extra[at]
+    spans[0].start = stop
+    return moves, stop
+
+
+@kernel
+def _move(spans: Array, cells: Array, cell_bytes: int, plan: Array) -> None:
+    for at in range(len(plan)):
+        span, start = spans[plan[at, 0]], plan[at, 1]
+        old = cells[span.start * cell_bytes : (span.start + span.size) * cell_bytes]
+        copy(cells[start * cell_bytes :], old)
+        for byte in range(len(old)):
+            old[byte] = 0  # an erased person must not linger in abandoned space
+        span.start = start
+
+
+@inline
+def cells_of(lists: Lists, row: int) -> Array:
+    span = lists.spans[row]
+    return lists.cells[span.start : span.start + span.size]
+
+
+@inline
+def size_of(lists: Lists, row: int) -> int:
+    return lists.spans[row].size
+
+
+@inline
+def append(lists: Lists, row: int) -> Record:
+    """Lengthens a list by one cell, and returns that cell."""
+    span = lists.spans[row]
+    span.size += 1
+    return lists.cells[span.start + span.size - 1]
+
+
+@inline
+def remove(lists: Lists, row: int, first: int, stop: int) -> None:
+    """Cuts cells out of a list, keeping the order of the rest."""
+    cells = cells_of(lists, row)
+    copy(cells[first:], cells[stop:])
+    lists.spans[row].size -= stop - first
+    for at in range(len(cells) - (stop - first), len(cells)):
+        cells[at] = lists.cells[0]

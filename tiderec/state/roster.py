@@ -1,0 +1,113 @@
+"""The items or accounts that have been seen, each with a row in every column that hangs on the roster."""
+
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tiderec.kernels import inline, kernel
+from tiderec.numerics import Array, scatter
+from tiderec.state.columns import Column, Space
+from tiderec.state.keys import KeyIndex, as_spans, keys_of
+from tiderec.state.ragged import spread_out
+
+
+class Roster:
+    """Row 0 stands for anyone unknown, so kernels need no special case for them.
+
+    A batch's ids all get rows before its first event is applied. To keep the future out of lists and samples,
+    only rows below `known` count, and the kernel that applies events raises it with `meet`.
+    """
+
+    def __init__(self, space: Space, name: str) -> None:
+        self.space, self._name = space, name
+        self.index = KeyIndex(space, f"{name}.keys")
+        self.met = space.column(f"{name}.met", np.int64, length=1)
+        self._letters = space.column(f"{name}.letters", np.uint8)
+        self._columns: list[Column] = []
+        self._noise: dict[Column, tuple[int, float]] = {}
+        self._spelled: dict[int, str] = {}
+        self._ends = self.column("ends", np.int64)
+
+    def column(self, name: str, dtype: DTypeLike, shape: tuple[int, ...] = (), spread: float = 0.0) -> Column:
+        """A saved value for each row. With `spread`, float32 rows start as noise drawn from the id and the seed."""
+        column = self.space.column(f"{self._name}.{name}", dtype, shape, self.index.size)
+        self._columns.append(column)
+        if spread:
+            self._noise[column] = zlib.crc32(name.encode()) + (self.space.seed << 32), spread
+        return column
+
+    def scratch(self, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> Column:
+        self._columns.append(self.space.scratch(dtype, shape, self.index.size))
+        return self._columns[-1]
+
+    @property
+    def known(self) -> int:
+        """One more than the last row that an applied event has named."""
+        return int(self.met.data[0]) + 1
+
+    @property
+    def keys(self) -> Array:
+        """By row, from row 1. An erased row's key is 0."""
+        return self.index.keys.data
+
+    def add(self, text: Array, spans: Array) -> Array:
+        """The rows of these ids, which must come in the order of their events. An empty id gets row 0."""
+        before = self.index.size
+        rows, firsts = self.index.add(keys_of(text, spans))
+        if len(firsts):
+            self._enrol(before, text, spans[firsts])
+        return rows
+
+    def _enrol(self, first: int, text: Array, spans: Array) -> None:
+        stop = first + len(spans)
+        for column in self._columns:
+            column.reserve(stop)
+        ends, sizes = self._ends.data, spans[:, 1] - spans[:, 0]
+        ends[first:stop] = ends[first - 1] + np.cumsum(sizes)
+        self._letters.reserve(int(ends[stop - 1]))
+        self._letters.data[ends[first - 1] : ends[stop - 1]] = text[spread_out(spans[:, 0], sizes)]
+        for column, (salt, spread) in self._noise.items():
+            _scatter_rows(column.data[first:stop].reshape(len(spans), -1), self.keys[first:stop] ^ salt, spread)
+
+    def row(self, name: str) -> int:
+        row = self.index.row(name)
+        return row if row <= self.met.data[0] else 0
+
+    def rows(self, names: Iterable[str]) -> Array:
+        rows = self.index.find(keys_of(*as_spans(names)))
+        rows[rows >= self.known] = 0
+        return rows
+
+    def name(self, row: int) -> str:
+        if (name := self._spelled.get(row)) is None:
+            start, stop = self._ends.data[row - 1 : row + 1].tolist() if row else (0, 0)
+            if len(self._spelled) > 200_000:
+                self._spelled.clear()
+            name = self._spelled[row] = self._letters.data[start:stop].tobytes().decode()
+        return name
+
+    def present(self) -> Array:
+        """Every known row that has not been erased."""
+        return (np.flatnonzero(self.keys[1 : self.known]) + 1).astype(np.int32)
+
+    def erase(self, row: int) -> None:
+        """Blanks the id and the row of every column. The row is not used again."""
+        self._letters.data[self._ends.data[row - 1] : self._ends.data[row]] = 0
+        self.keys[row] = 0
+        self._spelled.pop(row, None)
+        for column in self._columns:
+            if column is not self._ends:
+                column.data[row] = 0
+
+
+@inline
+def meet(met: Array, row: int) -> None:
+    met[0] = max(met[0], row)
+
+
+@kernel
+def _scatter_rows(vectors: Array, keys: Array, spread: float) -> None:
+    for at in range(len(keys)):
+        scatter(vectors[at], keys[at], spread)

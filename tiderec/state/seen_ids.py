@@ -1,0 +1,38 @@
+"""The ids of recent events, so that one delivered twice counts once."""
+
+import numpy as np
+
+from tiderec.batch import Batch
+from tiderec.events import Kind
+from tiderec.state.columns import Space
+from tiderec.state.keys import KeyIndex, keys_of
+
+
+class SeenIds:
+    """Remembers between `horizon` and twice that many ids. Requests are answered however often they come."""
+
+    def __init__(self, space: Space, horizon: int) -> None:
+        self._index, self._horizon = KeyIndex(space, "event-ids"), horizon
+
+    def drop_repeats(self, batch: Batch) -> Batch:
+        spans = batch.rows["id"]
+        named = np.flatnonzero((spans[:, 1] > spans[:, 0]) & (batch.rows["kind"] != Kind.REQUEST))
+        if not len(named):
+            return batch
+        keep = np.ones(len(batch), bool)
+        keep[named] = False
+        while len(named):
+            room = 2 * self._horizon + 1 - self._index.size
+            _, firsts = self._index.add(keys_of(batch.text, spans[named[:room]]))
+            keep[named[firsts]] = True
+            named = named[room:]
+            if len(firsts) == room:
+                self._forget_older_half()
+        return batch[keep]
+
+    def _forget_older_half(self) -> None:
+        keys, half = self._index.keys.data, self._horizon
+        keys[1 : half + 1] = keys[half + 1 : 2 * half + 1]
+        keys[half + 1 :] = 0
+        keys[0] = half
+        self._index.reindex()

@@ -1,0 +1,219 @@
+"""Each shopper's record: one value in the store, and a slot in flat arrays while it is in use.
+
+The record is the shopper's purchases in time order, whose tail is the sliding window. Counts, gaps and
+recency are read off it when a list is made, so a late line or a refund needs no other bookkeeping.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.kernels import inline, kernel, part
+from tiderec.numerics import Array, Record, copy, new_stamp
+from tiderec.state.columns import Space, view
+from tiderec.state.keys import KeyIndex, as_spans, keys_of
+from tiderec.state.ragged import SPAN, Lists, Ragged, append, cells_of, remove, size_of
+from tiderec.state.roster import Roster
+from tiderec.state.store import USER, Changes
+
+MAX_OLDER_ITEMS = 65_536
+VISITOR = 1
+"""The slot for a shopper who is asked about but is not cached, so that questions evict nobody."""
+
+_LINE_FIELDS = [("time", "<i8"), ("quantity", "<f4"), ("price", "<f4"), ("weight", "<f4")]
+LINE = np.dtype([*_LINE_FIELDS, ("item", "<i4")])  # `weight` is what the line added to the item's popularity
+_STORED_LINE = np.dtype([*_LINE_FIELDS, ("item", "<i8")])  # the item's key, so a record can move between workers
+HEAD = np.dtype(
+    [
+        ("purchases", "<i8"),  # ever, less refunds
+        ("basket_time", "<i8"),  # of the latest line to arrive
+        ("basket_lines", "<i4"),  # how many lines of that instant are open, and so not yet learned from
+        ("older", "<i4"),  # the list starts with this many cells that each sum up an item's lines beyond the limit
+        ("pace", "<f4"),  # lines in about the last day
+        ("is_open", "<i4"),
+    ]
+)
+
+
+class Shoppers(NamedTuple):
+    heads: Array
+    lines: Lists
+    memberships: Array  # (slot, group); the model keeps them
+    tastes: Array  # (slot, number); the model's own numbers for this shopper, zero at first
+    keys: Array
+    changed: Array
+
+
+class ShopperCache:
+    def __init__(self, space: Space, items: Roster, lines_per_user: int, groups: int, taste_size: int) -> None:
+        self.space, self._items = space, items
+        self._most_cells = lines_per_user + MAX_OLDER_ITEMS
+        self._front = np.dtype([("head", HEAD), ("memberships", "<f4", (groups,)), ("taste", "<f4", (taste_size,))])
+        self.heads, self.changed = space.scratch(HEAD), space.scratch(bool)
+        self.memberships, self.tastes = space.scratch(np.float32, (groups,)), space.scratch(np.float32, (taste_size,))
+        self.lines = Ragged(space.scratch(SPAN), space.scratch(LINE))
+        self._columns = (self.heads, self.changed, self.memberships, self.tastes, self.lines.spans)
+        self.empty()
+
+    def empty(self) -> None:
+        """Drops every record. Changes must have been committed."""
+        for column in (*self._columns, self.lines.cells):
+            column.release()
+            column.reserve(VISITOR + 1)
+        self._index = KeyIndex(self.space, None)
+        self._index.keys.reserve(VISITOR + 1)
+        self._index.keys.data[0] = VISITOR
+        self.names = [b"", b""]
+
+    @view
+    def shoppers(self) -> Shoppers:
+        learned = (self.memberships.data, self.tastes.data)
+        return Shoppers(self.heads.data, self.lines.lists, *learned, self._index.keys.data, self.changed.data)
+
+    @property
+    def bytes_used(self) -> int:
+        per_shopper = self._front.itemsize + 120  # the span, the key, the index and the name
+        return int(self.lines.spans.data["start"][0]) * LINE.itemsize + len(self.names) * per_shopper
+
+    def admit(self, text: Array, spans: Array) -> Array:
+        """The slots of these shoppers, fetching those who are not cached. An empty id gets slot 0."""
+        slots, firsts = self._index.add(keys_of(text, spans))
+        if len(firsts):
+            letters = text.data
+            names = [letters[start:stop].tobytes() for start, stop in spans[firsts].tolist()]
+            self.names += names
+            for column in self._columns:
+                column.reserve(len(self.names))
+            records = self.space.source.get_many([USER + name for name in names])
+            if found := [at for at, record in enumerate(records) if record]:
+                self._unpack(slots[firsts[found]], [record for record in records if record])
+        return slots
+
+    def admit_names(self, names: Sequence[str]) -> Array:
+        return self.admit(*as_spans(names))
+
+    def make_room(self, slots: Array) -> None:
+        self.lines.make_room(slots, most=self._most_cells)
+
+    def find(self, name: str) -> int:
+        """The slot of a shopper who has bought something, else 0. It holds until the next call."""
+        slot = self._index.row(name)
+        if not slot and (record := self.space.source.get(USER + name.encode())):
+            slot = VISITOR
+            self._unpack(np.array([slot], np.int32), [record])
+        return slot if self.lines.spans.data[slot]["size"] else 0
+
+    def erase(self, slot: int) -> None:
+        self.lines.clear(slot)
+        self.heads.data[slot] = self.memberships.data[slot] = self.tastes.data[slot] = 0
+        self.changed.data[slot] = True
+
+    def everyone(self) -> Iterator[str]:
+        sizes = self.lines.spans.data["size"]
+        unsaved = {self.names[slot]: sizes[slot] > 0 for slot in np.flatnonzero(self.changed.data).tolist()}
+        stored = (key[len(USER) :] for key, _ in self.space.source.scan(USER))
+        yield from (name.decode() for name in stored if name not in unsaved)
+        yield from (name.decode() for name, present in unsaved.items() if present)
+
+    def _unpack(self, slots: Array, records: list[bytes]) -> None:
+        size = self._front.itemsize
+        fronts = np.frombuffer(bytearray().join([record[:size] for record in records]), self._front)
+        lines = np.frombuffer(bytearray().join([record[size:] for record in records]), _STORED_LINE)
+        counts = np.array([(len(record) - size) // _STORED_LINE.itemsize for record in records], np.int32)
+        self.lines.spans.data["size"][slots] = 0
+        self.lines.make_room(slots, counts)
+        _restore(self.shoppers, slots, fronts, counts, lines, self._items.index.find(lines["item"]))
+
+    def changes(self) -> Changes:
+        slots = np.flatnonzero(self.changed.data)
+        self.changed.data[slots] = False
+        fronts = np.empty(len(slots), self._front)
+        fronts["head"], fronts["memberships"] = self.heads.data[slots], self.memberships.data[slots]
+        fronts["taste"] = self.tastes.data[slots]
+        counts, lines = self.lines.gather(slots)
+        stored = lines.astype(_STORED_LINE)
+        stored["item"] = self._items.keys[lines["item"]]
+        front_bytes, line_bytes, size = fronts.tobytes(), stored.view(np.uint8).data, self._front.itemsize
+        edges = [0, *(np.cumsum(counts) * _STORED_LINE.itemsize).tolist()]
+        return {
+            USER + self.names[slot]: front_bytes[at * size : (at + 1) * size] + line_bytes[edges[at] : edges[at + 1]]
+            if edges[at + 1] > edges[at]
+            else None
+            for at, slot in enumerate(slots.tolist())
+        }
+
+
+@kernel
+def _restore(shoppers: Shoppers, slots: Array, fronts: Array, counts: Array, stored: Array, items: Array) -> None:
+    at = 0
+    for place in range(len(slots)):
+        slot, front = slots[place], fronts[place]
+        shoppers.heads[slot] = front.head
+        copy(shoppers.memberships[slot], front.memberships)
+        copy(shoppers.tastes[slot], front.taste)
+        for _ in range(counts[place]):
+            line, old = append(shoppers.lines, slot), stored[at]
+            line.time, line.quantity, line.price, line.weight = old.time, old.quantity, old.price, old.weight
+            line.item = items[at]
+            at += 1
+
+
+@inline
+def recent_lines(shoppers: Shoppers, slot: int) -> Array:
+    """The purchases that are kept one by one, oldest first."""
+    return cells_of(shoppers.lines, slot)[shoppers.heads[slot].older :]
+
+
+@inline
+def lines_until(lines: Array, time: int) -> int:
+    """How many of the lines are dated no later than this."""
+    count = len(lines)
+    while count and lines[count - 1].time > time:
+        count -= 1
+    return count
+
+
+@inline
+def open_basket(shoppers: Shoppers, slot: int) -> tuple[Array, Array]:
+    """The shopper's lines from before the open basket's instant, and the basket's own lines."""
+    lines, head = recent_lines(shoppers, slot), shoppers.heads[slot]
+    stop = lines_until(lines, head.basket_time)
+    return lines[: lines_until(lines[:stop], head.basket_time - 1)], lines[max(stop - head.basket_lines, 0) : stop]
+
+
+@inline
+def insert_line(shoppers: Shoppers, slot: int, time: int) -> Record:
+    """Makes a place after the lines of the same time or earlier, and returns it."""
+    at = lines_until(recent_lines(shoppers, slot), time)
+    append(shoppers.lines, slot)
+    lines = recent_lines(shoppers, slot)
+    for later in range(len(lines) - 1, at, -1):
+        lines[later] = lines[later - 1]
+    lines[at].time = time
+    return lines[at]
+
+
+@part
+def sum_up_oldest(shoppers: Shoppers, slot: int, count: int, marks: Array, places: Array) -> None:
+    """Reduces the oldest lines to one cell an item, so that "bought before" stays true beyond the limit."""
+    cells, head, stamp = cells_of(shoppers.lines, slot), shoppers.heads[slot], new_stamp(marks)
+    stop, kept = head.older + count, 0
+    for at in range(stop):
+        item = cells[at].item
+        if marks[item] == stamp:
+            total = cells[places[item]]
+            total.quantity, total.time = total.quantity + cells[at].quantity, max(total.time, cells[at].time)
+        else:
+            marks[item], places[item] = stamp, kept
+            cells[kept] = cells[at]
+            kept += 1
+    remove(shoppers.lines, slot, kept, stop)
+    head.older = min(kept, MAX_OLDER_ITEMS)
+    if kept > head.older:
+        remove(shoppers.lines, slot, 0, kept - head.older)
+
+
+@inline
+def has_bought(shoppers: Shoppers, slot: int) -> bool:
+    return size_of(shoppers.lines, slot) > 0
