@@ -1,0 +1,41 @@
+"""Every model by name. Adding one takes a file and a line here; only the chosen model is ever imported."""
+
+from importlib import import_module
+from typing import Any
+
+from tiderec.errors import SettingsError
+from tiderec.settings import Settings
+
+MODELS: dict[str, dict[str, str]] = {
+    "products": {
+        "ranker": "purchases.top_pop.TopPop",
+        "top-pop": "purchases.top_pop.TopPop",
+    },
+    "follows": {
+        "ranker": "follows.top_pop.TopPop",
+        "top-pop": "follows.top_pop.TopPop",
+    },
+}
+
+FAMILIES = {"buy-again": "products", "discover": "products"}
+"""Feeds that are served by another feed's model."""
+
+
+def family_of(feed: str) -> str:
+    return FAMILIES.get(feed, feed)
+
+
+def check_name(family: str, name: str) -> None:
+    if name not in MODELS[family]:
+        raise SettingsError(f"{family} has no model {name!r}; choose from {', '.join(MODELS[family])}")
+
+
+def check_models(settings: Settings) -> None:
+    for family in MODELS:
+        check_name(family, getattr(settings.models, family))
+
+
+def model_class(family: str, name: str) -> Any:
+    check_name(family, name)
+    module, _, attribute = MODELS[family][name].rpartition(".")
+    return getattr(import_module(f"{__name__}.{module}"), attribute)

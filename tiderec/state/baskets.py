@@ -19,6 +19,7 @@ from tiderec.events import DAY_MS, Kind
 from tiderec.kernels import inline, kernel, part
 from tiderec.numerics import Array, Record, new_stamp
 from tiderec.state.catalogue import add_gap, add_sale, begin_round, sales_to_change, set_price
+from tiderec.state.clock import NEVER
 from tiderec.state.history import remember
 from tiderec.state.intervals import Intervals, claim_row, observe, pair_weight, pairs_with, window_queue
 from tiderec.state.ragged import cells_of, remove
@@ -121,7 +122,7 @@ def _take(shop: Shop, till: Till, step: Record) -> None:
 @inline
 def _shared_time(step: Record, time: int) -> int:
     """A stray future date must not age what everyone shares. Before the clock starts, nothing can be told apart."""
-    return min(time, step.clock) if step.clock > -(2**61) else time
+    return min(time, step.clock) if step.clock > NEVER else time
 
 
 @inline

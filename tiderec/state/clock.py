@@ -29,6 +29,12 @@ class Clock:
         started, doubting, now, doubted, _ = self._state.data[0].tolist()
         return now if started else doubted if doubting else None
 
+    @property
+    def moment(self) -> int:
+        """What `walk` last returned: `NEVER` until a second event has borne the first out."""
+        started, _, now, _, _ = self._state.data[0].tolist()
+        return now if started else NEVER
+
     def walk(self, batch: Batch) -> Array:
         """Takes in a batch, and returns the clock after each of its events."""
         clocks = np.empty(len(batch), np.int64)

@@ -1,0 +1,7 @@
+"""The domains, by the name of their main feed."""
+
+from tiderec.domains.base import Domain
+from tiderec.domains.follows import Follows
+from tiderec.domains.purchases import Purchases
+
+DOMAINS: dict[str, type[Domain]] = {domain.family: domain for domain in (Purchases, Follows)}

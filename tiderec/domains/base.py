@@ -1,0 +1,132 @@
+"""A domain is one kind of behaviour: its events, its state, its chosen model and the rules of its feeds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tiderec.batch import Batch
+from tiderec.events import Kind
+from tiderec.lists import Entry, Query
+from tiderec.models.base import Ask, Model
+from tiderec.numerics import Array, top
+from tiderec.settings import Settings
+from tiderec.state.columns import Space
+from tiderec.state.hits import HitRecord
+from tiderec.state.roster import Roster
+from tiderec.state.store import Changes
+
+FALLBACK = "top-pop"
+_SPARE_ROWS = 200  # popular rows offered beyond k, when the model's own proposals fall short
+
+
+class Domain(ABC):
+    family: ClassVar[str]  # its main feed, which names its model in the settings
+    wakes_on: ClassVar[tuple[Kind, ...]]  # the domain does not exist until one of these arrives
+    takes: ClassVar[tuple[Kind, ...]]
+
+    roster: Roster  # of the things that it recommends
+    model: Model
+    fallback: Model  # ranks by popularity, for strangers and to fill lists up
+
+    def __init__(self, space: Space, settings: Settings, others: Mapping[str, "Domain"]) -> None:
+        self.space, self.settings = space, settings
+        self.model_name: str = getattr(settings.models, self.family)
+        self.hits = HitRecord(space, self.family)
+
+    @abstractmethod
+    def prepare(self, batch: Batch, clocks: Array, foreign: bool) -> None:
+        """Looks up ids and makes room for events of this domain, without yet changing any answer.
+
+        `clocks` is the engine's clock after each. `foreign` events belong to users that another worker owns.
+        """
+
+    @abstractmethod
+    def learn(self, start: int, stop: int, clock: int) -> None:
+        """Applies these of the prepared events, which may be none, and then lets time reach `clock`."""
+
+    @abstractmethod
+    def locate(self, user: str) -> int:
+        """The number by which the model knows this user, or 0 if it has nothing personal to go on."""
+
+    @abstractmethod
+    def eligible(self, ask: Ask, query: Query, rows: Array) -> Array:
+        """Those of the rows that the feed's rules allow. Row 0 is a candidate that nobody has seen."""
+
+    @abstractmethod
+    def users(self) -> Iterator[str]:
+        """Everyone who has a personal list."""
+
+    @abstractmethod
+    def describe(self, user: str) -> dict[str, Any]:
+        """Everything held about a user, as JSON values."""
+
+    @abstractmethod
+    def erase(self, user: str, foreign: bool) -> None: ...
+
+    def size(self, seen: int) -> int:
+        """How many events a refit would learn from, given how many there have been."""
+        return seen
+
+    def pool(self, ask: Ask) -> Array:
+        """Every row that might be eligible."""
+        return self.roster.present()
+
+    def title(self, row: int) -> str | None:
+        return None
+
+    def settle(self) -> None:  # noqa: B027
+        """Learns now whatever is waiting for the clock to move."""
+
+    def changes(self) -> Changes:
+        """What must be saved besides columns."""
+        return {}
+
+    def committed(self) -> None:  # noqa: B027
+        """The changes are in the store, so caches may be dropped."""
+
+    def is_full(self) -> bool:
+        """Whether memory calls for a commit."""
+        return False
+
+    def answer(self, query: Query) -> tuple[str, list[Entry]]:
+        """The name of the model that made the list, and its entries."""
+        ask = Ask(self.locate(query.user), query.time, query.feed)
+        name, model = (self.model_name, self.model) if ask.user else (FALLBACK, self.fallback)
+        if query.candidates is not None:
+            return name, self._rank_candidates(model, ask, query)
+        rows = self._choose(model, ask, query)
+        scores = model.score(ask, rows)
+        best = top(scores, query.k)
+        chosen = rows[best].tolist()
+        return name, self._entries(map(self.roster.name, chosen), chosen, scores[best], model.explain(ask, rows, best))
+
+    def _choose(self, model: Model, ask: Ask, query: Query) -> Array:
+        """Filters come before the cut to k, and before the fallback adds to what the model proposes."""
+        proposed = model.propose(ask)
+        rows = self._allowed(ask, query, self.pool(ask) if proposed is None else proposed)
+        if proposed is None or (len(rows) >= query.k and query.category is None):
+            return rows
+        rest = self._allowed(ask, query, self.pool(ask))
+        return np.union1d(rows, rest[top(self.fallback.score(ask, rest), query.k + _SPARE_ROWS)])
+
+    def _allowed(self, ask: Ask, query: Query, rows: Array) -> Array:
+        rows = self.eligible(ask, query, rows)
+        return rows[~np.isin(rows, self.roster.rows(query.exclude))] if query.exclude else rows
+
+    def _rank_candidates(self, model: Model, ask: Ask, query: Query) -> list[Entry]:
+        barred = set(query.exclude or ())
+        names = [name for name in dict.fromkeys(query.candidates or ()) if name not in barred]
+        rows = self.roster.rows(names)
+        places = np.flatnonzero(np.isin(rows, self.eligible(ask, query, np.unique(rows))))
+        rows = rows[places]
+        scores = model.score(ask, rows)
+        best = top(scores, query.k)
+        chosen = rows[best].tolist()
+        reasons = model.explain(ask, rows, best)
+        reasons = [reason if row else "not seen before" for row, reason in zip(chosen, reasons, strict=True)]
+        return self._entries((names[place] for place in places[best].tolist()), chosen, scores[best], reasons)
+
+    def _entries(self, names: Iterator[str], rows: list[int], scores: Array, reasons: list[str]) -> list[Entry]:
+        return list(map(Entry, names, scores.astype(float).round(6).tolist(), reasons, map(self.title, rows)))

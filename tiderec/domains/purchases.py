@@ -1,0 +1,146 @@
+"""Purchases, refunds and the catalogue, for the feeds `products`, `buy-again` and `discover`."""
+
+from collections.abc import Iterator, Mapping
+from math import isnan
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tiderec.batch import Batch
+from tiderec.domains.base import Domain
+from tiderec.events import Kind, format_time
+from tiderec.kernels import kernel
+from tiderec.lists import Query
+from tiderec.models import model_class
+from tiderec.models.base import Ask
+from tiderec.models.purchases.base import PurchaseModel
+from tiderec.models.purchases.top_pop import TopPop
+from tiderec.numerics import Array, new_stamp
+from tiderec.settings import Settings
+from tiderec.state.baskets import STEP, Run
+from tiderec.state.columns import Space
+from tiderec.state.keys import as_spans, key_of, keys_of
+from tiderec.state.shop import ShopState
+from tiderec.state.store import LOCAL, Changes
+
+_OPEN_BASKETS = LOCAL + b"open-baskets"
+_END_OF_TIME = 2**62
+
+
+class Purchases(Domain):
+    family = "products"
+    wakes_on = takes = (Kind.PURCHASE, Kind.REFUND, Kind.ITEM)
+    model: PurchaseModel
+
+    def __init__(self, space: Space, settings: Settings, others: Mapping[str, Domain]) -> None:
+        super().__init__(space, settings, others)
+        chosen = model_class(self.family, self.model_name)
+        self.store = ShopState(space, settings.purchases, chosen.needs(settings))
+        self.catalogue, self.cache = self.store.catalogue, self.store.cache
+        self.roster = self.catalogue.roster
+        self.model, self.fallback = chosen(self.store, settings, self.hits), TopPop(self.store, settings, self.hits)
+        self._steps = np.zeros(0, STEP)
+        self._marks = self.roster.scratch(np.int32)
+        self._reopen(msgspec.json.decode(space.source.get(_OPEN_BASKETS) or b"[]"))
+
+    def _reopen(self, names: list[str]) -> None:
+        self.store.open_slots[: len(names)] = self.cache.admit_names(names)
+        self.store.state.data["open"] = len(names)
+
+    def _open_names(self) -> list[str]:
+        slots = self.store.open_slots[: self.store.state.data["open"][0]]
+        return [self.cache.names[slot].decode() for slot in slots.tolist()]
+
+    def prepare(self, batch: Batch, clocks: Array, foreign: bool) -> None:
+        rows, text = batch.rows, batch.text
+        steps = self._steps = np.zeros(len(rows), STEP)
+        steps["time"], steps["kind"], steps["clock"] = rows["time"], rows["kind"], clocks
+        steps["quantity"], steps["price"] = rows["amount"], rows["price"]
+        steps["item"], steps["user"] = self.roster.add(text, rows["object"]), keys_of(text, rows["user"])
+        steps["category"] = self.catalogue.categories.add(text, rows["label"])
+        if not foreign:
+            steps["slot"] = self.cache.admit(text, rows["user"])
+        if len(upserts := np.flatnonzero(rows["kind"] == Kind.ITEM.value)):
+            events = [batch.detail(at) for at in upserts.tolist()]
+            steps["title"][upserts] = self.catalogue.titles.add(*as_spans(event.title or "" for event in events))
+            steps["available"][upserts] = [{True: 1, False: -1, None: 0}[event.available] for event in events]
+        self.store.make_room(steps["slot"])
+        self.store.history.make_room(len(steps))
+
+    def learn(self, start: int, stop: int, clock: int) -> None:
+        self.model.learn(Run(self.store.till, self._steps[start:stop], np.zeros(1, np.int64), clock))
+
+    def settle(self) -> None:
+        self.learn(0, 0, _END_OF_TIME)
+
+    def size(self, seen: int) -> int:
+        return len(self.store.history)
+
+    def locate(self, user: str) -> int:
+        return self.cache.find(user)
+
+    def pool(self, ask: Ask) -> Array:
+        return np.unique(self.cache.lines[ask.user]["item"]) if ask.feed == "buy-again" else self.roster.present()
+
+    def eligible(self, ask: Ask, query: Query, rows: Array) -> Array:
+        if query.category is not None:
+            category = self.catalogue.categories.index.row(query.category) or -1
+            rows = rows[self.catalogue.category.data[rows] == category]
+        kept, bought = np.empty(len(rows), np.int32), self.cache.lines[0 if ask.feed == "products" else ask.user]
+        withdrawn = self.catalogue.withdrawn.data
+        return kept[: _sift(rows, withdrawn, bought, ask.feed == "buy-again", self._marks.data, kept)]
+
+    def title(self, row: int) -> str | None:
+        return self.catalogue.title_of(row)
+
+    def withdrawn(self) -> set[str]:
+        return {self.roster.name(row) for row in np.flatnonzero(self.catalogue.withdrawn.data).tolist()}
+
+    def users(self) -> Iterator[str]:
+        return self.cache.everyone()
+
+    def describe(self, user: str) -> dict[str, Any]:
+        slot = self.locate(user)
+        head, name = self.cache.heads.data[slot], self.roster.name
+        lines = [
+            {"time": format_time(time), "item": name(item), "quantity": float(f"{quantity:.7g}")}
+            | ({} if isnan(price) else {"price": float(f"{price:.7g}")})
+            | ({"title": title} if (title := self.title(item)) else {})
+            for time, quantity, price, _, item in self.cache.lines[slot].tolist()
+        ]
+        return {
+            "purchases": int(head["purchases"]),
+            "history": lines[head["older"] :],
+            "older_items": lines[: head["older"]],
+            "groups": self.cache.memberships.data[slot].tolist(),
+            "factors": self.cache.tastes.data[slot].tolist(),
+        }
+
+    def erase(self, user: str, foreign: bool) -> None:
+        self.store.history.erase(key_of(user.encode()))
+        if not foreign:
+            self.cache.erase(int(self.cache.admit_names([user])[0]))
+
+    def changes(self) -> Changes:
+        return self.cache.changes() | {_OPEN_BASKETS: msgspec.json.encode(self._open_names())}
+
+    def is_full(self) -> bool:
+        return self.cache.bytes_used > self.settings.cache_mb * 2**20
+
+    def committed(self) -> None:
+        if self.is_full():
+            names = self._open_names()
+            self.cache.empty()
+            self._reopen(names)
+
+
+@kernel
+def _sift(rows: Array, withdrawn: Array, bought: Array, wants_bought: bool, marks: Array, kept: Array) -> int:
+    stamp, count = new_stamp(marks), 0
+    for line in bought:
+        marks[line.item] = stamp
+    for row in rows:
+        kept[count] = row
+        count += not withdrawn[row] and (row > 0 and marks[row] == stamp) == wants_bought
+    return count

@@ -1,0 +1,5 @@
+"""The one engine that replay, serving, Kafka, evaluation and the tests all drive."""
+
+from tiderec.engine.engine import ERASED, Engine
+
+__all__ = ["ERASED", "Engine"]

@@ -1,0 +1,302 @@
+"""Events in, lists out. No files, sockets or threads, and no decision hangs on the wall clock.
+
+The engine reads the last commit through a `Source`, and hands back what has changed since for its driver to write.
+"""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tiderec.batch import Batch
+from tiderec.domains import DOMAINS, Domain
+from tiderec.domains.base import FALLBACK
+from tiderec.domains.purchases import Purchases
+from tiderec.engine.lane import Lane
+from tiderec.engine.refits import Refits
+from tiderec.engine.timers import SWEEP, Timers, Watch, describe_watches, stored_watches
+from tiderec.events import FEEDS, Kind, format_time
+from tiderec.lists import Entry, Query, Recommendations
+from tiderec.models import family_of
+from tiderec.numerics import Array
+from tiderec.settings import Settings
+from tiderec.state.clock import NEVER, Clock
+from tiderec.state.columns import Space
+from tiderec.state.seen_ids import SeenIds
+from tiderec.state.store import SHARED, Changes, MemoryStore, Source
+
+ERASED = "erased"
+"""The `model` of the empty list that tells readers to forget a user's feed."""
+
+_TALLY_KEY = SHARED + b"tally"
+_WAKES = {kind.value: family for family, domain in DOMAINS.items() for kind in domain.wakes_on}
+
+
+class Tally(msgspec.Struct):
+    events: dict[str, int] = {}
+    rejected: int = 0
+    repeated: int = 0  # events dropped because their id had been seen
+    version: int = 0  # of the lists; it rises with each event that is not a request, and each list published
+    domains: list[str] = []  # those awake
+
+
+class Engine:
+    def __init__(
+        self,
+        settings: Settings,
+        source: Source,
+        publish: bool = False,
+        executor: Executor | None = None,
+        schedules_refits: bool = True,
+    ) -> None:
+        """`executor` runs refits beside the stream. A driver that sets `schedules_refits` False uses `refits` itself."""
+        self.settings, self.publishes, self.schedules_refits = settings, publish, schedules_refits
+        self._source, self._executor = source, executor
+        self._space = Space(source, settings.seed)
+        self._clock = Clock(self._space, settings.stream.max_jump_days)
+        self._seen_ids = SeenIds(self._space, settings.stream.id_horizon)
+        self.tally = msgspec.json.decode(source.get(_TALLY_KEY) or b"{}", type=Tally)
+        self.domains: dict[str, Domain] = {}
+        self.refits: dict[str, Refits] = {}
+        for family in self.tally.domains:
+            self._wake(family)
+        self._feeds = {
+            kind: [feed for feed in settings.publish.feeds if family_of(feed) == family]
+            for kind, family in _WAKES.items()
+        }
+
+    def _wake(self, family: str) -> None:
+        self.domains[family] = DOMAINS[family](self._space, self.settings, self.domains)
+        self.refits[family] = Refits(self.domains[family], self._executor)
+        self.tally.domains = list(self.domains)
+
+    @property
+    def clock(self) -> int | None:
+        return self._clock.now
+
+    @cached_property
+    def timers(self) -> Timers:
+        return Timers(self._source, self.settings)
+
+    # Learning
+
+    def apply(self, batch: Batch, foreign: bool = False) -> list[Recommendations]:
+        """Returns the answers to requests and, if publishing, the lists that have changed, in order.
+
+        `foreign` events were applied by the worker that owns their users, and change only shared state here.
+        """
+        fresh = self._seen_ids.drop_repeats(batch)
+        self.tally.repeated += len(batch) - len(fresh)
+        lists: list[Recommendations] = []
+        for part in self._parts(fresh):
+            self._walk(part, foreign, lists)
+        return lists
+
+    def _parts(self, batch: Batch) -> Iterator[Batch]:
+        """Cuts where ids change meaning: before the first event of a domain, and after an erasure."""
+        kinds = batch.rows["kind"]
+        counts = {kind: count for kind, count in enumerate(np.bincount(kinds).tolist()) if count}
+        for kind, count in counts.items():
+            name = Kind(kind).name.lower()
+            self.tally.events[name] = self.tally.events.get(name, 0) + count
+        cuts = {int(np.argmax(kinds == kind)) for kind in counts if kind in _WAKES and _WAKES[kind] not in self.domains}
+        if Kind.ERASE in counts:
+            cuts.update((np.flatnonzero(kinds == Kind.ERASE.value) + 1).tolist())
+        start = 0
+        for stop in sorted((cuts | {len(batch)}) - {0}):
+            if (family := _WAKES.get(int(kinds[start]))) and family not in self.domains:
+                self._wake(family)
+            yield batch[start:stop]
+            start = stop
+
+    def _walk(self, batch: Batch, foreign: bool, lists: list[Recommendations]) -> None:
+        """Runs the kernels over stretches of events, stopping for commands, refit checks and timers."""
+        clock, clocks, kinds = self._clock.moment, self._clock.walk(batch), batch.rows["kind"]
+        lanes = [Lane(domain, self.refits[name], batch, clocks, foreign) for name, domain in self.domains.items()]
+        commands = iter(np.flatnonzero(kinds >= Kind.REQUEST.value).tolist())
+        at, command = 0, next(commands, len(batch))
+        while at < len(batch):
+            if self.publishes and clocks[at] > clock:
+                self._fire_timers(lanes, at, int(clocks[at]), lists)
+            stop = at + 1 if at == command else min([command, *(lane.next_check() for lane in lanes)])
+            if self.publishes:
+                stop = self._set_timers(batch, clocks, at, stop, foreign)
+            clock = int(clocks[stop - 1])
+            for lane in lanes:
+                lane.advance(stop, clock, self.schedules_refits)
+            self.tally.version += stop - at - (kinds[at] == Kind.REQUEST.value).item()
+            if at == command:
+                self._obey(batch, at, clock, foreign, lists)
+                command = next(commands, len(batch))
+            at = stop
+
+    def _obey(self, batch: Batch, at: int, clock: int, foreign: bool, lists: list[Recommendations]) -> None:
+        kind = batch.rows["kind"][at]
+        if kind == Kind.REQUEST and not foreign:
+            asked = batch.detail(at)
+            wishes = (asked.feed, asked.k, asked.time, asked.candidates, asked.exclude, asked.category)
+            lists.append(self.recommend(asked.user or "", *wishes, request=asked.id))
+        elif kind == Kind.ERASE:
+            self._erase(batch.read(at, "user"), clock if clock > NEVER else int(batch.rows["time"][at]), foreign, lists)
+        elif kind == Kind.REFIT and self.schedules_refits:
+            self.settle()
+            for refits in self.refits.values():
+                refits.abandon()
+                refits.start(clock)
+                refits.finish()
+        elif kind == Kind.TICK and self.schedules_refits:
+            for refits in self.refits.values():
+                refits.tick(clock)
+
+    def settle(self) -> None:
+        """Closes the open baskets now."""
+        for domain in self.domains.values():
+            domain.settle()
+
+    def _erase(self, user: str, clock: int, foreign: bool, lists: list[Recommendations]) -> None:
+        self.settle()
+        for family, domain in self.domains.items():
+            self.refits[family].finish()  # its inputs hold the user too
+            domain.erase(user, foreign)
+        self.timers.forget(user)
+        self.timers.retract({user}, "follows".__eq__, clock + 1)
+        if self.publishes and not foreign:
+            lists += [self._list(user, feed, clock, None, ERASED, []) for feed in FEEDS]
+
+    def count_rejected(self, count: int) -> None:
+        self.tally.rejected += count
+
+    # Publishing
+
+    def _set_timers(self, batch: Batch, clocks: Array, start: int, stop: int, foreign: bool) -> int:
+        """Sets the timers that these events call for. Returns where to stop short, if a timer is due before then."""
+        timers, rows = self.timers, batch.rows
+        due = timers.next_due
+        for at in range(start, stop):
+            clock, kind = clocks.item(at), rows["kind"].item(at)
+            if at > start and due is not None and clock >= due and clock > clocks[at - 1]:
+                return at
+            clock = clock if clock > NEVER else rows["time"].item(at)
+            if kind == Kind.ITEM:
+                if batch.detail(at).available is False:
+                    timers.sweep_soon(clock)
+            elif feeds := self._feeds.get(kind):
+                users = [] if foreign else [batch.read(at, "user")]
+                if kind == Kind.BLOCK and (target := batch.read(at, "object")) in timers.watches:
+                    users.append(target)
+                for user in users:
+                    for feed in feeds:
+                        timers.touch(user, feed, clock)
+            due = timers.next_due
+        return stop
+
+    def _fire_timers(self, lanes: list[Lane], at: int, clock: int, lists: list[Recommendations]) -> None:
+        """Makes the lists that fall due as the clock moves up to this, each as of its own time."""
+        timers = self.timers
+        if (due := timers.next_due) is not None and due <= clock:
+            for lane in lanes:
+                lane.advance(at, clock, self.schedules_refits)
+        while (due := timers.next_due) is not None and due <= clock:
+            user, feed = timers.pop()
+            if (user, feed) == SWEEP:
+                shop = self.domains[Purchases.family]
+                assert isinstance(shop, Purchases)
+                timers.retract(shop.withdrawn(), "follows".__ne__, due)
+                continue
+            model, entries = self._answer(Query(user, feed, due, self.settings.publish.k))
+            if timers.record(user, feed, tuple([entry.id for entry in entries]), due):
+                self.tally.version += 1
+                lists.append(self._list(user, feed, due, None, model, entries))
+
+    # Questions. None of these changes any later answer.
+
+    def recommend(
+        self,
+        user: str,
+        feed: str | None = None,
+        k: int | None = None,
+        at: int | None = None,
+        candidates: Sequence[str] | None = None,
+        exclude: Sequence[str] | None = None,
+        category: str | None = None,
+        request: str | None = None,
+    ) -> Recommendations:
+        """The arguments must be valid, as those of a `request` event are."""
+        feed, time = feed or self.main_feed, (self.clock or 0) if at is None else at
+        k = k or (self.settings.publish.k if candidates is None else len(candidates))
+        answer = self._answer(Query(user, feed, time, k, candidates, exclude, category))
+        return self._list(user, feed, time, request, *answer)
+
+    @property
+    def main_feed(self) -> str:
+        """The feed meant when none is named: `products`, unless only other kinds of event have arrived."""
+        return next((family for family in DOMAINS if family in self.domains), "products")
+
+    def _answer(self, query: Query) -> tuple[str, list[Entry]]:
+        family = family_of(query.feed)
+        if family in self.domains:
+            return self.domains[family].answer(query)
+        return FALLBACK, self._blank(family).answer(query)[1] if query.candidates else []
+
+    def _blank(self, family: str) -> Domain:
+        """A domain that has had no events, to apply its rules to candidates."""
+        return DOMAINS[family](Space(MemoryStore(), self.settings.seed), self.settings, {})
+
+    def _list(
+        self, user: str, feed: str, time: int, request: str | None, model: str, entries: list[Entry]
+    ) -> Recommendations:
+        return Recommendations(user, feed, format_time(time), self.tally.version, request, model, entries)
+
+    def users(self, feed: str | None = None) -> Iterator[str]:
+        """Everyone who has a personal list in this feed."""
+        domain = self.domains.get(family_of(feed or self.main_feed))
+        return domain.users() if domain else iter(())
+
+    def describe(self, user: str) -> dict[str, Any]:
+        """Everything held about a user."""
+        held: dict[str, Any] = {"user": user, "purchases": 0, "following": []}
+        for domain in self.domains.values():
+            held |= domain.describe(user)
+        return held | {"published": describe_watches(self._watches_of(user))}
+
+    def _watches_of(self, user: str) -> dict[str, Watch]:
+        return self.timers.watches.get(user, {}) if "timers" in vars(self) else stored_watches(self._source, user)
+
+    def summary(self) -> dict[str, Any]:
+        """It counts users by reading them all."""
+        return {
+            "events": dict(sorted(self.tally.events.items())),
+            "users": len({user for domain in self.domains.values() for user in domain.users()}),
+            "rejected": self.tally.rejected,
+            "repeated": self.tally.repeated,
+            "clock": None if self.clock is None else format_time(self.clock),
+            "feeds": {
+                family: {
+                    "model": domain.model_name,
+                    "catalogue": len(domain.roster.present()),
+                    "refits": int(self.refits[family].state["count"]),
+                    "hit_rate": domain.hits.rate(),
+                }
+                for family, domain in self.domains.items()
+            },
+        }
+
+    # Saving
+
+    def changes(self) -> Changes:
+        """What has changed since the last call. Write it all in one batch, then call `committed`."""
+        changes = self._space.changes() | {_TALLY_KEY: msgspec.json.encode(self.tally)}
+        for part in (*self.domains.values(), *self.refits.values()):
+            changes |= part.changes()
+        return changes | (self.timers.changes() if "timers" in vars(self) else {})
+
+    def committed(self) -> None:
+        for domain in self.domains.values():
+            domain.committed()
+
+    def is_full(self) -> bool:
+        """Whether the cache has outgrown its limit, which only a commit can mend."""
+        return any(domain.is_full() for domain in self.domains.values())

@@ -1,0 +1,33 @@
+"""One domain's share of a batch, and how far it has been applied."""
+
+import numpy as np
+
+from tiderec.batch import Batch
+from tiderec.domains import Domain
+from tiderec.engine.refits import Refits
+from tiderec.events import Kind
+from tiderec.numerics import Array
+
+
+class Lane:
+    def __init__(self, domain: Domain, refits: Refits, batch: Batch, clocks: Array, foreign: bool) -> None:
+        self._domain, self._refits, self._clocks, self._done = domain, refits, clocks, 0
+        taken = np.zeros(len(Kind), bool)
+        taken[list(domain.takes)] = True
+        self._places = np.flatnonzero(taken[batch.rows["kind"]])
+        if len(self._places) == len(batch):
+            domain.prepare(batch, clocks, foreign)
+        elif len(self._places):
+            domain.prepare(Batch(batch.rows.take(self._places), batch.text), clocks[self._places], foreign)
+
+    def next_check(self) -> int:
+        """The place in the batch by which the refit schedule must be consulted."""
+        last = self._done + self._refits.until_check() - 1
+        return self._places.item(last) + 1 if last < len(self._places) else len(self._clocks)
+
+    def advance(self, place: int, clock: int, schedules_refits: bool) -> None:
+        """Applies the domain's events that come before this place in the batch, and lets time reach `clock`."""
+        start, self._done = self._done, int(self._places.searchsorted(place))
+        self._domain.learn(start, self._done, clock)
+        if self._done > start:
+            self._refits.count(self._done - start, clock, schedules_refits)

@@ -1,0 +1,138 @@
+"""When a domain's model is retrained, and when the result takes effect.
+
+Every decision is taken at a fixed count of the domain's events or at a tick, never at the end of a batch or
+when a thread happens to finish. So a refit lands on the same event in every run.
+"""
+
+import io
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
+
+import numpy as np
+
+from tiderec.domains import Domain
+from tiderec.models.base import Arrays
+from tiderec.numerics import Array
+from tiderec.state.store import LOCAL, Changes
+
+_LIVE_SWAP_MS = 10_000  # on a quiet stream a tick swaps a refit in, this long after it began
+_STATE = np.dtype(
+    [
+        ("seen", "<i8"),  # the domain's events
+        ("next_check", "<i8"),
+        ("count", "<i8"),  # refits that have been swapped in
+        # As they stood when the latest refit began:
+        ("seen_then", "<i8"),
+        ("size_then", "<i8"),
+        ("clock_then", "<i8"),
+        ("hits_then", "<i8"),
+    ]
+)
+
+
+class Refits:
+    def __init__(self, domain: Domain, executor: Executor | None) -> None:
+        self._domain, self._executor, self._rules = domain, executor, domain.settings.refit
+        self.state = domain.space.column(f"{domain.family}.refits", _STATE, length=1).data[0]
+        self._key = LOCAL + f"refit/{domain.family}".encode()
+        self._swap_at = int(domain.space.source.get(self._key + b"/swap-at") or 0)
+        self._result: Callable[[], Arrays] | None = None
+        self._unsaved: Arrays | None = None
+        self._saved = bool(self._swap_at)
+        self.is_ready: Callable[[], bool] = lambda: True
+        self.seconds: float | None = None  # that the latest fit took; for metrics only
+
+    @property
+    def is_pending(self) -> bool:
+        return self._swap_at > 0
+
+    def until_check(self) -> int:
+        """How many more of the domain's events may be applied before `check`."""
+        return max(int(self.state["next_check"] - self.state["seen"]), 1)
+
+    def count(self, events: int, clock: int, decide: bool) -> None:
+        state = self.state
+        state["seen"] += events
+        if state["seen"] >= state["next_check"]:
+            state["next_check"] = state["seen"] + min(max(state["seen"] // 32, 250), 16_384)
+            if decide and self.is_pending and state["seen"] >= self._swap_at:
+                self.finish()
+            if decide and not self.is_pending and self.is_due():
+                self.start(clock)
+
+    def tick(self, clock: int) -> None:
+        if self.is_pending:
+            if clock >= self.state["clock_then"] + _LIVE_SWAP_MS:
+                self.finish()
+        elif self.is_due(clock):
+            self.start(clock)
+
+    def is_due(self, live_clock: int | None = None) -> bool:
+        """Waiting for growth keeps the cost of refits per event level, however long the log."""
+        state, rules = self.state, self._rules
+        new, enough = state["seen"] - state["seen_then"], max(rules.min_events, rules.growth * state["size_then"])
+        stale = live_clock is not None and live_clock >= state["clock_then"] + rules.every_hours * 3_600_000
+        if new >= enough or (new and stale):
+            return True
+        return bool(rules.on_drift and new >= enough / 4 and has_drifted(self._domain.hits.since(state["hits_then"])))
+
+    def start(self, clock: int) -> None:
+        state, domain = self.state, self._domain
+        state["seen_then"], state["size_then"] = state["seen"], domain.size(int(state["seen"]))
+        state["clock_then"], state["hits_then"] = clock, domain.hits.count
+        if (inputs := domain.model.refit_inputs()) is None:
+            return
+        self._swap_at = int(state["seen"] + 1 + state["size_then"] * min(self._rules.growth, 1) // 2)
+        self._unsaved, self._result = inputs, partial(self._fit, inputs)
+        if self._executor:
+            future = self._executor.submit(self._result)
+            self._result, self.is_ready = future.result, future.done
+
+    def _fit(self, inputs: Arrays) -> Arrays:
+        began = time.perf_counter()
+        fitted = self._domain.model.fit(dict(inputs), self._domain.settings)
+        self.seconds = time.perf_counter() - began
+        return fitted
+
+    def finish(self) -> None:
+        """Swaps in the refit under way, if there is one, waiting for it if need be."""
+        if not self.is_pending:
+            return
+        if self._result is None:  # it began before a restart
+            stored = np.load(io.BytesIO(self._domain.space.source.get(self._key) or b""))
+            self._result = partial(self._fit, dict(stored))
+        self._domain.model.adopt(self._result())
+        self.state["count"] += 1
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._swap_at, self._result, self._unsaved, self.is_ready = 0, None, None, lambda: True
+
+    def changes(self) -> Changes:
+        """A refit under way is saved as its inputs, from which a restart gets the same result."""
+        if self._unsaved is not None:
+            buffer = io.BytesIO()
+            np.savez(buffer, allow_pickle=False, **self._unsaved)
+            self._unsaved, self._saved = None, True
+            return {self._key: buffer.getvalue(), self._key + b"/swap-at": b"%d" % self._swap_at}
+        if self._saved and not self.is_pending:
+            self._saved = False
+            return {self._key: None, self._key + b"/swap-at": None}
+        return {}
+
+
+def has_drifted(hits: Array) -> bool:
+    """Whether the hit rate has fallen, and ADWIN finds a change in it. A rise is only the model learning."""
+    latest = min(len(hits) // 2, 256)
+    if latest < 32 or hits[:-latest].mean() - hits[-latest:].mean() < 3 * hits.std() / latest**0.5:
+        return False
+    from river.drift import ADWIN  # takes most of a second to import
+
+    detector = ADWIN()
+    for hit in hits.tolist():
+        detector.update(hit)
+        if detector.drift_detected:
+            return True
+    return False

@@ -1,0 +1,124 @@
+"""Which lists to look at again, and when: after a user's events, and as time passes."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from tiderec.events import DAY_MS, format_time
+from tiderec.settings import Settings
+from tiderec.state.store import LOCAL, TIMERS, Changes, Source
+
+_GIVE_UP_MS = 400 * DAY_MS  # of silence, after which a user's lists are left as they are
+_SWEEP_KEY = LOCAL + b"sweep"
+SWEEP = ("", "")
+"""The timer for finding published lists that hold a withdrawn item."""
+
+
+class Watch(msgspec.Struct, array_like=True, gc=False):
+    """One user's feed."""
+
+    active: int  # when the user last did something
+    due: int | None = None
+    published: tuple[str, ...] = ()  # the ids of the last list
+
+
+_decode = msgspec.json.Decoder(dict[str, Watch]).decode
+
+
+def stored_watches(source: Source, user: str) -> dict[str, Watch]:
+    return _decode(source.get(TIMERS + user.encode()) or b"{}")
+
+
+def describe_watches(watches: dict[str, Watch]) -> dict[str, Any]:
+    return {
+        feed: {"items": watch.published, "next_look": None if watch.due is None else format_time(watch.due)}
+        for feed, watch in watches.items()
+    }
+
+
+class Timers:
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self._debounce_ms = round(settings.publish.debounce_seconds * 1000)
+        self._recheck_ms = round(settings.publish.recheck_hours * 3_600_000)
+        self._window_ms = settings.purchases.window_days * DAY_MS
+        self.watches = {key[len(TIMERS) :].decode(): _decode(value) for key, value in source.scan(TIMERS)}
+        self._sweep_due: int | None = msgspec.json.decode(source.get(_SWEEP_KEY) or b"null")
+        self._changed: set[str] = set()
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        self._heap = [(watch.due, user, feed) for user, feed, watch in self._all() if watch.due is not None]
+        if self._sweep_due is not None:
+            self._heap.append((self._sweep_due, *SWEEP))
+        heapq.heapify(self._heap)
+
+    def _all(self) -> Iterator[tuple[str, str, Watch]]:
+        return ((user, feed, watch) for user, feeds in self.watches.items() for feed, watch in feeds.items())
+
+    def _arm(self, user: str, feed: str, watch: Watch, due: int) -> None:
+        if watch.due is None or due < watch.due:
+            watch.due = due
+            heapq.heappush(self._heap, (due, user, feed))
+            if len(self._heap) > 8 * len(self.watches) + 1024:  # mostly timers that were brought forward
+                self._rebuild()
+        self._changed.add(user)
+
+    def touch(self, user: str, feed: str, clock: int) -> None:
+        """The user did something. The wait is not restarted by what follows, so a busy user is served too."""
+        feeds = self.watches.setdefault(user, {})
+        watch = feeds.get(feed) or feeds.setdefault(feed, Watch(clock))
+        watch.active = clock
+        self._arm(user, feed, watch, clock + self._debounce_ms)
+
+    def sweep_soon(self, clock: int) -> None:
+        """One sweep serves a whole burst of withdrawals."""
+        if self._sweep_due is None:
+            self._sweep_due = clock + self._debounce_ms
+            heapq.heappush(self._heap, (self._sweep_due, *SWEEP))
+
+    def retract(self, ids: set[str], holds_them: Callable[[str], bool], due: int) -> None:
+        """Has every list that holds one of these ids made again, and stops remembering that it held them."""
+        for user, feed, watch in self._all():
+            if not ids.isdisjoint(watch.published) and holds_them(feed):
+                watch.published = tuple("" if name in ids else name for name in watch.published)
+                self._arm(user, feed, watch, due)
+
+    def forget(self, user: str) -> None:
+        self.watches.pop(user, None)
+        self._changed.add(user)
+
+    @property
+    def next_due(self) -> int | None:
+        while self._heap:
+            due, user, feed = self._heap[0]
+            watch = self.watches.get(user, {}).get(feed)
+            if due == (watch.due if watch else self._sweep_due if (user, feed) == SWEEP else None):
+                return due
+            heapq.heappop(self._heap)
+        return None
+
+    def pop(self) -> tuple[str, str]:
+        """The user and feed of the timer that `next_due` told of."""
+        _, user, feed = heapq.heappop(self._heap)
+        if (user, feed) == SWEEP:
+            self._sweep_due = None
+        return user, feed
+
+    def record(self, user: str, feed: str, ids: tuple[str, ...], time: int) -> bool:
+        """Notes a list just made and sets the next look, rarer once the user has long been silent. True if it is new."""
+        watch = self.watches[user][feed]
+        is_new, silent_ms = ids != watch.published, time - watch.active
+        watch.published, watch.due = ids, None
+        self._changed.add(user)
+        if silent_ms < _GIVE_UP_MS:
+            wait_ms = max(self._recheck_ms, int(silent_ms - self._window_ms) // 8)
+            self._arm(user, feed, watch, time + wait_ms)
+        return is_new
+
+    def changes(self) -> Changes:
+        changed, self._changed = self._changed, set()
+        encode = msgspec.json.encode
+        watches = {TIMERS + user.encode(): encode(w) if (w := self.watches.get(user)) else None for user in changed}
+        return watches | {_SWEEP_KEY: encode(self._sweep_due)}

@@ -1,0 +1,40 @@
+"""Whether a model foresaw each basket that it trained on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.kernels import inline
+from tiderec.numerics import Array
+from tiderec.state.columns import Space
+
+_KEPT = 4096
+
+
+class Hits(NamedTuple):
+    outcomes: Array  # a ring of 0 and 1
+    count: Array
+
+
+class HitRecord:
+    def __init__(self, space: Space, name: str) -> None:
+        outcomes = space.column(f"{name}.hits", np.uint8, length=_KEPT)
+        self.hits = Hits(outcomes.data, space.column(f"{name}.hit-count", np.int64, length=1).data)
+
+    @property
+    def count(self) -> int:
+        return int(self.hits.count[0])
+
+    def since(self, first: int) -> Array:
+        """The outcomes from this one on, as far as they are kept."""
+        return self.hits.outcomes[np.arange(max(first, self.count - _KEPT, 0), self.count) % _KEPT]
+
+    def rate(self) -> float | None:
+        """Of the last thousand."""
+        return float(self.since(self.count - 1000).mean()) if self.count else None
+
+
+@inline
+def record_hit(hits: Hits, hit: bool) -> None:
+    hits.outcomes[hits.count[0] % _KEPT] = hit
+    hits.count[0] += 1
