@@ -44,6 +44,11 @@ def inline(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
+def slices(function: Function) -> Function:
+    """An `inline` that returns a slice of an array, which Numba allows only if it pastes the source into the caller."""
+    return cast(Function, numba.njit(inline="always")(function))
+
+
 @cache
 def _cache_folder() -> Path | None:
     """In the user's cache, since the install may be read-only."""

@@ -13,23 +13,27 @@ Array = np.ndarray
 Record = Any
 """One element of a structured array. In a kernel it is a reference, and its fields are attributes."""
 
-f32 = np.float32
+# Casts for kernels, typed loosely because there they give plain numbers.
+f32: Any = np.float32
+i32: Any = np.int32
+i64: Any = np.int64
+u64: Any = np.uint64
 
 
 @inline
 def mix(bits: Any) -> Any:
     """Scrambles 64 bits: the finaliser of SplitMix64."""
-    x = np.uint64(bits)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+    x = u64(bits)
+    x = (x ^ (x >> u64(30))) * u64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> u64(27))) * u64(0x94D049BB133111EB)
+    return x ^ (x >> u64(31))
 
 
 @inline
 def uniform(random: Array) -> float:
     """A draw from [0, 1). `random` is one uint64, which is the generator's whole state."""
-    random[0] += np.uint64(0x9E3779B97F4A7C15)
-    return np.int64(mix(random[0]) >> np.uint64(11)) * 2.0**-53
+    random[0] += u64(0x9E3779B97F4A7C15)
+    return i64(mix(random[0]) >> u64(11)) * 2.0**-53
 
 
 @inline
@@ -42,7 +46,7 @@ def scatter(vector: Array, key: int, spread: float) -> None:
     """Fills a vector with noise in (-spread, spread) that depends on the key alone."""
     base = mix(key)
     for at in range(len(vector)):
-        vector[at] = spread * (np.int64(mix(base + np.uint64(at)) >> np.uint64(11)) * 2.0**-52 - 1.0)
+        vector[at] = spread * (i64(mix(base + u64(at)) >> u64(11)) * 2.0**-52 - 1.0)
 
 
 @inline
@@ -96,17 +100,17 @@ def _reinterpret(context: Any, value: Any) -> Any:
 def fast_log2(x: Any) -> Any:
     """Within 0.001 for a positive float32. Unlike `math.log2`, a loop of these is vectorised."""
     bits = _reinterpret(f32(x))
-    rest = _reinterpret(np.int32((bits & 0x7FFFFF) | 0x3F800000)) - f32(1)
-    return f32(np.int32((bits >> 23) - 127)) + rest * (f32(1.42286) + rest * (f32(-0.58208) + rest * f32(0.15922)))
+    rest = _reinterpret(i32((bits & 0x7FFFFF) | 0x3F800000)) - f32(1)
+    return f32(i32((bits >> 23) - 127)) + rest * (f32(1.42286) + rest * (f32(-0.58208) + rest * f32(0.15922)))
 
 
 @inline
 def fast_exp2(x: Any) -> Any:
     """Within 0.02% between -60 and 60, and level beyond."""
     shifted = min(max(f32(x), f32(-60)), f32(60)) + f32(127)
-    whole = np.int32(shifted)
+    whole = i32(shifted)
     rest = shifted - f32(whole)
-    power = _reinterpret(np.int32(whole << 23))
+    power = _reinterpret(i32(whole << 23))
     return power * (f32(1) + rest * (f32(0.69543) + rest * (f32(0.22694) + rest * f32(0.07763))))
 
 

@@ -11,12 +11,12 @@ from tiderec.batch import Batch
 from tiderec.domains.base import Domain
 from tiderec.events import Kind, format_time
 from tiderec.kernels import kernel
-from tiderec.lists import Query
+from tiderec.lists import Entry, Query
 from tiderec.models import model_class
 from tiderec.models.base import Ask
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.top_pop import TopPop
-from tiderec.numerics import Array, new_stamp
+from tiderec.numerics import Array, new_stamp, top
 from tiderec.settings import Settings
 from tiderec.state.baskets import STEP, Run
 from tiderec.state.columns import Space
@@ -93,6 +93,16 @@ class Purchases(Domain):
 
     def title(self, row: int) -> str | None:
         return self.catalogue.title_of(row)
+
+    def similar(self, item: str, k: int, time: int) -> list[Entry]:
+        if not self.roster.row(item):
+            return []
+        ask = Ask(0, time, "products")
+        rows = self._allowed(ask, Query("", ask.feed, time, k, exclude=[item]), self.pool(ask))
+        scores = self.fallback.score(ask, rows)
+        best = top(scores, k)
+        chosen = rows[best].tolist()
+        return self._entries(map(self.roster.name, chosen), chosen, scores[best], ["popular"] * len(chosen))
 
     def withdrawn(self) -> set[str]:
         return {self.roster.name(row) for row in np.flatnonzero(self.catalogue.withdrawn.data).tolist()}

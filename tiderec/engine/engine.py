@@ -3,7 +3,7 @@
 The engine reads the last commit through a `Source`, and hands back what has changed since for its driver to write.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from tiderec.domains.purchases import Purchases
 from tiderec.engine.lane import Lane
 from tiderec.engine.refits import Refits
 from tiderec.engine.timers import SWEEP, Timers, Watch, describe_watches, stored_watches
-from tiderec.events import FEEDS, Kind, format_time
+from tiderec.events import FEEDS, Event, Kind, format_time
 from tiderec.lists import Entry, Query, Recommendations
 from tiderec.models import family_of
 from tiderec.numerics import Array
@@ -52,7 +52,7 @@ class Engine:
         executor: Executor | None = None,
         schedules_refits: bool = True,
     ) -> None:
-        """`executor` runs refits beside the stream. A driver that sets `schedules_refits` False uses `refits` itself."""
+        """`executor` runs refits beside the stream. Without `schedules_refits`, the driver works `refits` itself."""
         self.settings, self.publishes, self.schedules_refits = settings, publish, schedules_refits
         self._source, self._executor = source, executor
         self._space = Space(source, settings.seed)
@@ -136,9 +136,7 @@ class Engine:
     def _obey(self, batch: Batch, at: int, clock: int, foreign: bool, lists: list[Recommendations]) -> None:
         kind = batch.rows["kind"][at]
         if kind == Kind.REQUEST and not foreign:
-            asked = batch.detail(at)
-            wishes = (asked.feed, asked.k, asked.time, asked.candidates, asked.exclude, asked.category)
-            lists.append(self.recommend(asked.user or "", *wishes, request=asked.id))
+            lists.append(self.answer(batch.detail(at)))
         elif kind == Kind.ERASE:
             self._erase(batch.read(at, "user"), clock if clock > NEVER else int(batch.rows["time"][at]), foreign, lists)
         elif kind == Kind.REFIT and self.schedules_refits:
@@ -213,22 +211,22 @@ class Engine:
 
     # Questions. None of these changes any later answer.
 
+    def answer(self, request: Event) -> Recommendations:
+        """The list that a valid `request` event asks for. With candidates and no `k`, all of them are ranked."""
+        user, feed, candidates = request.user or "", request.feed or self.main_feed, request.candidates
+        k = request.k or (self.settings.publish.k if candidates is None else len(candidates))
+        answer = self._answer(Query(user, feed, request.time, k, candidates, request.exclude, request.category))
+        return self._list(user, feed, request.time, request.id, *answer)
+
     def recommend(
-        self,
-        user: str,
-        feed: str | None = None,
-        k: int | None = None,
-        at: int | None = None,
-        candidates: Sequence[str] | None = None,
-        exclude: Sequence[str] | None = None,
-        category: str | None = None,
-        request: str | None = None,
+        self, user: str, feed: str | None = None, k: int | None = None, at: int | None = None
     ) -> Recommendations:
-        """The arguments must be valid, as those of a `request` event are."""
-        feed, time = feed or self.main_feed, (self.clock or 0) if at is None else at
-        k = k or (self.settings.publish.k if candidates is None else len(candidates))
-        answer = self._answer(Query(user, feed, time, k, candidates, exclude, category))
-        return self._list(user, feed, time, request, *answer)
+        return self.answer(Event("request", (self.clock or 0) if at is None else at, user=user, feed=feed, k=k))
+
+    def similar(self, item: str, k: int) -> list[Entry]:
+        """Items like this one. There are none for an unknown item."""
+        shop = self.domains.get(Purchases.family)
+        return shop.similar(item, k, self.clock or 0) if isinstance(shop, Purchases) else []
 
     @property
     def main_feed(self) -> str:
@@ -289,8 +287,8 @@ class Engine:
     def changes(self) -> Changes:
         """What has changed since the last call. Write it all in one batch, then call `committed`."""
         changes = self._space.changes() | {_TALLY_KEY: msgspec.json.encode(self.tally)}
-        for part in (*self.domains.values(), *self.refits.values()):
-            changes |= part.changes()
+        for family, domain in self.domains.items():
+            changes |= domain.changes() | self.refits[family].changes()
         return changes | (self.timers.changes() if "timers" in vars(self) else {})
 
     def committed(self) -> None:

@@ -107,7 +107,7 @@ class Timers:
         return user, feed
 
     def record(self, user: str, feed: str, ids: tuple[str, ...], time: int) -> bool:
-        """Notes a list just made and sets the next look, rarer once the user has long been silent. True if it is new."""
+        """Notes a list just made and sets the next look, later the longer the user is silent. True if it is new."""
         watch = self.watches[user][feed]
         is_new, silent_ms = ids != watch.published, time - watch.active
         watch.published, watch.due = ids, None

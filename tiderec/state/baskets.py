@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.events import DAY_MS, Kind
-from tiderec.kernels import inline, kernel, part
-from tiderec.numerics import Array, Record, new_stamp
+from tiderec.kernels import inline, kernel, part, slices
+from tiderec.numerics import Array, Record, f32, i64, new_stamp
 from tiderec.state.catalogue import add_gap, add_sale, begin_round, sales_to_change, set_price
 from tiderec.state.clock import NEVER
 from tiderec.state.history import remember
@@ -57,7 +57,7 @@ class Run(NamedTuple):
     clock: int  # the engine's clock after the last
 
 
-@inline
+@slices
 def closing_slots(shop: Shop) -> Array:
     return shop.open_slots[: shop.state[0].open]
 
@@ -100,7 +100,7 @@ def _crowds_out(shop: Shop, step: Record) -> bool:
     return head.basket_time != step.time if head.is_open else shop.state[0].open == MAX_OPEN_BASKETS
 
 
-@part
+@inline
 def _take(shop: Shop, till: Till, step: Record) -> None:
     state, items = shop.state[0], shop.items
     if not state.begun:
@@ -138,7 +138,7 @@ def _buy(shop: Shop, till: Till, step: Record) -> None:
 @inline
 def _add_line(shop: Shop, till: Till, step: Record) -> float:
     """Returns how much the line counts for everyone else."""
-    shoppers, state, slot = shop.shoppers, shop.state[0], np.int64(step.slot)
+    shoppers, state, slot = shop.shoppers, shop.state[0], i64(step.slot)
     head = shoppers.heads[slot]
     if len(recent_lines(shoppers, slot)) >= till.lines_per_user:
         sum_up_oldest(shoppers, slot, till.lines_per_user // 8, shop.marks, shop.places)
@@ -172,7 +172,7 @@ def _novelty(lines: Array, step: Record) -> float:
 @part
 def _refund(shop: Shop, till: Till, step: Record) -> None:
     """Takes the quantity from the latest purchases of the item; a quantity of 0 takes the latest whole."""
-    shoppers, slot, owed = shop.shoppers, np.int64(step.slot), np.float32(step.quantity)
+    shoppers, slot, owed = shop.shoppers, i64(step.slot), f32(step.quantity)
     head = shoppers.heads[slot]
     if not slot:
         remember(till.history, step.user, step.time, step.item, -owed if owed else -np.inf, np.nan)

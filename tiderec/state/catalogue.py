@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.events import DAY_MS
-from tiderec.kernels import inline, part
+from tiderec.kernels import inline
 from tiderec.numerics import Array, Record, copy
 from tiderec.state.columns import Space, view
 from tiderec.state.leaders import LEADERS, Leaders, new_leaders, promote
@@ -31,7 +31,7 @@ SALES = np.dtype(
 
 
 class Items(NamedTuple):
-    """`earlier` and `earlier_leaders` hold what the open baskets have overwritten, so training cannot see its answer."""
+    """`earlier` and `earlier_leaders` hold what the open baskets have overwritten, so training sees no answer."""
 
     sales: Array
     earlier: Array
@@ -100,7 +100,7 @@ def sales_to_change(items: Items, item: int, round_: int) -> Record:
     return items.sales[item]
 
 
-@part
+@inline
 def add_sale(items: Items, item: int, time: int, weight: float, round_: int) -> None:
     """A negative weight takes a sale of that time back."""
     sales = sales_to_change(items, item, round_)
@@ -121,7 +121,9 @@ def set_price(sales: Record, price: float) -> None:
     """A missing or zero price says nothing of what the item costs."""
     if price > 0:
         sales.price = price
-        sales.usual_price += (price - sales.usual_price) / (min(max(sales.total, 1.0), 50.0) if sales.usual_price else 1)
+        sales.usual_price += (price - sales.usual_price) / (
+            min(max(sales.total, 1.0), 50.0) if sales.usual_price else 1
+        )
 
 
 @inline

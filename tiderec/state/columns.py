@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tiderec.kernels import kernel
-from tiderec.numerics import Array, mix
+from tiderec.numerics import Array, mix, u64
 from tiderec.state.store import SHARED, Changes, Source
 
 PAGE_BYTES = 32_768
@@ -123,9 +123,9 @@ def _trimmed(page: Array) -> bytes:
 def _checksum_pages(pages: Array, checksums: Array) -> None:
     """A page of zeros has the checksum 0, and is not stored."""
     for page in range(len(pages)):
-        total = np.uint64(0)
+        total = u64(0)
         for at in range(pages.shape[1]):
-            total += mix(pages[page, at]) * np.uint64(2 * at + 1)
+            total += mix(pages[page, at]) * u64(2 * at + 1)
         checksums[page] = total
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiderec.events import Kind
 from tiderec.kernels import inline, kernel, part
-from tiderec.numerics import Array, Record
+from tiderec.numerics import Array, Record, i64
 from tiderec.state.columns import Space, view
 from tiderec.state.leaders import Leaders, new_leaders, promote
 from tiderec.state.ragged import SPAN, Lists, Ragged, append, cells_of, remove, size_of
@@ -113,18 +113,18 @@ def _unfollow(graph: Graph, user: int, target: int) -> None:
     if follows(graph, user, target):
         _unlink(graph.following, user, target)
         _unlink(graph.followers, target, user)
-        _count_mutual(graph, user, target, np.int64(-1))
+        _count_mutual(graph, user, target, i64(-1))
 
 
-@part
+@inline
 def apply_step(graph: Graph, step: Record) -> None:
     """A repeated follow or block, and an unfollow of nothing, change nothing."""
-    user, target = np.int64(step.user), np.int64(step.target)
+    user, target = i64(step.user), i64(step.target)
     meet(graph.met, max(user, target))
     if is_new_follow(graph, step):
         _link(graph.following, user, target, step.time)
         _link(graph.followers, target, user, step.time)
-        _count_mutual(graph, user, target, np.int64(1))
+        _count_mutual(graph, user, target, i64(1))
         promote(graph.leaders, target, float(size_of(graph.followers, target)))
     elif step.kind != Kind.FOLLOW.value:
         _unfollow(graph, user, target)
@@ -144,9 +144,9 @@ def apply_steps(graph: Graph, steps: Array) -> None:
 @kernel
 def _cut_off(graph: Graph, account: int) -> None:
     while size_of(graph.following, account):
-        _unfollow(graph, account, np.int64(cells_of(graph.following, account)[-1].account))
+        _unfollow(graph, account, i64(cells_of(graph.following, account)[-1].account))
     while size_of(graph.followers, account):
-        _unfollow(graph, np.int64(cells_of(graph.followers, account)[-1].account), account)
+        _unfollow(graph, i64(cells_of(graph.followers, account)[-1].account), account)
     for edge in cells_of(graph.hidden, account):
-        _unlink(graph.hidden, np.int64(edge.account), account)
+        _unlink(graph.hidden, i64(edge.account), account)
     remove(graph.hidden, account, 0, size_of(graph.hidden, account))

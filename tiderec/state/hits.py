@@ -13,7 +13,7 @@ _KEPT = 4096
 
 class Hits(NamedTuple):
     outcomes: Array  # a ring of 0 and 1
-    count: Array
+    total: Array
 
 
 class HitRecord:
@@ -23,7 +23,7 @@ class HitRecord:
 
     @property
     def count(self) -> int:
-        return int(self.hits.count[0])
+        return int(self.hits.total[0])
 
     def since(self, first: int) -> Array:
         """The outcomes from this one on, as far as they are kept."""
@@ -36,5 +36,5 @@ class HitRecord:
 
 @inline
 def record_hit(hits: Hits, hit: bool) -> None:
-    hits.outcomes[hits.count[0] % _KEPT] = hit
-    hits.count[0] += 1
+    hits.outcomes[hits.total[0] % _KEPT] = hit
+    hits.total[0] += 1

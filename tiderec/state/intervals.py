@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.kernels import inline, part
-from tiderec.numerics import Array, Record, count_bits, fill, mix, new_stamp
+from tiderec.numerics import Array, Record, count_bits, fill, i32, i64, mix, new_stamp, u64
 from tiderec.state.columns import Space, view
 from tiderec.state.roster import Roster
 
@@ -86,7 +86,7 @@ def pair_weight(count: int) -> float:
 
 @inline
 def is_supported(table: Intervals, row: int, place: int) -> bool:
-    return np.int64(count_bits(table.pairs[row, place].people)) >= table.support
+    return i64(count_bits(table.pairs[row, place].people)) >= table.support
 
 
 @inline
@@ -136,10 +136,10 @@ def pairs_with(queue: Array, label: int) -> int:
 @inline
 def place_of(table: Intervals, row: int, successor: int) -> int:
     """Where a row holds this successor, or -1."""
-    successors, found = table.successors[row], np.int32(0)
+    successors, found = table.successors[row], i32(0)
     for place in range(SUCCESSORS):
-        found = np.int32(found + (np.int32(place + 1) if successors[place] == np.int32(successor) else np.int32(0)))
-    return int(found) - 1
+        found = i32(found + (i32(place + 1) if successors[place] == i32(successor) else i32(0)))
+    return i64(found) - 1
 
 
 @part
@@ -164,9 +164,9 @@ def claim_row(table: Intervals, source: int) -> int:
 @inline
 def _has_waited(table: Intervals, source: int, successor: int, person: int) -> int:
     """Notes a pair that has no place. Returns its people's bits once there are enough of them, else 0."""
-    code = np.int64(mix(np.int64(source) << 32 | successor) >> np.uint64(1))
+    code = i64(mix(i64(source) << 32 | successor) >> u64(1))
     at, tag = code & (_WAITING_PLACES - 1), code >> 47
-    held = np.int64(table.waiting[at])
+    held = i64(table.waiting[at])
     if held >> 16 == tag:
         held |= 1 << (person & 15)
         enough = count_bits(held & 0xFFFF) >= table.support
@@ -180,13 +180,13 @@ def _has_waited(table: Intervals, source: int, successor: int, person: int) -> i
 @part
 def _make_place(table: Intervals, row: int, successor: int, people: int) -> int:
     """Takes a free place, or challenges the weakest pair for its own. Returns -1 if that pair holds."""
-    pairs, place = table.pairs[row], np.int64(table.rows[row].used)
+    pairs, place = table.pairs[row], i64(table.rows[row].used)
     if place < SUCCESSORS:
         table.rows[row].used += 1
     else:
-        place = np.int64(0)
+        place = i64(0)
         for other in range(1, SUCCESSORS):
-            place = np.int64(other) if pairs[other].credit < pairs[place].credit else place
+            place = i64(other) if pairs[other].credit < pairs[place].credit else place
         if pairs[place].credit > table.support:
             pairs[place].credit -= 1
             return -1
@@ -195,7 +195,7 @@ def _make_place(table: Intervals, row: int, successor: int, people: int) -> int:
     for group in range(table.by_group.shape[2]):
         fill(table.by_group[row, place, group], 0)
     table.successors[row, place] = successor
-    return int(place)
+    return place
 
 
 @inline
@@ -206,10 +206,12 @@ def observe(table: Intervals, row: int, successor: int, days: float, weight: flo
     if place < 0:
         full = table.rows[row].used == SUCCESSORS
         people = _has_waited(table, table.rows[row].source, successor, person) if full else 0
-        if (full and not people) or (place := _make_place(table, row, successor, people)) < 0:
+        if people or not full:
+            place = _make_place(table, row, successor, people)
+        if place < 0:
             return
     pair = table.pairs[row, place]
-    pair.people |= np.uint64(1) << np.uint64(person & 63)
+    pair.people |= u64(1) << u64(person & 63)
     pair.credit += 1
     pair.weight += weight
     pair.days += weight * days

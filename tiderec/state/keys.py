@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from tiderec.kernels import inline, kernel
-from tiderec.numerics import Array, fill
+from tiderec.numerics import Array, fill, i64, u64
 from tiderec.state.columns import Space
-
-u64 = np.uint64
 
 
 @inline
@@ -40,7 +38,7 @@ def _key(letters: Any, start: int, stop: int) -> int:
     c ^= u64(0xFF)
     for _ in range(3):
         a, b, c, d = _sip_round(a, b, c, d)
-    return np.int64(a ^ b ^ c ^ d) if stop > start else 0  # type: ignore[return-value]
+    return i64(a ^ b ^ c ^ d) if stop > start else 0
 
 
 @kernel

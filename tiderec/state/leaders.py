@@ -33,7 +33,8 @@ def promote(leaders: Leaders, row: int, level: float) -> None:
         at += place if rows[place] == row else 0
     if level <= levels[at]:
         return
-    while (child := 2 * at + 1) < LEADERS:
+    while 2 * at + 1 < LEADERS:
+        child = 2 * at + 1
         if child + 1 < LEADERS and levels[child + 1] < levels[child]:
             child += 1
         if levels[child] >= level:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiderec.kernels import inline, kernel
+from tiderec.kernels import inline, kernel, slices
 from tiderec.numerics import Array, Record, copy
 from tiderec.state.columns import Column
 
@@ -86,7 +86,7 @@ def _move(spans: Array, cells: Array, cell_bytes: int, plan: Array) -> None:
         span.start = start
 
 
-@inline
+@slices
 def cells_of(lists: Lists, row: int) -> Array:
     span = lists.spans[row]
     return lists.cells[span.start : span.start + span.size]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiderec.kernels import inline, kernel, part
+from tiderec.kernels import inline, kernel, part, slices
 from tiderec.numerics import Array, Record, copy, new_stamp
 from tiderec.state.columns import Space, view
 from tiderec.state.keys import KeyIndex, as_spans, keys_of
@@ -159,7 +159,7 @@ def _restore(shoppers: Shoppers, slots: Array, fronts: Array, counts: Array, sto
             at += 1
 
 
-@inline
+@slices
 def recent_lines(shoppers: Shoppers, slot: int) -> Array:
     """The purchases that are kept one by one, oldest first."""
     return cells_of(shoppers.lines, slot)[shoppers.heads[slot].older :]

@@ -1,0 +1,3 @@
+from tiderec.cli import main
+
+main()

@@ -1,0 +1,29 @@
+"""The command line. Commands import what they need when they run, so `--help` loads no numeric library."""
+
+import os
+import sys
+
+import typer
+
+from tiderec.cli import questions
+from tiderec.cli.common import complain, show_notices
+from tiderec.errors import TiderecError
+
+app = typer.Typer(
+    help="A streaming recommender whose lists change with time.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(questions.recommend)
+app.command()(questions.inspect)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin, and our matrices are small
+    show_notices()
+    try:
+        app(prog_name="tiderec")
+    except TiderecError as error:
+        complain(str(error))
+        sys.exit(1)
