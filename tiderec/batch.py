@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from tiderec.errors import EventError
-from tiderec.events import KINDS, SCHEMA, Event, Kind
+from tiderec.events import END_MS, KINDS, SCHEMA, Event, Kind
 
 TEXT_FIELDS = ("id", "user", "object", "label", "detail")
 
@@ -57,6 +57,11 @@ _FIELDS_OF = [
     for kind in KINDS
     for needed, optional in [SCHEMA[kind]]
 ]
+
+_NEEDED = {
+    column: np.array([not set(COLUMNS[column]).isdisjoint(SCHEMA[kind][0]) for kind in KINDS])
+    for column in ("user", "object", "label")
+} | {"detail": np.array([kind in DETAILED for kind in KINDS])}
 
 _decode = msgspec.json.Decoder(Event).decode
 _encode = msgspec.json.Encoder().encode
@@ -158,13 +163,34 @@ class Batch:
         packed = np.frombuffer(body, _PACKED, count)
         text = np.frombuffer(body, np.uint8, offset=packed.nbytes).copy()
         lengths = np.concatenate([packed[field] for field in TEXT_FIELDS], dtype=np.int64)
-        if lengths.sum() != len(text) or (packed["kind"] >= len(Kind)).any():
+        if lengths.sum() != len(text):
             raise EventError("a batch of events is malformed", "bad_batch")
         rows = np.zeros(count, ROW)
         for field in ("time", "amount", "price", "kind"):
             rows[field] = packed[field]
-        _lay_out(rows, lengths)
-        return cls(rows, text)
+        starts = _lay_out(rows, lengths)
+        batch = cls(rows, text)
+        if not (batch._has_valid_rows() and batch._has_valid_text(starts[lengths > 0])):
+            raise EventError("a batch of events is malformed", "bad_batch")
+        return batch
+
+    def _has_valid_rows(self) -> bool:
+        rows = self.rows
+        if (rows["kind"] >= len(Kind)).any():
+            return False
+        valid = np.isfinite(rows["amount"]) & ~np.isinf(rows["price"]) & (rows["time"] >= 0) & (rows["time"] < END_MS)
+        for field, needed in _NEEDED.items():
+            valid &= (rows[field][:, 1] > rows[field][:, 0]) | ~needed[rows["kind"]]
+        return bool(valid.all())
+
+    def _has_valid_text(self, starts: np.ndarray) -> bool:
+        try:
+            str(self.text.data, "utf-8")
+            for index in np.flatnonzero(_NEEDED["detail"][self.rows["kind"]]).tolist():
+                self.detail(index)
+        except (ValueError, msgspec.DecodeError):
+            return False
+        return not (self.text[starts] >> 6 == 0b10).any()  # no span starts within a character
 
     def _compact(self) -> "Batch":
         starts, stops = np.concatenate([self.rows[field] for field in TEXT_FIELDS]).T

@@ -1,10 +1,13 @@
 """The Python interface."""
 
 import atexit
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
 
 from tiderec import settings
 from tiderec.batch import Batch
@@ -12,6 +15,9 @@ from tiderec.errors import StateError
 from tiderec.events import Event, parse_event
 from tiderec.lists import Entry, Recommendations
 from tiderec.workers.host import Host
+
+if TYPE_CHECKING:
+    from tiderec.stream.logs import BadRow
 
 _BUFFERED_EVENTS = 4096
 _COMMIT_SECONDS = 10.0
@@ -52,9 +58,25 @@ class Recommender:
         if len(self._buffer) >= self._buffer_limit:
             self._catch_up()
 
-    def learn_many(self, frame: Iterable[Mapping[str, Any]]) -> None:
-        for event in frame:
-            self.learn_one(event)
+    def learn_many(self, frame: Any, **options: Any) -> list["BadRow"]:
+        """Learns from a pandas, polars or Arrow frame, or a list of events, and returns the rows that it set aside.
+
+        Rows are read as a log's are, in time order. `options` are `input` settings: `columns={"user": "buyer"}`.
+        """
+        from tiderec.stream.logs import read_batches
+
+        host = self._catch_up()
+        given = msgspec.structs.asdict(host.settings.input) | options
+        reading = settings.build({f"input.{name}": value for name, value in given.items()}).input
+        bad: list[BadRow] = []
+        for batch in read_batches([frame], reading, bad.append, host.engine.clock or 0):
+            self._apply(host, batch)
+        if bad:
+            host.engine.count_rejected(len(bad))
+            logging.getLogger("tiderec").warning(
+                "Set aside %d rows, such as %s: %s", len(bad), bad[0].place, bad[0].message
+            )
+        return bad
 
     def recommend(
         self,

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tiderec.cli import questions
+from tiderec.cli import questions, replay
 from tiderec.cli.common import complain, show_notices
 from tiderec.errors import TiderecError
 
@@ -15,6 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(replay.replay)
 app.command()(questions.recommend)
 app.command()(questions.inspect)
 

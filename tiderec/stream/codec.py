@@ -35,10 +35,11 @@ class Decoder:
 
     def decode(self, body: bytes, now_ms: int | None = None) -> tuple[list[Event], list[Reject]]:
         """`now_ms` is the arrival time: events without a time get it, and those well past it are rejected."""
+        body = body.removeprefix(BOM_UTF8)
         try:
             whole = _parse_json(body)
         except EventError:
-            return self._each(body.removeprefix(BOM_UTF8).split(b"\n"), now_ms)
+            return self._each(body.split(b"\n"), now_ms)
         if type(whole) is list:
             return self._each(map(bytes, msgspec.json.decode(body, type=list[msgspec.Raw])), now_ms)
         try:

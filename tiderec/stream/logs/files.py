@@ -2,9 +2,12 @@
 
 import codecs
 import io
+import json
 import shutil
 import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
@@ -16,13 +19,14 @@ from tiderec.stream.logs.delimited import delimited_table, read_cells
 from tiderec.stream.logs.headers import MAX_COLUMNS
 from tiderec.stream.logs.table import JSON, UNDECODED, Column, Table, fault, literal, typed_table
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bz2"}
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
 _UNREAD = {
     b"PK\x03\x04": "it is a workbook or a zip archive; save the sheet as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "it is a workbook; save the sheet as CSV",
     b"\xfd7zX": "it is compressed with xz; pipe it in through xzcat",
 }
 _BLOCK = 2**20
+_NO_DELIMITER = "\x1f"  # valid JSON never holds it
 
 codecs.register_error("tiderec", lambda error: (UNDECODED, error.end))
 
@@ -45,6 +49,18 @@ def file_table(db: Connection, name: str, scratch: Path, options: Input) -> Tabl
             with (path := scratch).open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
     return typed_table(db, f"read_parquet({literal(path)}, hive_partitioning = false)")
+
+
+def mappings_table(db: Connection, events: Iterable[Mapping[str, Any]], scratch: Path) -> Table:
+    """Events from Python, by way of JSON Lines, since a field's type may vary from one to the next."""
+    with scratch.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(event, default=_plain_value) + "\n" for event in events)
+    return _json_table(db, read_cells(scratch, _NO_DELIMITER, 1, quote=""), "event")
+
+
+def _plain_value(value: Any) -> Any:
+    """For NumPy values, datetimes and the like."""
+    return value.tolist() if hasattr(value, "tolist") else dict(value) if isinstance(value, Mapping) else str(value)
 
 
 def _seekable(name: str, path: Path) -> Path:
@@ -82,7 +98,7 @@ def _text_table(db: Connection, path: Path, options: Input) -> Table | None:
         objects = f"read_json_objects({literal(path)}, format = '{layout}', hive_partitioning = false)"
         return _json_table(db, f"(SELECT CAST(json AS VARCHAR) AS c0 FROM {objects})", "object")
     if lines[0].startswith("{") or sum(line.startswith("{") for line in lines) * 2 >= len(lines):
-        return _json_table(db, read_cells(path, "\x1f", 1, quote=""), "line")
+        return _json_table(db, read_cells(path, _NO_DELIMITER, 1, quote=""), "line")
     return delimited_table(path, head, options)
 
 

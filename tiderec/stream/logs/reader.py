@@ -17,7 +17,7 @@ from tiderec.batch import Batch
 from tiderec.errors import LogError
 from tiderec.settings import Input
 from tiderec.stream.logs.checks import UNTIMED, BadRow, numbers, to_batch
-from tiderec.stream.logs.files import file_table
+from tiderec.stream.logs.files import file_table, mappings_table
 from tiderec.stream.logs.headers import check_options
 from tiderec.stream.logs.loading import Reading, load
 from tiderec.stream.logs.table import Table, literal, typed_table
@@ -29,7 +29,7 @@ ORIGIN = np.dtype([("time", "i8"), ("log", "i4"), ("n", "i8")])
 """A row's own time, its log's index, and its number there from 1. Rows are taken in this order."""
 
 Source = Any
-"""A path, `-` for standard input, or a pandas, polars or Arrow frame."""
+"""A path, `-` for standard input, or a pandas, polars or Arrow frame, or an iterable of events as mappings."""
 
 
 @dataclass(frozen=True)
@@ -139,8 +139,7 @@ class Reader:
         index, is_file = len(self.logs), isinstance(source, str | os.PathLike)
         name = "the frame" if not is_file else "standard input" if source == "-" else _printable(source)
         with _explained(name):
-            scratch = self._scratch / f"{index}-{len(self.empty)}"
-            table = file_table(self._db, os.fspath(source), scratch, self._options) if is_file else self._frame(source)
+            table = self._table(source, self._scratch / f"{index}-{len(self.empty)}")
             if table is None:
                 self.empty.append(name)
                 return
@@ -154,11 +153,15 @@ class Reader:
         path = _printable(os.path.abspath(source)) if is_file and source != "-" and os.path.isfile(source) else None
         self.logs.append(Log(index, name, path, reading, *facts))
 
-    def _frame(self, frame: Source) -> Table:
-        if not hasattr(frame, "__arrow_c_stream__"):
-            raise LogError(f"expected a path or a pandas, polars or Arrow frame, not {type(frame).__name__}")
-        # A stream can be read only once. DuckDB reads pandas by itself, and more kindly than Arrow does.
-        self._db.register("frame", frame if hasattr(frame, "iloc") else pa.table(frame))
+    def _table(self, source: Source, scratch: Path) -> Table | None:
+        if isinstance(source, str | os.PathLike):
+            return file_table(self._db, os.fspath(source), scratch, self._options)
+        if hasattr(source, "iloc"):  # DuckDB reads pandas by itself, and more kindly than Arrow does
+            self._db.register("frame", source)
+        elif hasattr(source, "__arrow_c_stream__") or isinstance(source, dict):
+            self._db.register("frame", pa.table(source))
+        else:
+            return mappings_table(self._db, source, scratch)
         return typed_table(self._db, "frame")
 
 

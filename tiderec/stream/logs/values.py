@@ -21,8 +21,8 @@ def text(column: Column) -> str:
     if column.is_whole or column.type in (CELL, "VARCHAR", "UUID") or column.type.startswith("ENUM"):
         return column.text
     if column.is_number:
-        exact = {"FLOAT": 2**24, "DOUBLE": 2**53}.get(column.type, 10**38)
-        return f"CASE WHEN {cell} % 1 = 0 AND abs({cell}) < {exact} THEN CAST(CAST({cell} AS HUGEINT) AS VARCHAR) END"
+        exact = {"FLOAT": f"abs({cell}) < {2**24}", "DOUBLE": f"abs({cell}) < {2**53}"}.get(column.type, "true")
+        return f"CASE WHEN {cell} % 1 = 0 AND {exact} THEN CAST(CAST({cell} AS HUGEINT) AS VARCHAR) END"
     return f"try(decode({cell}))" if column.type == "BLOB" else "CAST(NULL AS VARCHAR)"
 
 

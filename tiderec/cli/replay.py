@@ -1,0 +1,128 @@
+"""`tiderec replay`."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tiderec import settings
+from tiderec.cli import logs
+from tiderec.cli.common import Config, Models, Sets, State, complain, console, overrides, plain
+from tiderec.errors import LogError
+
+if TYPE_CHECKING:
+    from tiderec.workers.replay import Summary
+
+MOSTLY_REJECTED = 3  # the exit status
+_LOG_SECONDS = 10  # between lines of progress, where there is no terminal
+
+
+def replay(
+    paths: logs.Logs,
+    state: State = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Answers to requests, as JSON Lines.")] = None,
+    publish: Annotated[bool, typer.Option("--publish", help="Also the lists that a worker would publish.")] = False,
+    as_new: Annotated[bool, typer.Option("--as-new", help="Take a log that looks like a changed one.")] = False,
+    models: Models = None,
+    config: Config = None,
+    sets: Sets = None,
+    kind: logs.Type = None,
+    columns: logs.Columns = None,
+    time_format: logs.TimeFormat = None,
+    timezone: logs.Timezone = None,
+    encoding: logs.Encoding = None,
+    decimal: logs.Decimal = None,
+) -> None:
+    """Learn from logs. Run it again to resume, or to take rows that have been added."""
+    began = time.monotonic()
+    flags = logs.input_flags(
+        columns, type=kind, time_format=time_format, timezone=timezone, encoding=encoding, decimal=decimal
+    )
+    given = overrides(config, state, models, sets, input=flags)
+    chosen = settings.build(given)
+    if out and out.is_file() and any(path.exists() and out.samefile(path) for path in paths):
+        raise LogError(f"--out would overwrite the log {out}")
+
+    from tiderec.stream.logs import Reader
+    from tiderec.workers.host import Host
+    from tiderec.workers.replay import Replay
+
+    rejects = Path(chosen.state, "rejected.jsonl")
+    with console(stderr=True).status("Reading"):
+        reader = Reader(map(str, paths), chosen.input)
+    with reader, Host(chosen.state, given, publish) as host:
+        job = Replay(host, reader, as_new)
+        report = _reporter(out)
+        report([line for log in reader.logs for line in logs.describe(log)])
+        report([f"{name}: empty" for name in reader.empty])
+        with _progress(job.summary.total) as on_step:
+            summary = job.run(out, rejects, on_step)
+    report(_summarise(summary, time.monotonic() - began, chosen.state, out, rejects))
+    if summary.mostly_rejected:
+        complain("most rows were rejected; check the columns above, and see --column, --type and --time-format")
+        raise typer.Exit(MOSTLY_REJECTED)
+
+
+def _reporter(out: Path | None) -> Callable[[list[str]], None]:
+    """Prints to standard output, unless the lists go there."""
+    stream = sys.stderr if str(out) in ("-", "/dev/stdout") else sys.stdout
+
+    def report(lines: list[str]) -> None:
+        text = "".join(plain(line) + "\n" for line in lines)
+        print(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), end="", file=stream, flush=True)
+
+    return report
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[["Summary"], None]]:
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    screen = console(stderr=True)
+    parts = (BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn(), "left")
+    with Progress(*parts, console=screen, transient=True, disable=not screen.is_terminal) as bar:
+        task = bar.add_task("", total=total)
+        began = logged = time.monotonic()
+
+        def on_step(summary: "Summary") -> None:
+            nonlocal logged
+            rate = summary.done / max(time.monotonic() - began, 1e-3)
+            text = f"{summary.done:,} of {total:,} rows, {rate:,.0f} a second"
+            bar.update(task, completed=summary.done, description=text)
+            if bar.disable and time.monotonic() - logged > _LOG_SECONDS:
+                logged = time.monotonic()
+                print(f"{text}, {(total - summary.done) / rate:,.0f} s left", file=sys.stderr)
+
+        yield on_step
+
+
+def _summarise(summary: "Summary", seconds: float, state: str, out: Path | None, rejects: Path) -> list[str]:
+    from tiderec.workers.replay import GUEST
+
+    events = summary.events.total()
+    if summary.done:
+        lines = [f"Replayed {events:,} events into {state} in {seconds:.1f} s ({events / seconds:,.0f} a second)."]
+    else:
+        lines = [f"No new rows for {state}."]
+    lines += [f"  {count:>11,} {kind}" for kind, count in summary.events.most_common()]
+    if summary.taken_before:
+        lines.append(f"{summary.taken_before:,} rows had been taken before.")
+    if summary.repeated:
+        lines.append(f"{summary.repeated:,} events repeated an earlier event's id, and were dropped.")
+    if summary.bad[GUEST]:
+        lines.append(f"Skipped {summary.bad[GUEST]:,} rows of guests, with no user id.")
+    if rejected := summary.bad.total() - summary.bad[GUEST]:
+        lines.append(f"Rejected {rejected:,} rows:")
+        for reason, count in summary.bad.most_common():
+            if reason != GUEST:
+                row = summary.examples[reason]
+                lines.append(f"  {count:>11,} {reason}, first at {row.log} {row.place}: {row.message}")
+    if summary.bad:
+        lines.append(f"Each is in {rejects}, with its place and reason.")
+    if summary.lists:
+        lines.append(f"Wrote {summary.lists:,} lists to {out}." if out else "Give --out FILE to keep the lists made.")
+    return lines
