@@ -51,10 +51,11 @@ def _walk(states: Array, rows: Array, users: Array, reach_ms: int, clocks: Array
             reach = max(reach_ms, _TICK_REACH_MS) if kind == Kind.TICK.value else reach_ms
             far = not state.started or time > state.now + reach
             if far and state.doubting and (time != state.doubted or users[at] != state.witness):
-                state.started, state.now = True, min(time, state.doubted)
+                state.started, state.doubting, state.now = True, False, min(time, state.doubted)
                 far = time > state.now + reach
-            state.doubting = far
-            state.doubted, state.witness = (time, users[at]) if far else (0, 0)
+            if far or kind != Kind.TICK.value:  # a driver's tick between two events is no word against the first
+                state.doubting = far
+                state.doubted, state.witness = (time, users[at]) if far else (0, 0)
             if not far:
                 state.now = max(state.now, time)
         clocks[at] = state.now if state.started else NEVER
