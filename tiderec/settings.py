@@ -93,6 +93,15 @@ class Input(Section, frozen=True):
     commit_seconds: Weight = 10.0  # between the commits of a replay
 
 
+class Http(Section, frozen=True):
+    host: str = "127.0.0.1"  # any but a loopback address needs `token`
+    port: Annotated[int, Meta(ge=0, le=65_535)] = 8000  # 0 takes a free one
+    token: str = ""  # may do anything
+    read_token: str = ""  # may not post or erase
+    backlog_mb: Positive = 16.0  # of published lists, for subscribers who lag or resume
+    max_subscribers: Count = 256
+
+
 class Settings(Section, frozen=True):
     state: str = "tiderec-state"
     seed: Annotated[int, Meta(ge=0, le=2**31)] = 0
@@ -106,6 +115,7 @@ class Settings(Section, frozen=True):
     refit: Refit = field(default_factory=Refit)
     publish: Publish = field(default_factory=Publish)
     input: Input = field(default_factory=Input)
+    http: Http = field(default_factory=Http)
 
 
 _LEARNED_UNDER = ("seed", "models", "purchases", "follows", "ratings", "sites", "stream")

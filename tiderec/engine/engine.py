@@ -41,6 +41,7 @@ class Tally(msgspec.Struct):
     repeated: int = 0  # events dropped because their id had been seen
     version: int = 0  # of the lists; it rises with each event that is not a request, and each list published
     domains: list[str] = []  # those awake
+    caught_up: bool = False  # set by a live driver once the clock has reached the wall clock
 
 
 class Engine:

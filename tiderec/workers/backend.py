@@ -1,0 +1,51 @@
+"""What the HTTP routes need of whatever runs the engine: the embedded live loop, or a worker in a cluster."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from tiderec.errors import TiderecError
+from tiderec.events import Event
+from tiderec.lists import Entry, Recommendations
+from tiderec.stream.codec import Reject
+from tiderec.workers.broadcast import Broadcast
+from tiderec.workers.metrics import Monitor
+from tiderec.workers.status import GroupView, Status
+
+PRESENT = -1
+"""As the time of a request or an erasure: the backend puts `ticks.present` in its place."""
+
+
+class UnavailableError(TiderecError):
+    """The backend cannot do this now, and has not done it. The caller may try again."""
+
+
+class Taken(msgspec.Struct):
+    """What came of a submission, as far as the backend knows by the time that it is durable."""
+
+    repeated: int | None = None  # events whose ids had been seen
+    lists: list[Recommendations] = []  # the answers to its `request` events
+
+
+class Backend(Protocol):
+    """Every method is called on the server's event loop, and must not block it."""
+
+    monitor: Monitor
+    broadcast: Broadcast
+
+    async def submit(self, events: Sequence[Event], rejects: Sequence[Reject] = ()) -> Taken:
+        """Returns once the events would survive a crash. `rejects` came with them, and are for the record."""
+
+    async def answer(self, request: Event) -> Recommendations: ...
+
+    async def export(self, user: str) -> dict[str, Any]:
+        """Everything held about a user."""
+
+    async def similar(self, item: str, k: int) -> list[Entry]: ...
+
+    async def groups(self) -> dict[str, list[GroupView]]:
+        """By feed."""
+
+    async def status(self) -> Status:
+        """Answers at once, ready or not, so it may be a moment old."""

@@ -1,0 +1,89 @@
+"""Published lists on their way to subscribers.
+
+There is one backlog, bounded in bytes, and a subscriber is only a place in it. So a slow one costs no memory:
+it falls off the end, and is told.
+"""
+
+import asyncio
+import secrets
+from collections import deque
+from collections.abc import Iterable
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+from tiderec.engine import ERASED
+from tiderec.lists import Recommendations
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Post(NamedTuple):
+    number: int
+    user: str
+    feed: str
+    json: bytes  # empty once an erasure has struck it out
+
+
+class Broadcast:
+    """Use it on one event loop. From another thread, publish through `loop.call_soon_threadsafe`."""
+
+    def __init__(self, backlog_mb: float = 16.0) -> None:
+        self.epoch = secrets.token_hex(4)  # numbers mean something only together with this
+        self.last = 0  # the number of the latest post
+        self.is_closed = False
+        self._posts: deque[Post] = deque()
+        self._bytes, self._most_bytes = 0, int(backlog_mb * 2**20)
+        self._news = asyncio.Event()
+
+    @property
+    def first(self) -> int:
+        """The number of the oldest post that is kept, or of the next."""
+        return self.last + 1 - len(self._posts)
+
+    def publish(self, lists: Iterable[Recommendations]) -> None:
+        """The notice of an erasure also strikes out the earlier lists that name the person."""
+        erased = None
+        for one in lists:
+            if one.model == ERASED and one.user != erased:
+                self._forget(one.user)
+            erased = one.user if one.model == ERASED else None
+            self.add(one.user, one.feed, _encode(one))
+        self._wake()
+
+    def add(self, user: str, feed: str, json: bytes) -> None:
+        self.last += 1
+        self._posts.append(Post(self.last, user, feed, json))
+        self._bytes += len(json)
+        while self._bytes > self._most_bytes and len(self._posts) > 1:
+            self._bytes -= len(self._posts.popleft().json)
+
+    def _forget(self, user: str) -> None:
+        spelled = _encode(user)[1:-1]
+        self._posts = deque(
+            Post(post.number, "", "", b"") if post.user == user or _names(post, spelled, user) else post
+            for post in self._posts
+        )
+        self._bytes = sum(len(post.json) for post in self._posts)
+
+    def after(self, number: int) -> list[Post]:
+        """The posts that follow this one, as far as they are kept."""
+        return list(islice(reversed(self._posts), self.last - number))[::-1]
+
+    async def wait(self, number: int) -> None:
+        """Until there is a post after this one, or the end."""
+        while self.last <= number and not self.is_closed:
+            await self._news.wait()
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._wake()
+
+    def _wake(self) -> None:
+        self._news.set()
+        self._news.clear()
+
+
+def _names(post: Post, spelled: bytes, user: str) -> bool:
+    return spelled in post.json and msgspec.json.decode(post.json, type=Recommendations).names(user)

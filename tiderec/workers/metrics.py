@@ -1,0 +1,127 @@
+"""What a live driver measures, for Prometheus and the dashboard."""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+import prometheus_client as prometheus
+
+from tiderec.batch import Batch
+from tiderec.domains.base import FALLBACK
+from tiderec.engine import ERASED
+from tiderec.events import Kind, format_time, parse_time
+from tiderec.lists import Recommendations
+from tiderec.stream.codec import Reject
+from tiderec.workers.status import Status
+
+_SAMPLES = 300
+_REJECTS = 50
+_REJECT_BYTES = 400
+_DELAYS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 1, 2.5, 5, 10, 30, 120)
+_PER_FEED = {
+    "hit_rate": "Share of the last thousand lists tested that held what the user went on to choose",
+    "refit_age_seconds": "Event time since the latest refit began",
+    "refit_seconds": "How long the latest refit took",
+    "refits": "Refits that the state has taken in",
+}
+
+
+class Sample(msgspec.Struct):
+    """The rates and the lag over about one second."""
+
+    time: int
+    events: float
+    lists: float
+    lag_ms: float  # the longest wait of an event to be applied
+
+
+class RecentReject(msgspec.Struct):
+    time: str
+    reason: str
+    message: str
+    original: str  # its beginning
+
+
+class Monitor:
+    """The counting methods may be called from any thread."""
+
+    def __init__(self) -> None:
+        self.registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        common: dict = {"namespace": "tiderec", "registry": registry}
+        self._events = prometheus.Counter("events", "Events taken, repeats included", ["type"], **common)
+        self._rejects = prometheus.Counter("rejects", "Inputs that were not valid events", ["reason"], **common)
+        self._lists = prometheus.Counter("lists", "Lists answered or published", ["feed", "model"], **common)
+        self._delay = prometheus.Histogram(
+            "event_to_list_seconds", "From an event's arrival to its list's publication", buckets=_DELAYS, **common
+        )
+        self._ready = prometheus.Gauge("ready", "1 when events are taken and questions answered", **common)
+        self._lag_events = prometheus.Gauge("lag_events", "Events waiting to be applied", **common)
+        self._lag = prometheus.Gauge("lag_seconds", "The longest wait of an event in the last second", **common)
+        self._clock = prometheus.Gauge("clock_seconds", "The event clock, in epoch seconds", **common)
+        self._size = prometheus.Gauge("state_bytes", "Size of the state folder", **common)
+        self._fallback = prometheus.Gauge("fallback_share", "Popularity lists among the last thousand", **common)
+        self._per_feed = {name: prometheus.Gauge(name, text, ["feed"], **common) for name, text in _PER_FEED.items()}
+        self._list_counters: dict[tuple[str, str], prometheus.Counter] = {}
+        self._fallbacks: deque[bool] = deque(maxlen=1000)
+        self._event_count = self._list_count = 0
+        self._longest_wait, self._sampled_at = 0.0, time.monotonic()
+        self.samples: deque[Sample] = deque(maxlen=_SAMPLES)
+        self.recent_rejects: deque[RecentReject] = deque(maxlen=_REJECTS)
+
+    def applied(self, batch: Batch, waited_seconds: float = 0.0) -> None:
+        """`waited_seconds` is how long ago the first of these events arrived."""
+        for kind, count in enumerate(np.bincount(batch.rows["kind"]).tolist()):
+            if count:
+                self._events.labels(Kind(kind).name.lower()).inc(count)
+                self._event_count += 0 if kind == Kind.TICK else count
+                if kind == Kind.ERASE:  # nobody can tell whom a malformed event was about
+                    self.recent_rejects.clear()
+        self._longest_wait = max(self._longest_wait, waited_seconds)
+
+    def rejected(self, rejects: Iterable[Reject]) -> None:
+        now = format_time(int(time.time()) * 1000)
+        for reject in rejects:
+            self._rejects.labels(reject.reason).inc()
+            original = reject.original[:_REJECT_BYTES].decode(errors="replace")
+            self.recent_rejects.append(RecentReject(now, reject.reason, reject.message, original))
+
+    def listed(self, one: Recommendations, since_event_seconds: float | None = None) -> None:
+        """Counts a list. `since_event_seconds` is for one that was published because of an event."""
+        if one.model == ERASED:
+            return
+        if (key := (one.feed, one.model)) not in self._list_counters:
+            self._list_counters[key] = self._lists.labels(*key)
+        self._list_counters[key].inc()
+        self._fallbacks.append(one.model == FALLBACK)
+        self._list_count += 1
+        if since_event_seconds is not None:
+            self._delay.observe(since_event_seconds)
+
+    @property
+    def fallback_share(self) -> float | None:
+        return self._fallbacks.count(True) / len(self._fallbacks) if self._fallbacks else None
+
+    def sample(self) -> None:
+        """Closes one point of the dashboard's charts. The server calls it once a second."""
+        now, wait = time.monotonic(), self._longest_wait
+        seconds, self._sampled_at = now - self._sampled_at, now
+        rates = self._event_count / seconds, self._list_count / seconds
+        self._event_count, self._list_count, self._longest_wait = 0, 0, 0.0
+        self.samples.append(Sample(int(time.time() * 1000), round(rates[0], 1), round(rates[1], 1), wait * 1000))
+        self._lag.set(wait)
+
+    def exposition(self, status: Status) -> bytes:
+        """Everything, in Prometheus's text format."""
+        self._ready.set(status.ready)
+        self._lag_events.set(status.lag_events)
+        self._clock.set(parse_time(status.clock) / 1000 if status.clock else 0)
+        self._size.set(status.state_bytes)
+        self._fallback.set(self.fallback_share or 0)
+        for feed, facts in status.feeds.items():
+            for name, gauge in self._per_feed.items():
+                if (value := getattr(facts, name)) is not None:
+                    gauge.labels(feed).set(value)
+        return prometheus.generate_latest(self.registry)

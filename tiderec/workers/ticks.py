@@ -1,0 +1,34 @@
+"""When a live driver should tell the engine that time has passed.
+
+Timers run on the event clock, which stands still when events stop. A stream that has once caught up with the
+wall clock follows it from then on. Any other is a backfill, whose pause must expire nothing.
+"""
+
+from tiderec.engine import Engine
+
+CAUGHT_UP_MS = 600_000  # how close to the wall clock the stream must come
+HEARTBEAT_MS = 10_000  # between ticks that no timer calls for; they close baskets and keep refits on schedule
+
+
+def next_tick(engine: Engine, wall_ms: int, idle: bool = True) -> int | None:
+    """The time of the `tick` event to log and apply now, if any. Call it several times a second.
+
+    `idle` says that no event has come for about the debounce. Catching up is noted in the engine's tally,
+    and so survives a restart from the next commit on.
+    """
+    clock, due = engine.clock, engine.timers.next_due
+    if clock is None:
+        return None
+    if clock >= wall_ms - CAUGHT_UP_MS:
+        engine.tally.caught_up = True
+    if engine.tally.caught_up and wall_ms > clock:
+        return wall_ms if wall_ms >= min(clock + HEARTBEAT_MS, wall_ms + 1 if due is None else due) else None
+    # A backfill, or a producer whose clock runs ahead of ours: go only as far as the lists that are waiting.
+    debounced = clock + round(engine.settings.publish.debounce_seconds * 1000)
+    return debounced if idle and due is not None and due <= debounced else None
+
+
+def present(engine: Engine, wall_ms: int) -> int:
+    """The time meant by a question that names none."""
+    clock = engine.clock
+    return wall_ms if clock is None else max(clock, wall_ms) if engine.tally.caught_up else clock
