@@ -36,10 +36,10 @@ class Domain(ABC):
         self.hits = HitRecord(space, self.family)
 
     @abstractmethod
-    def prepare(self, batch: Batch, clocks: Array, foreign: bool) -> None:
+    def prepare(self, batch: Batch, clocks: Array, foreign: Array) -> None:
         """Looks up ids and makes room for events of this domain, without yet changing any answer.
 
-        `clocks` is the engine's clock after each. `foreign` events belong to users that another worker owns.
+        `clocks` is the engine's clock after each. `foreign` marks those whose users another worker owns.
         """
 
     @abstractmethod

@@ -38,7 +38,7 @@ class Follows(Domain):
         self._steps = np.zeros(0, STEP)
         self._marks = self.roster.scratch(np.int32)
 
-    def prepare(self, batch: Batch, clocks: Array, foreign: bool) -> None:
+    def prepare(self, batch: Batch, clocks: Array, foreign: Array) -> None:
         rows = batch.rows
         ends = self.roster.add(batch.text, np.stack([rows["user"], rows["object"]], axis=1).reshape(-1, 2))
         steps = self._steps = np.zeros(len(rows), STEP)

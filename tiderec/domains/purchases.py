@@ -52,15 +52,14 @@ class Purchases(Domain):
         slots = self.store.open_slots[: self.store.state.data["open"][0]]
         return [self.cache.names[slot].decode() for slot in slots.tolist()]
 
-    def prepare(self, batch: Batch, clocks: Array, foreign: bool) -> None:
+    def prepare(self, batch: Batch, clocks: Array, foreign: Array) -> None:
         rows, text = batch.rows, batch.text
         steps = self._steps = np.zeros(len(rows), STEP)
         steps["time"], steps["kind"], steps["clock"] = rows["time"], rows["kind"], clocks
         steps["quantity"], steps["price"] = rows["amount"], rows["price"]
         steps["item"], steps["user"] = self.roster.add(text, rows["object"]), keys_of(text, rows["user"])
         steps["category"] = self.catalogue.categories.add(text, rows["label"])
-        if not foreign:
-            steps["slot"] = self.cache.admit(text, rows["user"])
+        steps["slot"] = self.cache.admit(text, rows["user"] * ~foreign[:, None] if foreign.any() else rows["user"])
         if len(upserts := np.flatnonzero(rows["kind"] == Kind.ITEM.value)):
             events = [batch.detail(at) for at in upserts.tolist()]
             steps["title"][upserts] = self.catalogue.titles.add(*as_spans(event.title or "" for event in events))

@@ -3,7 +3,7 @@
 The engine reads the last commit through a `Source`, and hands back what has changed since for its driver to write.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from functools import cached_property
 from typing import Any
@@ -58,7 +58,7 @@ class Engine:
         self._source, self._executor = source, executor
         self._space = Space(source, settings.seed)
         self._clock = Clock(self._space, settings.stream.max_jump_days)
-        self._seen_ids = SeenIds(self._space, settings.stream.id_horizon)
+        self.seen_ids = SeenIds(self._space, settings.stream.id_horizon)
         self.tally = msgspec.json.decode(source.get(_TALLY_KEY) or b"{}", type=Tally)
         self.domains: dict[str, Domain] = {}
         self.refits: dict[str, Refits] = {}
@@ -84,16 +84,16 @@ class Engine:
 
     # Learning
 
-    def apply(self, batch: Batch, foreign: bool = False) -> list[Recommendations]:
+    def apply(self, batch: Batch, is_foreign: Callable[[Batch], Array] | None = None) -> list[Recommendations]:
         """Returns the answers to requests and, if publishing, the lists that have changed, in order.
 
-        `foreign` events were applied by the worker that owns their users, and change only shared state here.
+        `is_foreign` marks the events whose users another worker owns. Here they change only shared state.
         """
-        fresh = self._seen_ids.drop_repeats(batch)
+        fresh = self.seen_ids.drop_repeats(batch)
         self.tally.repeated += len(batch) - len(fresh)
         lists: list[Recommendations] = []
         for part in self._parts(fresh):
-            self._walk(part, foreign, lists)
+            self._walk(part, is_foreign(part) if is_foreign else np.zeros(len(part), bool), lists)
         return lists
 
     def _parts(self, batch: Batch) -> Iterator[Batch]:
@@ -113,7 +113,7 @@ class Engine:
             yield batch[start:stop]
             start = stop
 
-    def _walk(self, batch: Batch, foreign: bool, lists: list[Recommendations]) -> None:
+    def _walk(self, batch: Batch, foreign: Array, lists: list[Recommendations]) -> None:
         """Runs the kernels over stretches of events, stopping for commands, refit checks and timers."""
         clock, clocks, kinds = self._clock.moment, self._clock.walk(batch), batch.rows["kind"]
         lanes = [Lane(domain, self.refits[name], batch, clocks, foreign) for name, domain in self.domains.items()]
@@ -130,7 +130,7 @@ class Engine:
                 lane.advance(stop, clock, self.schedules_refits)
             self.tally.version += stop - at - (kinds[at] == Kind.REQUEST.value).item()
             if at == command:
-                self._obey(batch, at, clock, foreign, lists)
+                self._obey(batch, at, clock, foreign.item(at), lists)
                 command = next(commands, len(batch))
             at = stop
 
@@ -170,7 +170,7 @@ class Engine:
 
     # Publishing
 
-    def _set_timers(self, batch: Batch, clocks: Array, start: int, stop: int, foreign: bool) -> int:
+    def _set_timers(self, batch: Batch, clocks: Array, start: int, stop: int, foreign: Array) -> int:
         """Sets the timers that these events call for. Returns where to stop short, if a timer is due before then."""
         timers, rows = self.timers, batch.rows
         due = timers.next_due
@@ -183,7 +183,7 @@ class Engine:
                 if batch.detail(at).available is False:
                     timers.sweep_soon(clock)
             elif feeds := self._feeds.get(kind):
-                users = [] if foreign else [batch.read(at, "user")]
+                users = [] if foreign[at] else [batch.read(at, "user")]
                 if kind == Kind.BLOCK and (target := batch.read(at, "object")) in timers.watches:
                     users.append(target)
                 for user in users:

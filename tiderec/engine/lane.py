@@ -10,7 +10,7 @@ from tiderec.numerics import Array
 
 
 class Lane:
-    def __init__(self, domain: Domain, refits: Refits, batch: Batch, clocks: Array, foreign: bool) -> None:
+    def __init__(self, domain: Domain, refits: Refits, batch: Batch, clocks: Array, foreign: Array) -> None:
         self._domain, self._refits, self._clocks, self._done = domain, refits, clocks, 0
         taken = np.zeros(len(Kind), bool)
         taken[list(domain.takes)] = True
@@ -18,7 +18,8 @@ class Lane:
         if len(self._places) == len(batch):
             domain.prepare(batch, clocks, foreign)
         elif len(self._places):
-            domain.prepare(Batch(batch.rows.take(self._places), batch.text), clocks[self._places], foreign)
+            share = Batch(batch.rows.take(self._places), batch.text)
+            domain.prepare(share, clocks[self._places], foreign[self._places])
 
     def next_check(self) -> int:
         """The place in the batch by which the refit schedule must be consulted."""

@@ -78,12 +78,17 @@ class Refits:
             return True
         return bool(rules.on_drift and new >= enough / 4 and has_drifted(self._domain.hits.since(state["hits_then"])))
 
-    def start(self, clock: int) -> None:
+    def note_start(self, clock: int) -> None:
+        """The next refit is counted from here."""
         state, domain = self.state, self._domain
         state["seen_then"], state["size_then"] = state["seen"], domain.size(int(state["seen"]))
         state["clock_then"], state["hits_then"] = clock, domain.hits.count
-        if (inputs := domain.model.refit_inputs()) is None:
+
+    def start(self, clock: int) -> None:
+        self.note_start(clock)
+        if (inputs := self._domain.model.refit_inputs()) is None:
             return
+        state = self.state
         self._swap_at = int(state["seen"] + 1 + state["size_then"] * min(self._rules.growth, 1) // 2)
         self._unsaved, self._result = inputs, partial(self._fit, inputs)
         if self._executor:
@@ -103,9 +108,12 @@ class Refits:
         if self._result is None:  # it began before a restart
             stored = np.load(io.BytesIO(self._domain.space.source.get(self._key) or b""))
             self._result = partial(self._fit, dict(stored))
-        self._domain.model.adopt(self._result())
-        self.state["count"] += 1
+        self.adopt(self._result())
         self.abandon()
+
+    def adopt(self, fitted: Arrays) -> None:
+        self._domain.model.adopt(fitted)
+        self.state["count"] += 1
 
     def abandon(self) -> None:
         self._swap_at, self._result, self._unsaved, self.is_ready = 0, None, None, lambda: True

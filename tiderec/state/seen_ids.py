@@ -13,6 +13,20 @@ class SeenIds:
 
     def __init__(self, space: Space, horizon: int) -> None:
         self._index, self._horizon = KeyIndex(space, "event-ids"), horizon
+        self._forgotten = space.column("event-ids.forgotten", np.int64, length=1)
+
+    @property
+    def count(self) -> int:
+        """How many ids there have ever been."""
+        return int(self._forgotten.data[0]) + self._index.size - 1
+
+    def rewind(self, count: int) -> None:
+        """Forgets all but the first `count` ids, so that the events since then can be taken again."""
+        keys = self._index.keys.data
+        self._forgotten.data[0] = min(self._forgotten.data[0], count)
+        keys[0] = count - self._forgotten.data[0]
+        keys[keys[0] + 1 :] = 0
+        self._index.reindex()
 
     def drop_repeats(self, batch: Batch) -> Batch:
         spans = batch.rows["id"]
@@ -35,4 +49,5 @@ class SeenIds:
         keys[1 : half + 1] = keys[half + 1 : 2 * half + 1]
         keys[half + 1 :] = 0
         keys[0] = half
+        self._forgotten.data[0] += half
         self._index.reindex()
