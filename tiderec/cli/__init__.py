@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tiderec.cli import questions, replay
+from tiderec.cli import evaluate, questions, replay
 from tiderec.cli.common import complain, show_notices
 from tiderec.errors import TiderecError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(replay.replay)
 app.command()(questions.recommend)
 app.command()(questions.inspect)
+app.command()(evaluate.evaluate)
 
 
 def main() -> None:

@@ -1,0 +1,5 @@
+"""Compares models on a log, by driving the real engine.
+
+A protocol turns the `Log` into a `Trial`: events, questions placed among them, and the right answers. Each `Contender`,
+a model or a baseline, answers the questions. The answers are measured (metrics), gathered (results) and drawn (report).
+"""

@@ -1,0 +1,29 @@
+"""What a team might run instead. Each takes a trial and any settings, and returns answers as `metrics` describes them.
+
+A baseline knows every event before its question, as a model does, and none after.
+"""
+
+from collections.abc import Callable
+
+from tiderec.evaluation.baselines import follows, purchases, values
+from tiderec.numerics import Array
+
+_VALUES: dict[str, Callable[..., Array]] = {
+    "biases": values.biases,
+    "user-mean": values.user_mean,
+    "item-mean": values.item_mean,
+    "nmf": values.nmf,
+}
+BASELINES: dict[str, dict[str, Callable[..., Array]]] = {
+    "products": {"personal-frequency": purchases.personal_frequency, "recency-trending": purchases.recency_trending},
+    "follows": {"follow-back": follows.follow_back, "follow-back-walk": follows.follow_back_walk},
+    "ratings": _VALUES,
+    "sites": _VALUES,
+}
+ALWAYS = {
+    "products": ("personal-frequency",),
+    "follows": ("follow-back", "follow-back-walk"),
+    "ratings": ("biases",),
+    "sites": ("biases",),
+}
+"""The bar to beat, which is in every comparison."""

@@ -1,0 +1,79 @@
+"""Baselines that list what a shopper has bought before, and fill up with what is selling now."""
+
+import numpy as np
+
+from tiderec.evaluation.baselines.lists import Past, Trend
+from tiderec.evaluation.log import Log, keys
+from tiderec.evaluation.protocols import Trial
+from tiderec.events import Kind
+from tiderec.numerics import Array
+
+
+def personal_frequency(trial: Trial) -> Array:
+    """How many of the user's baskets held the item. Recent popularity breaks ties and fills the list."""
+    shop = _Shop(trial)
+
+    def score(user: int) -> Array:
+        scores = shop.trend.levels / 2
+        np.add.at(scores, shop.items[shop.bought(user)], 1.0)
+        return scores
+
+    return shop.answer(score)
+
+
+def recency_trending(trial: Trial, *, weight: float = 0.2, decay: float = 0.98) -> Array:
+    """The share of the user's baskets that held the item, plus `weight` times its recent popularity.
+
+    Each basket counts `decay` times as much as the next.
+    """
+    shop = _Shop(trial)
+
+    def score(user: int) -> Array:
+        scores, lines = shop.trend.levels * max(weight, 1e-9), shop.bought(user)
+        times, baskets = np.unique(shop.times[lines], return_inverse=True)
+        weights = min(decay, 1.0) ** np.arange(len(times))[::-1]
+        np.add.at(scores, shop.items[lines], weights[baskets] / weights.sum())
+        return scores
+
+    return shop.answer(score)
+
+
+class _Shop(Past):
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial)
+        self._kinds, acts = trial.events.rows["kind"], Log(trial.log.feed, trial.events, trial.log.timed).acts
+        self.keys, self._named = np.unique(keys(trial.events, "object"), return_inverse=True)
+        self.items, self.times, self._acts, self._done = self._named[acts.event], acts.time, acts, 0
+        self._by_user = np.argsort(acts.user, kind="stable")
+        self._users = acts.user[self._by_user]
+        self._quantities, self._withdrawn = acts.value.copy(), np.zeros(len(self.keys), bool)
+        self._barred = np.full(len(self.keys), -np.inf)  # 0 for what is on sale
+        self.trend = Trend(len(self.keys), trial.log.timed)
+
+    def learn(self, start: int, stop: int) -> None:
+        new = slice(self._done, int(self._acts.event.searchsorted(stop)))
+        self._done, kinds, events = new.stop, self._kinds[start:stop], self.trial.events
+        self.trend.add(self.items[new], self.times[new])
+        for at in (start + np.flatnonzero(kinds == Kind.ITEM)).tolist():
+            if (available := events.detail(at).available) is not None:
+                self._withdrawn[self._named[at]] = not available
+        named = self._named[start:stop][(kinds == Kind.PURCHASE) | (kinds == Kind.ITEM)]
+        self._barred[named] = np.where(self._withdrawn[named], -np.inf, 0)
+        for at in (start + np.flatnonzero(kinds == Kind.REFUND)).tolist():
+            if (act := self._acts.of_event[at]) >= 0:
+                self._quantities[act] -= events.rows["amount"][at] or np.inf
+
+    def bought(self, user: int) -> Array:
+        """The user's acts so far, less those that were refunded in full."""
+        acts = self._by_user[self._users.searchsorted(user) : self._users.searchsorted(user, "right")]
+        return acts[(acts < self._done) & (self._quantities[acts] > 0)]
+
+    def bar(self, user: int, scores: Array) -> None:
+        scores += self._barred
+        own = self.items[self.bought(user)]
+        if self.trial.log.feed == "discover":
+            scores[own] = -np.inf
+        elif self.trial.log.feed == "buy-again":
+            kept = scores[own]
+            scores[:] = -np.inf
+            scores[own] = kept

@@ -1,0 +1,70 @@
+"""Plots as inline SVG. Colours come from the page's style sheet, so they follow its light or dark scheme."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tiderec.evaluation.markup import Markup, tag
+from tiderec.evaluation.wording import figure
+
+_WIDTH, _HEIGHT = 330, 200
+_LEFT, _RIGHT, _TOP, _BOTTOM = 42, 308, 10, 176
+_MOST_LABELS = 6
+_GAUGE_WIDTH, _GAUGE_HEIGHT = 200, 18
+
+
+class Series(NamedTuple):
+    name: str
+    style: str  # CSS classes
+    values: Sequence[float | None]
+
+
+def lines(title: str, labels: Sequence[str], series: Sequence[Series], from_zero: bool) -> Markup:
+    """A line for each series, over evenly spaced labels."""
+    known = [value for one in series for value in one.values if value is not None]
+    ticks = round_ticks(0 if from_zero else min(known, default=0), max(known, default=1))
+    xs = [
+        _LEFT + 10 + (_RIGHT - _LEFT - 10) * (at / (len(labels) - 1) if labels[1:] else 0.5)
+        for at in range(len(labels))
+    ]
+
+    def y(value: float) -> float:
+        return _BOTTOM - (_BOTTOM - _TOP) * (value - ticks[0]) / (ticks[-1] - ticks[0])
+
+    parts = [tag("line", x1=_LEFT, x2=_RIGHT + 10, y1=y(tick), y2=y(tick), class_="grid") for tick in ticks]
+    parts += [tag("text", f"{tick:g}", x=_LEFT - 6, y=y(tick) + 4, text_anchor="end") for tick in ticks]
+    every = math.ceil(len(labels) / (_MOST_LABELS if max(map(len, labels)) < 8 else _MOST_LABELS // 2))
+    parts += [
+        tag("text", labels[at], x=xs[at], y=_BOTTOM + 18, text_anchor="middle") for at in range(0, len(xs), every)
+    ]
+    for one in reversed(series):  # so that the first is drawn on top
+        points = [(x, value, text) for x, value, text in zip(xs, one.values, labels, strict=True) if value is not None]
+        path = tag("polyline", points=" ".join(f"{x:.1f},{y(value):.1f}" for x, value, _ in points))
+        dots = (
+            tag("circle", tag("title", f"{one.name}, {text}: {figure(value)}"), cx=x, cy=y(value), r=3)
+            for x, value, text in points
+        )
+        parts.append(tag("g", path, dots, class_=one.style))
+    plot = tag("svg", parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=title)
+    return tag("figure", tag("figcaption", title), plot)
+
+
+def gauge(value: float, ends: tuple[float, float] | None, most: float, style: str) -> Markup:
+    """A bar from 0, with a whisker for its interval."""
+    scale, middle = _GAUGE_WIDTH / (most or 1), _GAUGE_HEIGHT / 2
+    parts = [tag("rect", width=value * scale, y=2, height=_GAUGE_HEIGHT - 4, rx=3)]
+    if ends:
+        low, high = (end * scale for end in ends)
+        parts.append(tag("path", d=f"M{low:.1f} {middle - 4}v8m0 -4H{high:.1f}m0 -4v8", class_="whisker"))
+    return tag(
+        "svg", parts, viewBox=f"0 0 {_GAUGE_WIDTH + 2} {_GAUGE_HEIGHT}", class_=f"gauge {style}", aria_hidden="true"
+    )
+
+
+def round_ticks(low: float, high: float) -> list[float]:
+    """A few round numbers that span the range."""
+    rough = ((high - low) or abs(high) or 1) / 5
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * times for times in (1, 2, 5, 10) if power * times >= rough)
+    first = math.floor(low / step)
+    return [number * step for number in range(first, max(math.ceil(high / step), first + 1) + 1)]

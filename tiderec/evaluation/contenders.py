@@ -1,0 +1,172 @@
+"""A row of the comparison: a model, run in the real engine, or a baseline."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from math import isfinite
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tiderec import settings
+from tiderec.batch import Batch
+from tiderec.domains import Domain
+from tiderec.errors import SettingsError
+from tiderec.evaluation.baselines import ALWAYS, BASELINES
+from tiderec.evaluation.protocols import Trial
+from tiderec.events import Event
+from tiderec.lists import Recommendations
+from tiderec.models import MODELS, check_models
+from tiderec.numerics import Array
+from tiderec.state.keys import as_spans, keys_of
+from tiderec.workers.host import Host
+
+_BESIDE_THE_DEFAULT = {
+    "products": ("c-pimf", "top-pop"),
+    "follows": ("cb-mf", "fof"),
+    "ratings": ("sorec", "pmf"),
+    "sites": ("cpfm",),
+}
+_SECTIONS = {"products": "purchases"}  # of the settings, where it is not named after the feed
+_BATCH_EVENTS = 16_384
+_TOP_SHOWN = 8
+
+
+class GroupFacts(msgspec.Struct):
+    members: int
+    items: int
+    density: float
+    top: list[str]  # titles, or else ids
+
+
+@dataclass(frozen=True)
+class Contender:
+    family: str
+    model: str
+    own: dict[str, Any] = field(default_factory=dict)  # settings of this row alone, by their full names
+
+    @classmethod
+    def parse(cls, family: str, text: str) -> "Contender":
+        """From NAME, or NAME,SETTING=VALUE,..."""
+        name, *assignments = re.split(r",\s*(?=[\w.-]+=)", text.strip().removeprefix(f"{family}="))
+        if name not in MODELS[family] and name not in BASELINES[family]:
+            choices = ", ".join([*MODELS[family], *BASELINES[family]])
+            raise SettingsError(
+                f"{family} has no model {name!r}; choose from {choices}, with any settings as NAME,SETTING=VALUE"
+            )
+        return cls(family, name).changed(dict(assignment.split("=", 1) for assignment in assignments))
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.model in BASELINES[self.family]
+
+    @property
+    def name(self) -> str:
+        section = f"{_SECTIONS.get(self.family, self.family)}."
+        return ",".join([self.model, *(f"{name.removeprefix(section)}={value}" for name, value in self.own.items())])
+
+    def changed(self, values: dict[str, Any]) -> "Contender":
+        return Contender(self.family, self.model, self.own | {self.full_name(name): v for name, v in values.items()})
+
+    def full_name(self, short: str) -> str:
+        """A setting of the feed's own section goes by its last name, or by any one word that singles it out."""
+        short, section = short.replace("-", "_"), f"{_SECTIONS.get(self.family, self.family)}."
+        known = list(BASELINES[self.family][self.model].__kwdefaults__ or ()) if self.is_baseline else settings.names()
+        near = [name for name in known if name.startswith(section) and short in name.removeprefix(section).split("_")]
+        for name in (short, section + short, *(near if len(near) == 1 else ())):
+            if name in known and not name.startswith("models."):
+                return name
+        hints = near or get_close_matches(section + short, known, 1, 0.8) or (known if self.is_baseline else [])
+        raise SettingsError(f"{self.model} has no setting {short!r}" + (f"; try {' or '.join(hints)}" if hints else ""))
+
+    def overrides(self, given: settings.Overrides) -> settings.Overrides:
+        """Raises `SettingsError` for a bad value, so it serves as a check before any work is done."""
+        if self.is_baseline:
+            return {name: _weight(name, value) for name, value in self.own.items()}
+        chosen = given | {"models.follows": "top-pop", f"models.{self.family}": self.model} | self.own
+        check_models(settings.build(chosen))
+        return chosen
+
+    def answer(self, trial: Trial, given: settings.Overrides) -> tuple[Array, list[GroupFacts]]:
+        """The answers, as `metrics` describes them, and the model's groups as they stand at the end."""
+        if self.is_baseline:
+            return BASELINES[self.family][self.model](trial, **self.overrides(given)), []
+        answers = (
+            np.zeros(len(trial.truth)) if trial.is_valued else np.zeros((len(trial.questions), trial.depth), np.int64)
+        )
+        with Host(None, self.overrides(given)) as host:
+            for batch in _with_requests(trial):
+                for one in host.engine.apply(batch):
+                    _note(trial, one, answers)
+                if host.engine.is_full():
+                    host.commit()
+            return answers, _groups(host.engine.domains[self.family])
+
+
+def line_up(family: str, texts: list[str], given: settings.Overrides, against: str | None = None) -> list[Contender]:
+    """The rows asked for and the bar to beat. With none, the configured model, a few others and every baseline."""
+    if not texts:
+        others = [name for name in _BESIDE_THE_DEFAULT[family] if name in MODELS[family]]
+        texts = [getattr(settings.build(given).models, family), *others, *BASELINES[family]]
+    contenders = [Contender.parse(family, text) for text in (*texts, *ALWAYS[family], against) if text is not None]
+    for contender in contenders:
+        contender.overrides(given)
+    return list({contender.name: contender for contender in contenders}.values())
+
+
+def _weight(name: str, value: Any) -> float:
+    try:
+        if isfinite(number := float(value)) and 0 <= number <= 256:
+            return number
+    except ValueError:
+        pass
+    raise SettingsError(f"bad setting: {name} is a number from 0 to 256, not {value!r}")
+
+
+def _with_requests(trial: Trial) -> Iterator[Batch]:
+    """The trial's events, with each question among them as a `request` event."""
+    places = trial.questions["place"][trial.order]
+    for start in range(0, len(trial.events) + 1, _BATCH_EVENTS):
+        events = trial.events[start : start + _BATCH_EVENTS]
+        first, stop = places.searchsorted([start, start + _BATCH_EVENTS])
+        if first == stop:
+            yield events
+            continue
+        requests = Batch.of(_request(trial, number) for number in trial.order[first:stop].tolist())
+        order = np.insert(np.arange(len(events)), places[first:stop] - start, len(events) + np.arange(len(requests)))
+        yield Batch.concat([events, requests])[order]
+
+
+def _request(trial: Trial, number: int) -> Event:
+    question = trial.questions[number]
+    request = Event(
+        "request", int(question["time"]), str(number), trial.name(question["act"], "user"), feed=trial.log.feed
+    )
+    if trial.is_valued:
+        request.candidates = [trial.name(act, "object") for act in trial.truth["act"][trial.truth_spans[number]]]
+    else:
+        request.k = trial.depth
+    return request
+
+
+def _note(trial: Trial, one: Recommendations, answers: Array) -> None:
+    number, keys = int(one.request or 0), keys_of(*as_spans(entry.id for entry in one.items))
+    if trial.is_valued:
+        span, scores = trial.truth_spans[number], dict(zip(keys.tolist(), (e.score for e in one.items), strict=True))
+        answers[span] = [scores.get(key, 0.0) for key in trial.truth["item"][span].tolist()]
+    else:
+        answers[number, : len(keys)] = keys
+
+
+def _groups(domain: Domain) -> list[GroupFacts]:
+    return [
+        GroupFacts(
+            int(members),
+            int(items),
+            float(density),
+            [domain.title(row) or domain.roster.name(row) for row in top[:_TOP_SHOWN]],
+        )
+        for members, items, density, top in domain.model.groups()
+    ]

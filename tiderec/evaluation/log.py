@@ -1,0 +1,163 @@
+"""The events that bear on one feed, held in memory, and the acts among them that a model should foresee."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tiderec.batch import Batch
+from tiderec.domains import DOMAINS
+from tiderec.errors import LogError
+from tiderec.events import Kind, parse_time
+from tiderec.models import family_of
+from tiderec.numerics import Array
+from tiderec.state.keys import keys_of
+
+ACTS = {"products": Kind.PURCHASE, "follows": Kind.FOLLOW, "ratings": Kind.RATING, "sites": Kind.VISIT}
+VALUED = ("ratings", "sites")  # feeds whose scores are predictions
+MAX_EVENTS = 50_000_000
+MAX_TEXT_BYTES = 2**31 - 1
+
+_AMENDS = {"products": (Kind.REFUND,), "follows": (Kind.UNFOLLOW, Kind.BLOCK)}
+_BETWEEN_PEOPLE = (Kind.FOLLOW, Kind.UNFOLLOW, Kind.BLOCK, Kind.TRUST)
+_UNTIMED_START_MS = parse_time("2020-01-01")
+
+
+@dataclass(frozen=True)
+class Acts:
+    """In order of time: each item of each basket, or each pair of a user and what they follow, rate or visit."""
+
+    event: Array  # the place of its first event in the log
+    user: Array  # keys
+    item: Array
+    time: Array
+    pair: Array  # a number for the user and item
+    value: Array  # the rating that stands in the end, or the count of all visits
+    of_event: Array  # for each event of the log, the act that it makes or amends, or -1
+
+    def __len__(self) -> int:
+        return len(self.event)
+
+
+@dataclass(frozen=True)
+class Log:
+    feed: str
+    events: Batch
+    timed: bool  # if not, the events have been shuffled and dated a second apart
+
+    @property
+    def family(self) -> str:
+        return family_of(self.feed)
+
+    @property
+    def noun(self) -> str:
+        return f"{ACTS[self.family].name.lower()}s"
+
+    def part(self, which: slice | Array) -> "Log":
+        return Log(self.feed, self.events[which], self.timed)
+
+    @cached_property
+    def acts(self) -> Acts:
+        rows, kind = self.events.rows, ACTS[self.family]
+        places = np.flatnonzero(np.isin(rows["kind"], [kind, *_AMENDS.get(self.family, ())]))
+        users, items = (keys(self.events, field)[places] for field in ("user", "object"))
+        times, makes = rows["time"][places], rows["kind"][places] == kind
+        pairs = numbered(users, items)
+        firsts = np.flatnonzero(makes)[
+            first_of_each((numbered(pairs, times) if kind == Kind.PURCHASE else pairs)[makes])
+        ]
+        owners = _latest_of_pair(pairs, firsts)
+        of_event = np.full(len(rows), -1)
+        of_event[places] = owners
+        values, amounts = np.zeros(len(firsts)), rows["amount"][places][makes].astype(float)
+        if kind == Kind.RATING:
+            values[owners[makes]] = amounts
+        else:
+            np.add.at(values, owners[makes], amounts)
+        return Acts(places[firsts], users[firsts], items[firsts], times[firsts], pairs[firsts], values, of_event)
+
+
+def gather(batches: Iterable[Batch], feed: str | None = None, seed: int = 0) -> Log:
+    """With no feed, the first that the events give a way to test."""
+    events = _without_erased(_without_repeats(Batch.concat(_within_limits(batches))))
+    kinds = events.rows["kind"]
+    feed = feed or max(ACTS, key=lambda family: (kinds == ACTS[family]).any())
+    family = family_of(feed)
+    times = events.rows["time"][kinds == ACTS[family]]
+    if not len(times):
+        found = ", ".join(Kind(kind).name.lower() for kind in np.unique(kinds).tolist()) or "no"
+        raise LogError(f"evaluating {feed} takes {ACTS[family].name.lower()} events, and the log has {found} events")
+    events = events[np.isin(kinds, [*DOMAINS[family].takes, *DOMAINS["follows"].takes, Kind.REFIT, Kind.TICK])]
+    timed = bool(times[0] < times[-1])
+    return Log(feed, events if timed else _shuffled(events, seed), timed)
+
+
+def keys(events: Batch, field: str) -> Array:
+    return keys_of(events.text, events.rows[field])
+
+
+def numbered(*columns: Array) -> Array:
+    """Numbers the distinct rows of one or two columns from 0."""
+    codes = [np.unique(column, return_inverse=True)[1] for column in columns]
+    return codes[0] if len(codes) == 1 else numbered(codes[0] * len(codes[0]) + codes[1])
+
+
+def first_of_each(groups: Array) -> Array:
+    return np.sort(np.unique(groups, return_index=True)[1])
+
+
+def place_in_group(groups: Array) -> Array:
+    """How many earlier elements are in each one's group. Groups are numbered from 0."""
+    sizes, places = np.bincount(groups), np.empty(len(groups), np.int64)
+    places[np.argsort(groups, kind="stable")] = np.arange(len(groups)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return places
+
+
+def _latest_of_pair(pairs: Array, marked: Array) -> Array:
+    """For each element, which of the marked ones is the latest of its pair so far, or -1."""
+    order, numbers = np.argsort(pairs, kind="stable"), np.full(len(pairs), -1)
+    numbers[marked] = np.arange(len(marked))
+    latest = order[np.maximum.accumulate(np.where(numbers[order] >= 0, np.arange(len(pairs)), 0))]
+    numbers[order] = np.where(pairs[latest] == pairs[order], numbers[latest], -1)
+    return numbers
+
+
+def _within_limits(batches: Iterable[Batch]) -> Iterable[Batch]:
+    events = text_bytes = 0
+    for batch in batches:
+        events, text_bytes = events + len(batch), text_bytes + len(batch.text)
+        if events > MAX_EVENTS or text_bytes > MAX_TEXT_BYTES:
+            raise LogError(f"evaluation takes up to {MAX_EVENTS:,} events and 2 GiB of ids; give it a shorter period")
+        yield batch[batch.rows["kind"] != Kind.REQUEST]
+
+
+def _without_repeats(events: Batch) -> Batch:
+    ids = keys(events, "id")
+    kept = ids == 0
+    kept[first_of_each(ids)] = True
+    return events if kept.all() else events[kept]
+
+
+def _without_erased(events: Batch) -> Batch:
+    """Someone who asked to be forgotten is not learned from, asked about or reported on."""
+    kinds = events.rows["kind"]
+    erasures = np.flatnonzero(kinds == Kind.ERASE)
+    if not len(erasures):
+        return events
+    people = np.concatenate([keys(events, "user"), keys(events, "object") * np.isin(kinds, _BETWEEN_PEOPLE)])
+    users, targets = numbered(people).reshape(2, -1)
+    erased_at = np.full(len(people), -1)
+    erased_at[users[erasures]] = erasures
+    return events[np.arange(len(events)) > np.maximum(erased_at[users], erased_at[targets])]
+
+
+def _shuffled(events: Batch, seed: int) -> Batch:
+    """A file without times is usually sorted by user, as no stream is. Events about one pair keep their order."""
+    pairs = numbered(keys(events, "user"), keys(events, "object"))
+    places = np.random.default_rng(seed).permutation(len(events))
+    order = np.empty(len(events), np.int64)
+    order[places[np.lexsort((places, pairs))]] = np.argsort(pairs, kind="stable")
+    shuffled = events[order]
+    shuffled.rows["time"] = _UNTIMED_START_MS + 1000 * np.arange(len(events))
+    return shuffled

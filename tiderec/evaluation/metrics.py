@@ -1,0 +1,140 @@
+"""Measures answers against the truth.
+
+A contender's answers are one array: for lists, the keys of each question's items, best first, with 0 for a gap; for
+predictions, a value for each element of the truth. Each measure is a function of sums over questions, so a part of the
+test, or a bootstrap sample, is only another weighting of those.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tiderec.evaluation.log import numbered
+from tiderec.evaluation.protocols import Trial
+from tiderec.numerics import Array
+
+ERRORS = ("rmse", "mae", "nmae", "nrmse")  # lower is better
+RESAMPLES = 1000
+
+Sums = dict[str, Array]
+"""By name: a number for each question, or the totals of those."""
+
+
+def found_at(trial: Trial, lists: Array) -> Array:
+    """For each element of the truth, its place in the list from 0, or the depth of the lists if it is missing."""
+    places = np.empty(len(trial.truth), np.int64)
+    for span, listed in zip(trial.truth_spans, lists, strict=False):
+        place_of = {key: place for place, key in reversed(list(enumerate(listed.tolist())))}
+        places[span] = [place_of.get(key, trial.depth) for key in trial.truth["item"][span].tolist()]
+    return places
+
+
+def ranking_sums(questions: Array, places: Array, ks: tuple[int, ...], count: int) -> Sums:
+    """Of `count` questions, given for each wanted item its question and its place (Zhao 2014, Eq. 3.10-3.13, 4.18)."""
+    wanted = np.bincount(questions, minlength=count)
+    discounts = 1 / np.log2(np.arange(2, max(ks) + 3))
+    ideals = np.cumsum(discounts)
+    sums = {"asked": np.sign(wanted)}
+    for k in ks:
+        listed = places < k
+        hits = np.bincount(questions[listed], minlength=count)
+        gains = np.bincount(questions[listed], discounts[places[listed]], count)
+        sums[f"ndcg@{k}"] = gains / ideals[np.clip(wanted, 1, k) - 1]
+        sums[f"conversion@{k}"] = np.sign(hits)
+        sums[f"precision@{k}"] = hits / k
+        sums[f"recall@{k}"] = hits / np.maximum(wanted, 1)
+    return sums
+
+
+def diversity_sums(lists: Array, again: Array, ks: tuple[int, ...]) -> Sums:
+    """How much of a user's later list is new (Eq. 4.15). `again` has the index of each question's later list, or -1."""
+    sums = {"asked again": (again >= 0).astype(float)}
+    for k in ks:
+        tops = [set(listed) - {0} for listed in lists[:, :k].tolist()]
+        news = [len(tops[later] - tops[first]) if later >= 0 else 0 for first, later in enumerate(again.tolist())]
+        sums[f"diversity@{k}"] = np.array(news) / k
+    return sums
+
+
+def error_sums(questions: Array, actual: Array, predicted: Array, count: int) -> Sums:
+    misses = np.abs(actual - predicted)
+    terms = {"values": np.ones(len(actual)), "actual": actual, "absolute": misses, "squared": misses**2}
+    return {name: np.bincount(questions, term, count) for name, term in terms.items()}
+
+
+def coverage(lists: Array, k: int, catalogue_size: int) -> float:
+    return np.count_nonzero(np.unique(lists[:, :k])) / catalogue_size
+
+
+def measures(totals: Sums) -> Sums:
+    """NaN where there is nothing to measure."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return dict(_errors(totals) if "values" in totals else _list_measures(totals))
+
+
+def _errors(totals: Sums) -> Iterator[tuple[str, Array]]:
+    mae, mean = totals["absolute"] / totals["values"], totals["actual"] / totals["values"]
+    rmse, scale = np.sqrt(totals["squared"] / totals["values"]), np.where(mean > 0, mean, np.nan)
+    yield from zip(ERRORS, (rmse, mae, mae / scale, rmse / scale), strict=True)
+
+
+def _list_measures(totals: Sums) -> Iterator[tuple[str, Array]]:
+    for name, total in totals.items():
+        measure, _, k = name.partition("@")
+        if k:
+            yield name, total / totals["asked again" if measure == "diversity" else "asked"]
+        if measure == "recall":  # F1 is of the mean precision and the mean recall (Eq. 3.14)
+            precision = totals[f"precision@{k}"]
+            yield f"f1@{k}", 2 * precision * total / np.maximum(precision + total, 1e-30) / totals["asked"]
+
+
+def overall(sums: Sums) -> dict[str, float]:
+    found = measures({name: column.sum(dtype=float) for name, column in sums.items()})
+    return {name: float(value) for name, value in found.items() if np.isfinite(value)}
+
+
+def resampled(sums: Sums, users: Array, seed: int) -> Sums:
+    """The measures on bootstrap samples of users, since one user's questions are not independent.
+
+    The samples depend on the users and the seed alone, so those of two contenders are paired.
+    """
+    owners, draw = numbered(users), np.random.default_rng(seed)
+    by_user = np.stack([np.bincount(owners, column) for column in sums.values()], axis=1)
+    count = len(by_user)
+    totals = np.array(
+        [np.bincount(draw.integers(count, size=count), minlength=count) @ by_user for _ in range(RESAMPLES)]
+    )
+    return measures(dict(zip(sums, totals.T, strict=True)))
+
+
+def interval(samples: Array) -> tuple[float, float] | None:
+    """The middle 95%."""
+    samples = samples[np.isfinite(samples)]
+    low, high = np.percentile(samples, [2.5, 97.5]).tolist() if len(samples) else (0, 0)
+    return (low, high) if len(samples) else None
+
+
+class Marks:
+    """One contender's answers, ready to be summed over any part of the truth."""
+
+    def __init__(self, trial: Trial, answers: Array) -> None:
+        self._trial, self._answers = trial, answers
+        self._marks = answers if trial.is_valued else found_at(trial, answers)
+
+    def sums(self, part: Array | slice = slice(None)) -> Sums:
+        trial = self._trial
+        truth, marks, count = trial.truth[part], self._marks[part], len(trial.scored)
+        if trial.is_valued:
+            return error_sums(truth["question"], truth["value"], marks, count)
+        return ranking_sums(truth["question"], marks, trial.plan.ks, count)
+
+    def all_sums(self) -> Sums:
+        trial = self._trial
+        return self.sums() | (
+            {} if trial.is_valued else diversity_sums(self._answers, trial.scored["again"], trial.plan.ks)
+        )
+
+    def coverages(self) -> dict[str, float]:
+        trial = self._trial
+        lists = self._answers[: len(trial.scored)]
+        return {f"coverage@{k}": coverage(lists, k, trial.catalogue_size) for k in trial.plan.ks if not trial.is_valued}

@@ -1,0 +1,171 @@
+"""An evaluation as one HTML page that loads nothing and runs nothing."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from importlib.resources import files
+
+from tiderec.evaluation import wording
+from tiderec.evaluation.charts import Series, gauge, lines
+from tiderec.evaluation.markup import Content, Markup, joined, tag
+from tiderec.evaluation.results import Evaluation, Row
+
+_COLOURS = 10  # in the style sheet
+_MEANINGS = {
+    "ndcg": "Hits, worth more near the top of the list. A perfect list has 1.",
+    "conversion": "The share of lists with at least one hit.",
+    "precision": "Hits, divided by K.",
+    "recall": "The share of what the user went on to choose that was listed.",
+    "f1": "The harmonic mean of precision and recall.",
+    "diversity": "The share of a user's next list that was not in this one.",
+    "coverage": "The share of the catalogue that was in some list.",
+    "rmse": "The root of the mean squared error. Lower is better.",
+    "mae": "The mean absolute error. Lower is better.",
+    "nmae": "MAE, divided by the mean true value.",
+    "nrmse": "RMSE, divided by the mean true value.",
+}
+
+
+def page(result: Evaluation, sources: Sequence[str]) -> str:
+    subject = f"{result.feed} on {', '.join(sources)}"
+    head = [
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content="default-src 'none'; style-src 'unsafe-inline'"),
+        tag("title", f"tiderec: {subject}"),
+        tag("style", Markup(files(__package__).joinpath("report.css").read_text("utf-8"))),
+    ]
+    header = tag(
+        "header",
+        tag("p", tag("b", "tiderec"), f" evaluation of {subject}", class_="eyebrow"),
+        tag("h1", wording.verdict(result)),
+        tag("p", wording.method(result), class_="note"),
+    )
+    body = tag("body", header, tag("main", _sections(result)))
+    return "<!doctype html>\n" + tag("html", tag("head", head), body, lang="en") + "\n"
+
+
+def _sections(result: Evaluation) -> Iterator[Markup]:
+    note = (
+        f"Changes are against {result.against}. Intervals hold 95% of bootstrap samples of users, paired across rows."
+    )
+    yield _section(wording.label(result.headline), _standings(result), note=note)
+    yield _table(wording.main_table(result), result, _glossary(result))
+    if len(result.ks) > 1:
+        yield _section("By the length of the list, K", _legend(result), _against_k(result))
+    if "time" in result.breakdowns:
+        note = "Each point is an equal share of the questions, at the time (UTC) when it begins."
+        yield _section("Over time", _legend(result), _over_time(result), note=note)
+    yield from (_table(table, result) for table in wording.breakdown_tables(result))
+    if result.sweep:
+        yield _table(wording.sweep_table(result), result, tag("pre", result.sweep.config))
+    yield from (_groups(result, row) for row in result.rows if row.groups)
+
+
+def _section(title: str, *content: Content, note: str = "") -> Markup:
+    return tag("section", tag("h2", title), tag("p", note, class_="note") if note else "", content)
+
+
+def _style(result: Evaluation, row: Row) -> str:
+    return f"c{result.rows.index(row) % _COLOURS}" + (" baseline" if row.baseline else "")
+
+
+def _named(result: Evaluation, name: str) -> Markup:
+    keys = [tag("i", class_=f"key {_style(result, row)}") for row in result.rows if row.name == name]
+    return joined([keys, name])
+
+
+def _legend(result: Evaluation) -> Markup:
+    return tag("ul", (tag("li", _named(result, row.name)) for row in result.rows), class_="legend")
+
+
+def _grid(headings: Sequence[str], rows: Content, kind: str | None = None) -> Markup:
+    head = tag("tr", (tag("th", heading, scope="col") for heading in headings))
+    return tag("div", tag("table", tag("thead", head), tag("tbody", rows), class_=kind), class_="scroll")
+
+
+def _standings(result: Evaluation) -> Markup:
+    name = result.headline
+    most = max(max(row.metrics[name], *row.intervals.get(name, (0,))) for row in result.rows)
+    rows = (
+        tag(
+            "tr",
+            tag("th", _named(result, row.name), tag("small", "baseline") if row.baseline else "", scope="row"),
+            tag("td", gauge(row.metrics[name], row.intervals.get(name), most, _style(result, row))),
+            tag("td", wording.figure(row.metrics[name])),
+            tag("td", wording.change(result, row) or "-", class_=wording.standing(result, row)),
+            tag("td", f"{row.seconds:,.1f}", class_="level"),
+        )
+        for row in result.rows
+    )
+    return _grid(["Model", "", wording.label(name), "Change (95% interval)", "CPU seconds"], rows)
+
+
+def _table(table: wording.Table, result: Evaluation, *more: Content) -> Markup:
+    rows = (
+        tag(
+            "tr",
+            tag("th", _named(result, name), scope="row"),
+            (
+                tag("td", cell, class_="best" if cell == best else None)
+                for cell, best in zip(cells, table.best, strict=True)
+            ),
+        )
+        for name, cells in table.lines
+    )
+    return _section(table.title, _grid(["Model", *table.headings], rows), more)
+
+
+def _glossary(result: Evaluation) -> Markup:
+    names = [name.partition("@")[0] for name in wording.shown_measures(result)]
+    return tag("dl", (tag("div", tag("dt", wording.label(name)), tag("dd", _MEANINGS[name])) for name in names))
+
+
+def _against_k(result: Evaluation) -> Markup:
+    def plot(name: str) -> Markup:
+        series = [
+            Series(row.name, _style(result, row), [row.metrics[f"{name}@{k}"] for k in result.ks])
+            for row in result.rows
+        ]
+        return lines(wording.label(name), [str(k) for k in result.ks], series, from_zero=True)
+
+    return tag("div", (plot(name.partition("@")[0]) for name in wording.shown_measures(result)), class_="plots")
+
+
+def _over_time(result: Evaluation) -> Markup:
+    begins = [datetime.fromisoformat(text) for text in result.breakdowns["time"]]
+    days = (begins[-1] - begins[0]) / timedelta(days=1)
+    pattern = (
+        "%b %Y" if days > 330 else "%d %b" if len({begin.date() for begin in begins}) == len(begins) else "%d %b %H:%M"
+    )
+    periods = [list(row.breakdowns["time"].values()) for row in result.rows]
+
+    def plot(name: str) -> Markup:
+        series = [
+            Series(row.name, _style(result, row), [figures.get(name) for figures in parts])
+            for row, parts in zip(result.rows, periods, strict=True)
+        ]
+        return lines(wording.label(name), [f"{begin:{pattern}}" for begin in begins], series, from_zero=bool(result.ks))
+
+    return tag("div", (plot(name) for name in wording.shown_measures(result) if name in periods[0][0]), class_="plots")
+
+
+def _groups(result: Evaluation, row: Row) -> Markup:
+    style = _style(result, row)
+    most, densest = max(group.members for group in row.groups), max(group.density for group in row.groups)
+    rows = (
+        tag(
+            "tr",
+            tag("th", str(number), scope="row"),
+            tag("td", f"{group.members:,}", gauge(group.members, None, most, style)),
+            tag("td", f"{group.items:,}"),
+            tag("td", f"{group.density:.3%}", gauge(group.density, None, densest, style)),
+            tag("td", (tag("span", name, class_="chip") for name in group.top)),
+        )
+        for number, group in enumerate(row.groups, 1)
+    )
+    note = "As they stood at the end. Density is the share of pairs of a member and an item that have an event."
+    return _section(
+        f"Groups of {row.name}",
+        _grid(["Group", "Members", "Items", "Density", "Most typical"], rows, "groups"),
+        note=note,
+    )

@@ -1,0 +1,65 @@
+"""Tries values of settings on a validation span, which is cut from the training part as the test was from the log."""
+
+import json
+from collections.abc import Callable, Sequence
+from itertools import product
+from math import prod
+
+import msgspec
+
+from tiderec import settings
+from tiderec.errors import SettingsError
+from tiderec.evaluation.contenders import Contender
+from tiderec.evaluation.metrics import Marks, overall
+from tiderec.evaluation.protocols import Trial, make_trial
+from tiderec.evaluation.results import Sweep, headline_of, merit
+
+MAX_COMBINATIONS = 256
+USUAL_VALUES = {
+    "groups": "3,6,10,15,25",
+    "group_threshold": "0.01,0.02,0.04,0.08",
+    "window_days": "7,14,21,28,35",
+    "factors": "8,16,32,64",
+}
+
+
+def variants(contender: Contender, texts: Sequence[str], given: settings.Overrides) -> list[Contender]:
+    """Every combination of the values. Each text is SETTING=VALUE,VALUE,... or the name of a usual setting alone."""
+    if contender.is_baseline:
+        raise SettingsError(f"--sweep tunes the first --model, and {contender.model} is a baseline; name a model first")
+    grid = {}
+    for text in texts:
+        short, _, values = text.partition("=")
+        name = contender.full_name(short)
+        if not (values := values or USUAL_VALUES.get(name.rpartition(".")[2], "")):
+            raise SettingsError(f"--sweep {short} needs values, as in --sweep {short}=1,2,4")
+        grid[name] = list(dict.fromkeys(value.strip() for value in values.split(",")))
+    if (count := prod(map(len, grid.values()))) > MAX_COMBINATIONS:
+        raise SettingsError(f"--sweep would try {count:,} combinations; the limit is {MAX_COMBINATIONS}")
+    found = [contender.changed(dict(zip(grid, values, strict=True))) for values in product(*grid.values())]
+    for variant in found:
+        variant.overrides(given)
+    return found
+
+
+def sweep(
+    trial: Trial, contenders: Sequence[Contender], given: settings.Overrides, on_start: Callable[[str], object] = id
+) -> tuple[Contender, Sweep]:
+    """The best of the contenders, judged without any event of the test."""
+    validation, headline = make_trial(trial.training, trial.plan, "validation"), headline_of(trial)
+    tried = {}
+    for contender in contenders:
+        on_start(f"{contender.name} on the validation span")
+        tried[contender.name] = overall(Marks(validation, contender.answer(validation, given)[0]).sums())[headline]
+    best = max(contenders, key=lambda contender: merit(headline, tried[contender.name]))
+    note = f"# The best of {len(tried)} on the validation span, with {headline} {tried[best.name]:.4f}.\n"
+    chosen = given | {f"models.{best.family}": best.model} | best.own
+    return best, Sweep(len(validation.scored), tried, best.name, note + _as_toml(chosen))
+
+
+def _as_toml(chosen: settings.Overrides) -> str:
+    """Those of the chosen settings that bear on what is learned, with their proper types."""
+    built = settings.build(chosen)
+    values = settings.learned_under(built) | {f"refit.{n}": v for n, v in msgspec.to_builtins(built.refit).items()}
+    names = sorted(name for name in values if name in chosen and values[name] is not None)
+    return "".join(f"{name} = {json.dumps(values[name], ensure_ascii=False)}\n" for name in names)

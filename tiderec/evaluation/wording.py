@@ -1,0 +1,129 @@
+"""An evaluation in words and tables, which the terminal and the report both show."""
+
+from typing import NamedTuple
+
+from tiderec.evaluation.metrics import ERRORS
+from tiderec.evaluation.results import Evaluation, Figures, Row, merit
+
+LABELS = {
+    "ndcg": "NDCG",
+    "conversion": "Conversion",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "diversity": "Diversity",
+    "coverage": "Coverage",
+} | {name: name.upper() for name in ERRORS}
+
+
+class Table(NamedTuple):
+    title: str
+    headings: list[str]
+    lines: list[tuple[str, list[str]]]  # a name and its cells
+    best: list[str]  # the best cell of each column
+
+
+def label(measure: str) -> str:
+    name, at, k = measure.partition("@")
+    return LABELS[name] + at + k
+
+
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}" if abs(value) < 100 else f"{value:,.1f}"
+
+
+def method(result: Evaluation) -> str:
+    held, noun = f"{(1 - result.train_share) * 100:.3g}%", result.noun
+    whose = "each user's" if result.ks else "all"
+    how = {
+        "stream": f"Test-then-train in time order, asking just before visits in the last {held} of the {noun}",
+        "last": f"The last {held} of each user's {noun} are hidden, so training sees other users' later {noun}",
+        "random": f"A random {held} of {whose} {noun} are hidden"
+        + ("" if result.timed else ", since the log has no times"),
+    }[result.protocol]
+    return (
+        f"{how}. {result.acts:,} {noun}; {result.questions:,} questions to {result.users:,} users; seed {result.seed}."
+    )
+
+
+def change(result: Evaluation, row: Row) -> str:
+    """The headline against that of the row that is compared with, and the paired interval."""
+    difference = row.differences.get(result.headline)
+    if difference is None:
+        return ""
+    base = row.metrics[result.headline] - difference.value
+    ends = (difference.value, difference.low, difference.high)
+    return "{} ({} to {})".format(*(f"{end / base:+.1%}" if base > 1e-9 else f"{end:+.4f}" for end in ends))
+
+
+def standing(result: Evaluation, row: Row) -> str:
+    """`better` or `worse` only if the whole interval is."""
+    difference = row.differences.get(result.headline)
+    if difference is None or difference.low <= 0 <= difference.high:
+        return "level"
+    return "better" if merit(result.headline, difference.low) > 0 else "worse"
+
+
+def verdict(result: Evaluation) -> str:
+    others = [row for row in result.rows if row.name != result.against]
+    best = next((row for row in others if not row.baseline), others[0] if others else None)
+    if best is None:
+        return f"{result.against} has {label(result.headline)} {figure(result.rows[0].metrics[result.headline])}."
+    verb = {"better": "beats", "worse": "falls short of", "level": "cannot be told from"}[standing(result, best)]
+    return f"{best.name} {verb} {result.against}: {label(result.headline)} {change(result, best)}."
+
+
+def shown_measures(result: Evaluation) -> list[str]:
+    names = [name + result.at_k for name in LABELS]
+    if result.feed == "ratings":
+        names = ["rmse", "mae"]
+    return sorted((name for name in names if name in result.rows[0].metrics), key=lambda name: name != result.headline)
+
+
+def main_table(result: Evaluation) -> Table:
+    columns = {
+        label(name).partition("@")[0]: (name, [row.metrics for row in result.rows]) for name in shown_measures(result)
+    }
+    return _table(f"At K = {result.at_k[1:]}" if result.ks else "Errors", result, columns)
+
+
+def breakdown_tables(result: Evaluation) -> list[Table]:
+    def parts(by: str, part: str) -> list[Figures]:
+        return [row.breakdowns[by][part] for row in result.rows]
+
+    tables = []
+    if "items" in result.breakdowns:
+        columns = {
+            f"{LABELS[name]}\n{part}": (name + result.at_k, parts("items", part))
+            for part in result.breakdowns["items"]
+            for name in ("ndcg", "conversion", "recall")
+        }
+        tables.append(
+            _table(f"Items bought before, and items new to the user, at K = {result.at_k[1:]}", result, columns)
+        )
+    for name in (["rmse", "mae"] if result.feed == "ratings" else [result.headline]) * (
+        "activity" in result.breakdowns
+    ):
+        counts = result.breakdowns["activity"]
+        columns = {f"{part}\nn={count:,}": (name, parts("activity", part)) for part, count in counts.items()}
+        tables.append(_table(f"{label(name)} by the number of {result.noun} known of the user", result, columns))
+    return tables
+
+
+def sweep_table(result: Evaluation) -> Table:
+    assert result.sweep
+    tried = sorted(result.sweep.tried.items(), key=lambda pair: -merit(result.headline, pair[1]))
+    title = f"Sweep, on {result.sweep.questions:,} questions before the test"
+    return Table(title, [label(result.headline)], [(name, [figure(v)]) for name, v in tried], [figure(tried[0][1])])
+
+
+def _table(title: str, result: Evaluation, columns: dict[str, tuple[str, list[Figures]]]) -> Table:
+    """Each column is a measure, and the figures of each row among which to find it."""
+    cells = [[figure(figures.get(name)) for figures in rows] for name, rows in columns.values()]
+    best = [
+        figure(max((figures[name] for figures in rows if name in figures), key=lambda v: merit(name, v), default=None))
+        for name, rows in columns.values()
+    ]
+    return Table(
+        title, list(columns), [(row.name, list(line)) for row, *line in zip(result.rows, *cells, strict=True)], best
+    )
