@@ -23,3 +23,7 @@ class SettingsError(TiderecError, ValueError):
 
 class StateError(TiderecError):
     """The state folder cannot be opened, read or written."""
+
+
+class ClusterError(TiderecError):
+    """Kafka cannot be reached, has refused something, or lacks what a worker needs."""

@@ -102,6 +102,42 @@ class Http(Section, frozen=True):
     max_subscribers: Count = 256
 
 
+class InputTopic(Section, frozen=True):
+    """A topic in a shop's own format."""
+
+    type: str | None = None  # for messages that name none
+    columns: dict[str, str] = field(default_factory=dict)  # field -> the producer's name for it
+
+
+class Kafka(Section, frozen=True):
+    brokers: str = ""  # HOST:PORT, or several with commas
+    prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "tiderec"  # of the topics and the group
+    inputs: dict[str, InputTopic] = field(default_factory=dict)  # further topics to consume, by name
+    create_topics: bool = True
+    partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None  # of the events topic; a new one gets 12
+    replicas: Annotated[int, Meta(ge=1, le=16)] | None = None  # of new topics; up to 3, as there are brokers
+    session_seconds: Annotated[float, Meta(ge=1, le=1800)] = 10.0  # of silence, before a worker is replaced
+    checkpoint_seconds: Positive = 10.0
+    patience_seconds: Positive = 120.0  # with a partition that nobody reads, before the others go ahead of it
+    snapshot_mb: Positive = 16.0  # of journal between snapshots, at least
+    since: str | None = None  # for a new cluster: events that are already in Kafka and dated before this are left out
+    skip_lost_input: bool = False  # go on although retention has removed unread events
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    username: str = ""
+    password: str = ""
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    key_password: str = ""
+    api_version: Annotated[str, Meta(pattern=r"^\d+(\.\d+)+$")] | None = None  # if kafka-python cannot tell it
+    librdkafka: dict[str, str | int | bool] = field(default_factory=dict)  # further properties for the worker
+
+    def __repr__(self) -> str:
+        """Without the secrets."""
+        return f"Kafka(brokers={self.brokers!r}, prefix={self.prefix!r}, ...)"
+
+
 class Settings(Section, frozen=True):
     state: str = "tiderec-state"
     seed: Annotated[int, Meta(ge=0, le=2**31)] = 0
@@ -116,6 +152,7 @@ class Settings(Section, frozen=True):
     publish: Publish = field(default_factory=Publish)
     input: Input = field(default_factory=Input)
     http: Http = field(default_factory=Http)
+    kafka: Kafka = field(default_factory=Kafka)
 
 
 _LEARNED_UNDER = ("seed", "models", "purchases", "follows", "ratings", "sites", "stream")

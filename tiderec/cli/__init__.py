@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tiderec.cli import evaluate, questions, replay
+from tiderec.cli import evaluate, feed, questions, replay, subscribe
 from tiderec.cli.common import complain, show_notices
 from tiderec.errors import TiderecError
 
@@ -18,6 +18,8 @@ app = typer.Typer(
 app.command()(replay.replay)
 app.command()(questions.recommend)
 app.command()(questions.inspect)
+app.command()(feed.feed)
+app.command()(subscribe.subscribe)
 app.command()(evaluate.evaluate)
 
 

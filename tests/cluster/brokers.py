@@ -1,0 +1,64 @@
+"""Kafka for the tests: librdkafka's mock cluster on loopback, or the brokers that TIDEREC_TEST_BROKERS names."""
+
+import logging
+import os
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+from confluent_kafka import Producer
+
+from tiderec import settings
+from tiderec.stream.kafka.confluent import ConfluentLog
+from tiderec.stream.kafka.topics import Topics, ensure_topics
+from tiderec.stream.kafka.transport import read
+
+REAL = os.environ.get("TIDEREC_TEST_BROKERS")
+ROOT = Path(__file__).parents[2]
+
+
+class Brokers:
+    """A set of topics that no other test uses."""
+
+    def __init__(self):
+        self._mock = None if REAL else Producer({"test.mock.num.brokers": 1, "logger": logging.getLogger("mock")})
+        self.address = REAL or str(next(iter(self._mock.list_topics(timeout=10).brokers.values()))).partition("/")[0]
+        self.options = {"brokers": self.address, "prefix": f"test-{secrets.token_hex(4)}", "partitions": 4}
+        if not REAL:
+            self.options |= {"create_topics": False, "api_version": "2.1"}
+        self.kafka = settings.build(settings.gather(flags={"kafka": self.options})).kafka
+        self.topics = Topics.of(self.kafka)
+        if REAL:
+            ensure_topics(self.kafka, self.topics)
+        self.log = ConfluentLog(self.kafka)
+        self._processes = []
+
+    def records(self, topic):
+        places = [(topic, partition) for partition in range(self.log.partitions(topic))]
+        return [
+            record
+            for place, start in zip(places, self.log.starts(places), strict=True)
+            for records in read(self.log.reader("test"), place, start)
+            for record in records
+            if not record.is_end
+        ]
+
+    def start(self, *arguments, module="tiderec", **how):
+        """Runs a command with these brokers in its environment."""
+        given = {f"TIDEREC_KAFKA_{name.upper()}": str(value).lower() for name, value in self.options.items()}
+        environment = os.environ | given | {"PYTHONPATH": str(ROOT)}
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        self._processes.append(subprocess.Popen(command, env=environment, text=True, **how))
+        return self._processes[-1]
+
+    def run(self, *arguments):
+        process = self.start(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        printed = process.communicate(timeout=120)
+        return subprocess.CompletedProcess(arguments, process.returncode, *printed)
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+        self.log.close()

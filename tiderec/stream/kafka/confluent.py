@@ -1,0 +1,278 @@
+"""The worker's transport, on librdkafka."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+
+from tiderec.errors import ClusterError, SettingsError
+from tiderec.settings import Kafka
+from tiderec.stream.kafka import security
+from tiderec.stream.kafka.topics import MAX_MESSAGE_BYTES, Topics
+from tiderec.stream.kafka.transport import OffsetGoneError, Place, Record
+
+Result = TypeVar("Result")
+
+_TRY_SECONDS = 2.0
+_FIRST_CONTACT_SECONDS = 60.0
+_MISSING_TOPIC_SECONDS = 15.0
+_REFUSALS = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError._FATAL,
+)
+_PRODUCER = {
+    "enable.idempotence": True,  # which keeps the order of a partition through retries
+    "delivery.timeout.ms": 0,
+    "delivery.report.only.error": True,
+    "partitioner": "murmur2_random",
+    "linger.ms": 2,
+    "batch.size": 2**19,  # under any broker's limit, so only a single large message can be refused
+    "message.max.bytes": MAX_MESSAGE_BYTES,
+    "queue.buffering.max.kbytes": 2**18,
+}
+_CONSUMER = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "auto.offset.reset": "error",
+    "isolation.level": "read_committed",
+    "fetch.wait.max.ms": 20,
+    "fetch.queue.backoff.ms": 10,
+    "max.partition.fetch.bytes": 2**19,
+    "queued.max.messages.kbytes": 2**15,
+}
+
+log = logging.getLogger(__name__)
+_library_log = logging.getLogger("librdkafka")
+
+
+def connect(kind: Any, kafka: Kafka, properties: Mapping[str, Any]) -> Any:
+    common = {"logger": _library_log, "reconnect.backoff.max.ms": 2000, "socket.nagle.disable": True}
+    try:
+        return kind(security.for_librdkafka(kafka) | common | dict(properties) | kafka.librdkafka)
+    except KafkaException as error:
+        raise SettingsError(f"bad Kafka setting: {error.args[0].str()}") from None
+
+
+def _raise_if_final(error: KafkaError) -> None:
+    if error.fatal() or error.code() in _REFUSALS:
+        raise ClusterError(f"Kafka has refused: {error.str()}")
+
+
+def _group_id(kafka: Kafka) -> str:
+    return f"{kafka.prefix}.workers"
+
+
+class ConfluentLog:
+    def __init__(self, kafka: Kafka) -> None:
+        self._kafka, self._internal = kafka, Topics.of(kafka).internal
+        self._failure: str | None = None
+        self._trouble = ""  # the latest that librdkafka has told of
+        self.give_up_at: float | None = time.monotonic() + _FIRST_CONTACT_SECONDS
+        self._has_answered = False
+        producer = _PRODUCER | {"on_delivery": self._undelivered, "error_cb": self._note}
+        producer["allow.auto.create.topics"] = not kafka.create_topics
+        # What other people read is not compressed, so that they need no codec.
+        self._public = connect(Producer, kafka, producer)
+        self._private = connect(Producer, kafka, producer | {"compression.type": "zstd", "compression.level": 1})
+        self._readers: dict[str, ConfluentReader] = {}
+        self._asker = self.reader("offsets").consumer  # it never fetches, so no question queues behind a fetch
+
+    def _note(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._trouble = error.str()
+
+    def _undelivered(self, error: KafkaError, message: Any) -> None:
+        topic = message.topic()
+        if error.code() != KafkaError.MSG_SIZE_TOO_LARGE:
+            self._failure = f"Kafka has refused a message for {topic}: {error.str()}"
+            return
+        advice = f"{len(message):,} bytes are too many for {topic}; raise its max.message.bytes to {MAX_MESSAGE_BYTES}"
+        if topic in self._internal:
+            self._failure = advice
+        else:  # stopping would let one request stop every worker in turn
+            log.error("a message was not published: %s", advice)
+
+    def check_patience(self) -> None:
+        if self.give_up_at is not None and time.monotonic() > self.give_up_at:
+            raise ClusterError(f"no answer from Kafka at {self._kafka.brokers}. {self._trouble}".strip())
+
+    def _insist(self, ask: Callable[[], Result]) -> Result:
+        while True:
+            try:
+                answer = ask()
+            except KafkaException as error:
+                _raise_if_final(error.args[0])
+                log.warning("waiting for Kafka", extra={"cause": error.args[0].str()})
+                self.poll()
+                self.check_patience()
+                time.sleep(0.2)
+            else:
+                if not self._has_answered:
+                    self._has_answered, self.give_up_at = True, None
+                return answer
+
+    def partitions(self, topic: str) -> int:
+        deadline = None
+        while True:
+            found = self._insist(lambda: self._public.list_topics(topic, _TRY_SECONDS)).topics[topic]
+            if found.partitions:
+                return len(found.partitions)
+            if found.error:
+                _raise_if_final(found.error)
+            deadline = deadline or time.monotonic() + _MISSING_TOPIC_SECONDS
+            if time.monotonic() > deadline:
+                raise ClusterError(f"there is no topic {topic}; create it (docs/kafka.md lists what workers need)")
+            time.sleep(0.2)
+
+    def starts(self, places: Sequence[Place]) -> list[int]:
+        return self._insist(lambda: self._offsets(places, OFFSET_BEGINNING))
+
+    def ends(self, places: Sequence[Place]) -> list[int]:
+        return self._insist(lambda: self._offsets(places, OFFSET_END))
+
+    def _offsets(self, places: Sequence[Place], which: int) -> list[int]:
+        """The protocol takes the two logical offsets in place of a time, and answers for many partitions at once."""
+        answers = self._asker.offsets_for_times([TopicPartition(*place, which) for place in places], _TRY_SECONDS)
+        self._asker.poll(0)  # hands over its log lines
+        for answer in answers:
+            if answer.error or answer.offset < 0:
+                raise KafkaException(answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+        offsets = {(answer.topic, answer.partition): answer.offset for answer in answers}
+        return [offsets[place] for place in places]
+
+    def send(self, topic: str, partition: int, key: bytes | None, value: bytes | None) -> None:
+        producer = self._private if topic in self._internal else self._public
+        try:
+            producer.produce(topic, value, key, partition)
+        except BufferError:
+            self.flush()
+            self.send(topic, partition, key, value)
+        except KafkaException as error:
+            cause = error.args[0]
+            if cause.code() != KafkaError.MSG_SIZE_TOO_LARGE or topic in self._internal:
+                raise ClusterError(f"cannot send to {topic}: {cause.str()}") from None
+            log.error("a message for %s was not published: it is over %d bytes", topic, MAX_MESSAGE_BYTES)
+
+    def flush(self) -> None:
+        while self._public.flush(_TRY_SECONDS) + self._private.flush(_TRY_SECONDS):
+            log.warning("waiting for Kafka", extra={"cause": self._trouble})
+            self.check_patience()
+        self.poll()
+
+    def poll(self) -> None:
+        try:
+            self._public.poll(0)
+            self._private.poll(0)
+        except KafkaException as error:
+            self._failure = f"cannot send to Kafka: {error.args[0].str()}"
+        if self._failure:
+            raise ClusterError(self._failure)
+
+    def reader(self, name: str) -> "ConfluentReader":
+        if name not in self._readers:
+            self._readers[name] = ConfluentReader(self._kafka, self.check_patience)
+        return self._readers[name]
+
+    def close(self) -> None:
+        for producer in (self._public, self._private):
+            producer.purge()
+        for reader in self._readers.values():
+            reader.consumer.close()
+
+
+class ConfluentReader:
+    def __init__(self, kafka: Kafka, check_patience: Callable[[], None] = lambda: None) -> None:
+        self.consumer = connect(Consumer, kafka, _CONSUMER | {"group.id": _group_id(kafka)})  # it never joins
+        self._check_patience = check_patience
+        self._held: set[Place] = set()
+
+    def assign(self, offsets: Mapping[Place, int]) -> None:
+        self.hold(())
+        self.consumer.assign([TopicPartition(*place, offset) for place, offset in offsets.items()])
+
+    def hold(self, places: Collection[Place]) -> None:
+        if stop := set(places) - self._held:
+            self.consumer.pause([TopicPartition(*place) for place in stop])
+        if go := self._held - set(places):
+            self.consumer.resume([TopicPartition(*place) for place in go])
+        self._held = set(places)
+
+    def poll(self, most: int, wait_seconds: float) -> list[Record]:
+        """Waits only for the first message, which `consume` cannot do."""
+        if (first := self.consumer.poll(wait_seconds)) is None:
+            self._check_patience()
+            return []
+        records = []
+        for message in [first, *self.consumer.consume(most - 1, 0)]:
+            place = message.topic(), message.partition()
+            if (error := message.error()) is None:
+                records.append(Record(place, message.offset(), message.timestamp()[1], message.key(), message.value()))
+            elif error.code() == KafkaError._PARTITION_EOF:
+                records.append(Record(place, message.offset(), is_end=True))
+            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                raise OffsetGoneError(error.str())
+            elif error.code() in (KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED):
+                raise ClusterError(f"cannot read {place[0]}: {error.str()}")  # librdkafka would skip it
+            else:
+                _raise_if_final(error)
+                log.warning("waiting for Kafka", extra={"cause": error.str()})
+        return records
+
+
+class ConfluentGroup:
+    """It fetches nothing, since the journal and not the group says where each partition is to be read from."""
+
+    def __init__(self, kafka: Kafka) -> None:
+        session_ms = round(kafka.session_seconds * 1000)
+        properties = {
+            "group.id": _group_id(kafka),
+            "enable.auto.commit": False,
+            "partition.assignment.strategy": "cooperative-sticky",
+            "session.timeout.ms": session_ms,
+            "heartbeat.interval.ms": min(session_ms // 4, 1000),
+            "max.poll.interval.ms": max(session_ms, 600_000),
+        }
+        self._consumer = connect(Consumer, kafka, properties)
+        self._topic = Topics.of(kafka).events
+        self._partitions: frozenset[int] | None = None
+        self._on_revoke: Callable[[], None] = lambda: None
+        self._on_lost = self._on_revoke
+        self._has_joined = False
+
+    def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
+        consumer.incremental_assign([TopicPartition(self._topic, one.partition, OFFSET_END) for one in partitions])
+        consumer.pause(partitions)
+        self._partitions = frozenset(one.partition for one in partitions) | (self._partitions or frozenset())
+
+    def _revoked(self, _: Any, partitions: list[Any]) -> None:
+        self._on_revoke()
+        self._partitions = (self._partitions or frozenset()) - {one.partition for one in partitions}
+
+    def _lost(self, *_: Any) -> None:
+        self._on_lost()
+        self._partitions = None
+
+    def poll(self, on_revoke: Callable[[], None], on_lost: Callable[[], None]) -> frozenset[int] | None:
+        self._on_revoke, self._on_lost = on_revoke, on_lost
+        if not self._has_joined:
+            self._has_joined = True
+            self._consumer.subscribe([self._topic], self._assigned, self._revoked, self._lost)
+        if (message := self._consumer.poll(0)) is not None and (error := message.error()):
+            _raise_if_final(error)
+        return self._partitions
+
+    def report(self, offsets: Mapping[Place, int]) -> None:
+        with suppress(KafkaException):
+            self._consumer.commit(offsets=[TopicPartition(*place, offset) for place, offset in offsets.items()])
+
+    def close(self) -> None:
+        self._on_revoke = self._on_lost = lambda: None
+        self._consumer.close()
