@@ -63,7 +63,7 @@ def error_sums(questions: Array, actual: Array, predicted: Array, count: int) ->
 
 
 def coverage(lists: Array, k: int, catalogue_size: int) -> float:
-    return np.count_nonzero(np.unique(lists[:, :k])) / catalogue_size
+    return int(np.count_nonzero(np.unique(lists[:, :k]))) / catalogue_size
 
 
 def measures(totals: Sums) -> Sums:
