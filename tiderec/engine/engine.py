@@ -146,7 +146,7 @@ class Engine:
                 refits.abandon()
                 refits.start(clock)
                 refits.finish()
-        elif kind == Kind.TICK and self.schedules_refits:
+        elif kind == Kind.TICK and self.schedules_refits and batch.rows["amount"][at]:  # 0: a fit was still running
             for refits in self.refits.values():
                 refits.tick(clock)
 
@@ -180,7 +180,7 @@ class Engine:
                 return at
             clock = clock if clock > NEVER else rows["time"].item(at)
             if kind == Kind.ITEM:
-                if batch.detail(at).available is False:
+                if batch.detail(at).available is False and clocks[at] > NEVER:
                     timers.sweep_soon(clock)
             elif feeds := self._feeds.get(kind):
                 users = [] if foreign[at] else [batch.read(at, "user")]

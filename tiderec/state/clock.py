@@ -18,6 +18,7 @@ class Clock:
     """An event further ahead than `max_jump_days` is doubted, and so is the very first.
 
     The clock follows only if the next event bears it out, by being as far ahead and not of the same basket.
+    It never leaps for catalogue changes, erasures or refits, which people send undated in the middle of a backfill.
     """
 
     def __init__(self, space: Space, max_jump_days: float) -> None:
@@ -47,9 +48,10 @@ def _walk(states: Array, rows: Array, users: Array, reach_ms: int, clocks: Array
     state = states[0]
     for at in range(len(rows)):
         time, kind = rows[at].time, rows[at].kind
-        if kind != Kind.REQUEST.value:
-            reach = max(reach_ms, _TICK_REACH_MS) if kind == Kind.TICK.value else reach_ms
-            far = not state.started or time > state.now + reach
+        reach = max(reach_ms, _TICK_REACH_MS) if kind == Kind.TICK.value else reach_ms
+        far = not state.started or time > state.now + reach
+        is_chore = kind == Kind.ITEM.value or kind == Kind.ERASE.value or kind == Kind.REFIT.value
+        if kind != Kind.REQUEST.value and not (far and is_chore):
             if far and state.doubting and (time != state.doubted or users[at] != state.witness):
                 state.started, state.doubting, state.now = True, False, min(time, state.doubted)
                 far = time > state.now + reach
@@ -58,4 +60,6 @@ def _walk(states: Array, rows: Array, users: Array, reach_ms: int, clocks: Array
                 state.doubted, state.witness = (time, users[at]) if far else (0, 0)
             if not far:
                 state.now = max(state.now, time)
+        if kind == Kind.ERASE.value and users[at] == state.witness:
+            state.witness = 0
         clocks[at] = state.now if state.started else NEVER
