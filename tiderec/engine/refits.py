@@ -52,6 +52,10 @@ class Refits:
         """How many more of the domain's events may be applied before `check`."""
         return max(int(self.state["next_check"] - self.state["seen"]), 1)
 
+    def swaps_within(self, events: int) -> bool:
+        """Whether this many more events may bring on the swap, and with it a wait."""
+        return self.is_pending and bool(self.state["seen"] + events >= max(self._swap_at, self.state["next_check"]))
+
     def count(self, events: int, clock: int, decide: bool) -> None:
         state = self.state
         state["seen"] += events
@@ -90,7 +94,16 @@ class Refits:
             return
         state = self.state
         self._swap_at = int(state["seen"] + 1 + state["size_then"] * min(self._rules.growth, 1) // 2)
-        self._unsaved, self._result = inputs, partial(self._fit, inputs)
+        self._unsaved = inputs
+        self._launch(inputs)
+
+    def resume(self) -> None:
+        """Sets going again a refit that began before a restart."""
+        if self.is_pending and self._result is None:
+            self._launch(dict(np.load(io.BytesIO(self._domain.space.source.get(self._key) or b""))))
+
+    def _launch(self, inputs: Arrays) -> None:
+        self._result = partial(self._fit, inputs)
         if self._executor:
             future = self._executor.submit(self._result)
             self._result, self.is_ready = future.result, future.done
@@ -105,9 +118,8 @@ class Refits:
         """Swaps in the refit under way, if there is one, waiting for it if need be."""
         if not self.is_pending:
             return
-        if self._result is None:  # it began before a restart
-            stored = np.load(io.BytesIO(self._domain.space.source.get(self._key) or b""))
-            self._result = partial(self._fit, dict(stored))
+        self.resume()
+        assert self._result is not None
         self.adopt(self._result())
         self.abandon()
 

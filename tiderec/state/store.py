@@ -5,10 +5,11 @@
 | `format` | the version of every layout below |
 | `s/...` | shared state, which every worker holds: pages of arrays, and small JSON documents |
 | `u/USER`, `t/USER` | one user's purchases, and their timers; a cluster partitions these |
-| `l/...` | local to this folder: settings, input positions, open baskets, a refit under way |
+| `l/...` | local to this folder: settings, input positions, the journal, open baskets, a refit under way |
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -19,6 +20,7 @@ from tiderec.errors import StateError
 
 FORMAT = 1
 SHARED, USER, TIMERS, LOCAL = b"s/", b"u/", b"t/", b"l/"
+_ATTEMPTS = 20  # at reading a folder whose writer keeps moving its files
 
 Changes = dict[bytes, bytes | None]
 """Values to write together. None deletes the key."""
@@ -54,6 +56,12 @@ class MemoryStore:
             else:
                 self.values[key] = value
 
+    def sync(self) -> None:
+        pass
+
+    def compact(self) -> None:
+        pass
+
     def close(self) -> None:
         pass
 
@@ -69,7 +77,7 @@ class Store:
         if not exists and self.folder.exists() and not self._is_unused():
             raise StateError(f"{folder} is not empty and holds no tiderec state; give --state a new or empty folder")
         if exists:
-            self._open(rocksdict.AccessType.read_only())
+            self._undisturbed(lambda: self._open(rocksdict.AccessType.read_only()))
             self._check_format()
         if not read_only:
             if exists:
@@ -84,10 +92,32 @@ class Store:
             path.name.startswith(leftovers) or path.suffix == ".dbtmp" for path in self.folder.iterdir()
         )
 
+    def _undisturbed(self, read: Callable[[], None]) -> None:
+        """Repeats `read` until no writer has moved data between files meanwhile, which could hide some of it."""
+        for _ in range(_ATTEMPTS):
+            before = self._manifest()
+            try:
+                read()
+            except (StateError, FileNotFoundError):
+                if self._manifest() == before:
+                    raise
+            else:
+                if self._manifest() == before:
+                    return
+        raise StateError(f"the state in {self.folder} is changing too fast to be read; try again")
+
+    def _manifest(self) -> tuple[str, int]:
+        try:
+            name = (self.folder / "CURRENT").read_text("latin-1").strip()
+            return name, (self.folder / name).stat().st_size
+        except (OSError, ValueError):  # RocksDB will say what is wrong
+            return "", 0
+
     def _open(self, access: rocksdict.AccessType) -> None:
         options = rocksdict.Options(raw_mode=True)
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
         options.set_keep_log_file_num(2)
+        options.set_max_manifest_file_size(1)  # it names keys, so it must not keep its history: see `compact`
         tables = rocksdict.BlockBasedOptions()
         tables.set_bloom_filter(10, False)
         options.set_block_based_table_factory(tables)
@@ -149,6 +179,34 @@ class Store:
         options.sync = sync
         with self._explained("write"):
             self._db.write(batch, options)
+
+    def sync(self) -> None:
+        """Makes every write so far survive a power cut."""
+        with self._explained("write"):
+            self._db.flush_wal(True)
+
+    def compact(self) -> None:
+        """Rewrites every file, so that deleted and overwritten values leave the disk."""
+        options = rocksdict.CompactOptions()
+        options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
+        with self._explained("compact"):
+            self._db.flush()
+            self._db.compact_range(None, None, options)
+            self._db.put(b"format", b"%d" % FORMAT)
+            self._db.flush()  # starts a manifest that no longer names the first and last keys of the old files
+
+    def checkpoint(self, target: Path) -> None:
+        """Makes `target`, on the same disk, a RocksDB checkpoint of this read-only store's latest commit."""
+
+        def link() -> None:
+            shutil.rmtree(target, ignore_errors=True)
+            self._open(rocksdict.AccessType.read_only())
+            with self._explained("copy"):
+                rocksdict.Checkpoint(self._db).create_checkpoint(str(target))
+            for log in self.folder.glob("*.log"):  # a reader's checkpoint leaves out the write-ahead log
+                shutil.copyfile(log, target / log.name)
+
+        self._undisturbed(link)
 
     def close(self) -> None:
         with self._explained("close"):

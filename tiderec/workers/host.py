@@ -1,5 +1,11 @@
-"""An engine together with the store that it rests in and the thread that refits it."""
+"""An engine together with the store that it rests in and the thread that refits it.
 
+A commit is too slow to make for every request, so a live driver journals each batch instead. The engine is
+deterministic: whoever opens the folder next applies the journal, and arrives at the same state.
+"""
+
+import struct
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,11 +14,21 @@ from typing import Any, Self
 import msgspec
 
 from tiderec import settings as configuration
+from tiderec.batch import Batch
 from tiderec.engine import Engine
+from tiderec.lists import Recommendations
 from tiderec.models import check_models
-from tiderec.state.store import LOCAL, MemoryStore, Store
+from tiderec.state.store import LOCAL, Changes, MemoryStore, Store
 
 SETTINGS_KEY = LOCAL + b"settings"
+BACKLOG = LOCAL + b"backlog"
+"""Under this, a live driver keeps published lists. They last until an erasure, or a commit by anyone else."""
+
+_JOURNAL = LOCAL + b"journal/"
+_RECORD = struct.Struct("<I")  # how many inputs were rejected; the batch follows
+_UNCOMPACTED_KEY = LOCAL + b"uncompacted"  # present while the files may still hold an erased user
+_QUICK_SECONDS = 0.5
+_REST_FACTOR = 20  # a compaction that is not quick is followed by a rest this many times as long
 
 
 class Host:
@@ -28,25 +44,81 @@ class Host:
         check_models(configuration.build(overrides))  # before any folder is made
         self.store = MemoryStore() if folder is None else Store(folder, read_only)
         self._executor = ThreadPoolExecutor(1, "refit")
+        self._journal: list[bytes] = []
+        self._uncompacted, self._compact_after = False, 0.0
         try:
             self.settings = configuration.resume(msgspec.json.decode(self.store.get(SETTINGS_KEY) or b"{}"), overrides)
             self.engine = Engine(self.settings, self.store, publish, self._executor)
+            self._erasures = self._count_erasures()
+            self._uncompacted = not read_only and self.store.get(_UNCOMPACTED_KEY) is not None
+            self.recovered = self._recover()
         except BaseException:
             self.close()
             raise
+
+    def _recover(self) -> list[Recommendations]:
+        """Applies the journal as the driver that wrote it did, and returns the lists that came of it."""
+        engine, lists = self.engine, []
+        publishes, engine.publishes = engine.publishes, True
+        for key, record in self.store.scan(_JOURNAL):
+            engine.count_rejected(*_RECORD.unpack_from(record))
+            if len(batch := Batch.from_bytes(record[_RECORD.size :])):
+                lists += engine.apply(batch)
+            self._journal.append(key)
+        engine.publishes = publishes
+        return lists
+
+    def journal(self, batch: Batch, rejected: int = 0) -> None:
+        """Records what has just been applied. It survives a killed process, and after `store.sync` a power cut."""
+        self._journal.append(_JOURNAL + len(self._journal).to_bytes(8))
+        self.store.write({self._journal[-1]: _RECORD.pack(rejected) + batch.to_bytes()}, sync=False)
+
+    def _count_erasures(self) -> int:
+        return self.engine.tally.events.get("erase", 0)
+
+    @property
+    def has_erased(self) -> bool:
+        """Since the last commit."""
+        return self._count_erasures() > self._erasures
 
     def commit(self, extra: Mapping[bytes, bytes | None] | None = None) -> None:
         """Writes the state and `extra`, such as the input position, all or nothing. If it fails, close the host."""
         changes = self.engine.changes()
         changes[SETTINGS_KEY] = msgspec.json.encode(configuration.learned_under(self.settings))
+        changes.update(self._obsolete(keeps_backlog=BACKLOG in (extra or {}) and not self.has_erased))
+        if self.has_erased:
+            changes[_UNCOMPACTED_KEY], self._uncompacted = b"", True
         changes.update(extra or {})
         self.store.write(changes)
         self.engine.committed()
+        self._journal, self._erasures = [], self._count_erasures()
+        if self.should_compact:
+            self._compact()
+
+    def _obsolete(self, keeps_backlog: bool) -> Changes:
+        return dict.fromkeys(self._journal + ([] if keeps_backlog else [key for key, _ in self.store.scan(BACKLOG)]))
+
+    @property
+    def should_compact(self) -> bool:
+        """Whether the next commit will take an erased user's bytes off the disk."""
+        return self._uncompacted and time.monotonic() >= self._compact_after
+
+    def _compact(self) -> None:
+        began = time.monotonic()
+        self._uncompacted = False
+        self.store.compact()
+        self.store.write({_UNCOMPACTED_KEY: None})
+        seconds = time.monotonic() - began
+        self._compact_after = 0.0 if seconds < _QUICK_SECONDS else began + seconds * _REST_FACTOR
 
     def close(self) -> None:
         """Drops whatever was not committed."""
         self._executor.shutdown(wait=False, cancel_futures=True)
-        self.store.close()
+        try:
+            if self._uncompacted:
+                self._compact()
+        finally:
+            self.store.close()
 
     def __enter__(self) -> Self:
         return self
