@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tiderec.cli import evaluate, feed, questions, replay, subscribe
+from tiderec.cli import backup, evaluate, feed, questions, replay, serve, subscribe
 from tiderec.cli.common import complain, show_notices
 from tiderec.errors import TiderecError
 
@@ -21,6 +21,9 @@ app.command()(questions.inspect)
 app.command()(feed.feed)
 app.command()(subscribe.subscribe)
 app.command()(evaluate.evaluate)
+app.command()(serve.serve)
+app.command()(backup.backup)
+app.command()(backup.restore)
 
 
 def main() -> None:

@@ -32,6 +32,7 @@ class Decoder:
     type: str | None = None  # for events that name none, as on a shop's own `purchases` topic
     columns: Mapping[str, str] = field(default_factory=dict)  # our field -> the producer's name for it
     max_ahead_ms: int | None = MAX_AHEAD_MS  # None lets any date through
+    max_events: int = 2**31  # a body with more lines or elements than this raises `EventError`
 
     def decode(self, body: bytes, now_ms: int | None = None) -> tuple[list[Event], list[Reject]]:
         """`now_ms` is the arrival time: events without a time get it, and those well past it are rejected."""
@@ -39,13 +40,20 @@ class Decoder:
         try:
             whole = _parse_json(body)
         except EventError:
+            body = body.rstrip(b"\n")
+            self._check_count(body.count(b"\n") + 1)
             return self._each(body.split(b"\n"), now_ms)
         if type(whole) is list:
+            self._check_count(len(whole))
             return self._each(map(bytes, msgspec.json.decode(body, type=list[msgspec.Raw])), now_ms)
         try:
             return [self.check(whole, now_ms)], []
         except EventError as error:
             return [], [Reject(0, error.reason, str(error), body)]
+
+    def _check_count(self, count: int) -> None:
+        if count > self.max_events:
+            raise EventError(f"{count:,} events in one body; the limit is {self.max_events:,}", "too_long")
 
     def check(self, fields: Any, now_ms: int | None = None) -> Event:
         """One event from its decoded JSON."""

@@ -9,11 +9,11 @@ import httpx
 import msgspec
 
 from tiderec.errors import TiderecError
-from tiderec.events import Event
+from tiderec.events import MAX_EVENT_BYTES, Event
 from tiderec.lists import Recommendations
 from tiderec.stream.codec import encode
 
-MAX_BODY_BYTES = 16 * 2**20
+MAX_BODY_BYTES = MAX_EVENT_BYTES
 MAX_BATCH_EVENTS = 50_000
 
 _EVENTS_A_POST = 5000

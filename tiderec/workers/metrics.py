@@ -1,7 +1,7 @@
 """What a live driver measures, for Prometheus and the dashboard."""
 
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 
 import msgspec
@@ -42,6 +42,25 @@ class RecentReject(msgspec.Struct):
     reason: str
     message: str
     original: str  # its beginning
+
+
+class Waits:
+    """When each user's oldest event that has not yet led to a list arrived."""
+
+    def __init__(self) -> None:
+        self._since: OrderedDict[str, tuple[float, int]] = OrderedDict()
+
+    def begin(self, users: Iterable[str], arrived: float, due_ms: int) -> None:
+        """Their lists will have been looked at when the event clock reaches `due_ms`."""
+        for user in users:
+            self._since.setdefault(user, (arrived, due_ms))
+
+    def seconds(self, user: str) -> float | None:
+        return time.monotonic() - self._since[user][0] if user in self._since else None
+
+    def end(self, clock: int) -> None:
+        while self._since and next(iter(self._since.values()))[1] <= clock:
+            self._since.popitem(last=False)
 
 
 class Monitor:

@@ -1,0 +1,70 @@
+"""`POST /events`: from a body to a receipt, within limits."""
+
+import asyncio
+import time
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tiderec.errors import EventError
+from tiderec.stream.codec import Decoder
+from tiderec.stream.http import MAX_BATCH_EVENTS, MAX_BODY_BYTES, Receipt, Refusal
+from tiderec.web.replies import Json
+from tiderec.workers.backend import Backend, UnavailableError
+
+MEDIA_TYPES = ("application/json", "application/x-ndjson", "application/jsonl")  # none that a form can send
+
+_MAX_HELD_BYTES = 8 * MAX_BODY_BYTES  # over all the requests under way
+_QUICK_BYTES = 16_384  # a longer body is decoded in a thread
+_UPLOAD_SECONDS = 120
+_decode = Decoder(max_events=MAX_BATCH_EVENTS).decode
+
+
+class Intake:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._held_bytes = backend, 0
+
+    async def post(self, request: Request) -> Response:
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in MEDIA_TYPES:
+            raise HTTPException(415, "send `Content-Type: application/json`, or application/x-ndjson for JSON Lines")
+        if request.headers.get("content-encoding", "identity") != "identity":
+            raise HTTPException(415, "send the body uncompressed")
+        _check_size(int(request.headers.get("content-length", 0)))
+        body = bytearray()
+        try:
+            await self._read(request, body)
+            receipt = await self._take(bytes(body))
+        finally:
+            self._held_bytes -= len(body)
+        return Json(receipt, 200 if not receipt.rejected else 207 if receipt.accepted else 422)
+
+    async def _read(self, request: Request, body: bytearray) -> None:
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                async for chunk in request.stream():
+                    body += chunk
+                    self._held_bytes += len(chunk)
+                    _check_size(len(body))
+                    if self._held_bytes > _MAX_HELD_BYTES:
+                        raise UnavailableError("too many bodies are under way; send this one again shortly")
+        except TimeoutError:
+            raise HTTPException(408, f"the body took more than {_UPLOAD_SECONDS} seconds; nothing was taken") from None
+
+    async def _take(self, body: bytes) -> Receipt:
+        now_ms = time.time_ns() // 1_000_000
+        try:
+            quick = len(body) <= _QUICK_BYTES
+            events, rejects = _decode(body, now_ms) if quick else await asyncio.to_thread(_decode, body, now_ms)
+        except EventError as error:
+            raise HTTPException(413, f"{error}; nothing was taken") from None
+        if not events and not rejects:
+            return Receipt(0, [], 0)
+        taken = await self._backend.submit(events, rejects)
+        refusals = [Refusal(reject.index, reject.reason, reject.message) for reject in rejects]
+        return Receipt(len(events), refusals, taken.repeated, taken.lists)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise HTTPException(413, f"the body is over the limit of {MAX_BODY_BYTES:,} bytes; nothing was taken")

@@ -1,0 +1,141 @@
+"""The OpenAPI description. Schemas and limits come from the types and tables that the server itself uses."""
+
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from tiderec.events import FEEDS, MAX_LIST, MAX_TEXT, RANGES, SCHEMA
+from tiderec.lists import Recommendations
+from tiderec.stream.http import MAX_BATCH_EVENTS, MAX_BODY_BYTES, Problem, Receipt
+from tiderec.web.replies import Erasure, Health, Overview, Similar
+from tiderec.workers.status import GroupView
+
+Schema = dict[str, Any]
+
+_TEXT: Schema = {"type": "string", "maxLength": MAX_TEXT}
+_ID: Schema = {"type": ["string", "integer"], "maxLength": MAX_TEXT}
+_FIELDS: dict[str, Schema] = {
+    **dict.fromkeys(("id", "user", "item", "target"), _ID),
+    **{name: {"type": "number", "minimum": low, "maximum": high} for name, (low, high) in RANGES.items()},
+    **{key: {"type": "array", "items": _ID, "maxItems": MAX_LIST} for key in ("candidates", "exclude")},
+    "quantity": {"type": "number", "description": "A negative quantity makes a purchase a refund"},
+    "k": {"type": "integer", "minimum": RANGES["k"][0], "maximum": RANGES["k"][1]},
+    "time": {"type": ["string", "number"], "description": "RFC 3339, or epoch seconds or milliseconds. Default: now"},
+    "available": {"type": "boolean"},
+    "feed": {"type": "string", "enum": list(FEEDS)},
+}
+_REPLIES = (Recommendations, Receipt, Problem, Similar, Erasure, Health, Overview, GroupView)
+
+
+def _ref(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _event(kind: str) -> Schema:
+    needed, optional = SCHEMA[kind]
+    fields = {name: _FIELDS.get(name, _TEXT) for name in (*needed, *optional, "time", "id")}
+    properties = {"type": {"const": kind}} | fields
+    return {"title": kind, "type": "object", "required": ["type", *needed], "properties": properties}
+
+
+def _reply(description: str, schema: Schema, media_type: str = "application/json") -> Schema:
+    return {"description": description, "content": {media_type: {"schema": schema}}}
+
+
+def _parameter(name: str, place: str, description: str, schema: Schema = _TEXT) -> Schema:
+    return {"name": name, "in": place, "required": place == "path", "description": description, "schema": schema}
+
+
+def _named(what: str) -> list[Schema]:
+    return [
+        _parameter(what, "path", "The id, percent-encoded"),
+        _parameter("id", "query", "The id, when the path has `-` in its place; `.` and `..` need this"),
+    ]
+
+
+def _operation(name: str, summary: str, reply: Schema, *parameters: Schema, **more: Any) -> Schema:
+    replies = {"200": reply, **more.pop("also", {}), "default": _reply("A refusal", _ref("Problem"))}
+    return {"operationId": name, "summary": summary, "parameters": parameters, "responses": replies, **more}
+
+
+def _post_events() -> Schema:
+    many = {"type": "array", "items": _ref("Event"), "maxItems": MAX_BATCH_EVENTS}
+    content = {
+        "application/json": {"schema": {"oneOf": [_ref("Event"), many]}},
+        "application/x-ndjson": {"schema": {"type": "string", "description": "One event a line"}},
+    }
+    return _operation(
+        "postEvents",
+        "Take events. The reply comes once they are durable",
+        _reply("All were taken", _ref("Receipt")),
+        also={"207": _reply("Some were taken", _ref("Receipt")), "422": _reply("None was valid", _ref("Receipt"))},
+        requestBody={"required": True, "description": f"At most {MAX_BODY_BYTES:,} bytes", "content": content},
+    )
+
+
+def _get_list() -> Schema:
+    return _operation(
+        "getList",
+        "A user's list, made now",
+        _reply("Best first", _ref("Recommendations")),
+        *_named("user"),
+        _parameter("feed", "path", "What to recommend", _FIELDS["feed"]),
+        _parameter("k", "query", "How many entries", _FIELDS["k"]),
+        _parameter("at", "query", "As of this time. Default: the stream's present"),
+        _parameter("category", "query", "Only items of this category"),
+        _parameter("exclude", "query", "Leave these out", {"type": "array", "items": _TEXT}),
+        _parameter("candidates", "query", "Rank exactly these", {"type": "array", "items": _TEXT}),
+    )
+
+
+def _get_stream() -> Schema:
+    return _operation(
+        "streamLists",
+        "Published lists, as server-sent events",
+        _reply("Each event's data is a list. A `gap` event says that some were missed", {}, "text/event-stream"),
+        _parameter("user", "query", "Only this user's"),
+        _parameter("feed", "query", "Only this feed's", _FIELDS["feed"]),
+        _parameter("Last-Event-ID", "header", "Resume after this event"),
+        _parameter("after", "query", "The same, for a client that cannot set headers"),
+    )
+
+
+def _paths() -> Schema:
+    groups = {"type": "object", "additionalProperties": {"type": "array", "items": _ref("GroupView")}}
+    k = _parameter("k", "query", "How many entries", _FIELDS["k"])
+    starting = {"503": _reply("Alive, but not ready", _ref("Health"))}
+    reads = {
+        "/users/{user}/{feed}": _get_list(),
+        "/users/{user}": _operation(
+            "exportUser", "Everything held about a user", _reply("Export", {}), *_named("user")
+        ),
+        "/items/{item}/similar": _operation(
+            "getSimilar", "Items like this one", _reply("Best first", _ref("Similar")), *_named("item"), k
+        ),
+        "/stream": _get_stream(),
+        "/groups": _operation("getGroups", "The groups that the models have found", _reply("By feed", groups)),
+        "/status": _operation("getStatus", "What the dashboard shows", _reply("Status", _ref("Overview"))),
+        "/metrics": _operation("getMetrics", "Prometheus metrics", _reply("Metrics", {}, "text/plain")),
+        "/health": _operation("getReady", "Readiness", _reply("Ready", _ref("Health")), also=starting, security=[]),
+        "/health/live": _operation("getAlive", "Liveness", _reply("Alive", {}), security=[]),
+    }
+    paths = {"/events": {"post": _post_events()}} | {path: {"get": operation} for path, operation in reads.items()}
+    erased = _reply("The erasure is durable", _ref("Erasure"))
+    paths["/users/{user}"]["delete"] = _operation("eraseUser", "Forget a person", erased, *_named("user"))
+    return paths
+
+
+@cache
+def describe_api() -> Schema:
+    _, schemas = msgspec.json.schema_components(_REPLIES, ref_template="#/components/schemas/{name}")
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "tiderec", "version": "1", "summary": "Events in, lists out"},
+        "security": [{}, {"token": []}],
+        "paths": _paths(),
+        "components": {
+            "schemas": schemas | {"Event": {"oneOf": [_event(kind) for kind in SCHEMA]}},
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }

@@ -1,0 +1,53 @@
+"""The shapes of replies, and sending them as JSON."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from starlette.responses import Response
+
+from tiderec.lists import Entry
+from tiderec.stream.http import Problem
+from tiderec.workers.metrics import RecentReject, Sample
+from tiderec.workers.status import Status
+
+_encode = msgspec.json.Encoder().encode
+_JSON_HEADERS = (
+    (b"content-type", b"application/json"),
+    (b"cache-control", b"no-store"),
+    (b"x-content-type-options", b"nosniff"),
+)
+
+
+class Similar(msgspec.Struct):
+    item: str
+    items: list[Entry]
+
+
+class Erasure(msgspec.Struct):
+    erased: str
+
+
+class Health(msgspec.Struct):
+    alive: bool
+    ready: bool
+    detail: str
+
+
+class Overview(msgspec.Struct):
+    status: Status
+    fallback_share: float | None
+    samples: list[Sample]
+    rejects: list[RecentReject]
+
+
+class Json(Response):
+    def __init__(self, content: Any, status_code: int = 200) -> None:
+        self.status_code, self.body, self.background = status_code, _encode(content), None
+        self.raw_headers = [(b"content-length", b"%d" % len(self.body)), *_JSON_HEADERS]
+
+
+def problem(status_code: int, message: str, headers: Mapping[str, str] | None = None) -> Json:
+    reply = Json(Problem(message), status_code)
+    reply.headers.update(headers or {})
+    return reply

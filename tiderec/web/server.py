@@ -1,0 +1,78 @@
+"""Runs the application on uvicorn."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable, Coroutine
+from types import FrameType
+
+import uvicorn
+
+from tiderec.errors import SettingsError
+from tiderec.settings import Http
+from tiderec.web.app import create_app
+from tiderec.web.guard import check_exposure
+from tiderec.workers.backend import Backend
+
+_GRACE_SECONDS = 10  # for requests under way at a shutdown
+
+log = logging.getLogger(__name__)
+
+
+class Server(uvicorn.Server):
+    """Takes the port as it is made, so a bad address fails before anything else has begun.
+
+    `run` or `serve` goes on until `should_exit` is set or, in the main thread, until SIGINT or SIGTERM.
+    """
+
+    def __init__(self, backend: Backend, http: Http) -> None:
+        check_exposure(http)
+        super().__init__(
+            uvicorn.Config(
+                create_app(backend, http),
+                ws="none",
+                log_config=None,
+                access_log=False,  # paths hold users' ids
+                server_header=False,
+                proxy_headers=False,
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=_GRACE_SECONDS,
+            )
+        )
+        self._backend, is_six = backend, ":" in http.host
+        try:
+            self._socket = socket.create_server(
+                (http.host, http.port), family=socket.AF_INET6 if is_six else socket.AF_INET
+            )
+        except OSError as error:
+            raise SettingsError(f"cannot listen on {http.host} port {http.port}: {error.strerror}") from None
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.url = f"http://{f'[{http.host}]' if is_six else http.host}:{self._socket.getsockname()[1]}/"
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([self._socket])
+        log.info("listening", extra={"url": self.url})
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._backend.broadcast.close()  # or subscribers would keep it waiting
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Uvicorn's own raises the signal again afterwards, which would cut the last commit short."""
+        self.force_exit, self.should_exit = self.should_exit, True
+
+    def run_beside(self, work: Callable[[], Coroutine[None, None, None]], stop: Callable[[], None]) -> None:
+        """Serves while `work` runs on the same loop. When either ends, so does the other."""
+
+        async def both() -> None:
+            working = asyncio.create_task(work())
+            working.add_done_callback(lambda _: setattr(self, "should_exit", True))
+            try:
+                await self.serve()
+            finally:
+                stop()
+                await working
+
+        with asyncio.Runner(loop_factory=self.config.get_loop_factory()) as runner:
+            runner.run(both())
+        log.info("stopped")

@@ -1,0 +1,280 @@
+"""The embedded live loop: one engine fed by HTTP, with no broker.
+
+A step applies what has arrived, journals it, syncs the journal, publishes the lists and then acknowledges.
+Slow work runs in one thread, so the event loop stays free; questions are answered on the loop, between steps.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tiderec import settings
+from tiderec.batch import Batch
+from tiderec.engine import ERASED
+from tiderec.events import Event, format_time
+from tiderec.lists import Entry, Recommendations
+from tiderec.stream.codec import Reject
+from tiderec.workers.backend import PRESENT, Taken, UnavailableError
+from tiderec.workers.backlog import SavedBacklog
+from tiderec.workers.broadcast import Broadcast
+from tiderec.workers.host import Host
+from tiderec.workers.metrics import Monitor, Waits
+from tiderec.workers.status import GroupView, Status, groups_of, status_of
+from tiderec.workers.ticks import next_tick, present
+
+MAX_WAITING_EVENTS = 200_000
+
+_STEP_EVENTS = 2000  # submissions are joined up to this many
+_POLL_SECONDS = 0.025
+_COMMIT_SECONDS = 30.0
+_COMMIT_EVENTS = 50_000  # with the seconds, this bounds the work of opening a folder after a crash
+_STATUS_REST = 20  # a status is kept for this many times as long as it took to make
+
+Result = TypeVar("Result")
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Submission:
+    events: Sequence[Event]
+    rejects: Sequence[Reject] = ()
+    arrived: float = field(default_factory=time.monotonic)
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+    taken: Taken | None = None  # set once it is durable
+
+
+def _wall_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Live:
+    """A `Backend`, for as long as `run` is running."""
+
+    _host: Host
+
+    def __init__(self, folder: Path, overrides: Mapping[str, Any]) -> None:
+        self._folder, self._overrides = folder, overrides
+        chosen = settings.build(overrides)
+        self._debounce_seconds = chosen.publish.debounce_seconds
+        self.monitor, self.broadcast = Monitor(), Broadcast(chosen.http.backlog_mb)
+        self._thread = ThreadPoolExecutor(1, "engine")
+        self._engine_lock, self._arrival = asyncio.Lock(), asyncio.Event()
+        self._queue: deque[Submission] = deque()
+        self._waiting_events, self._waits = 0, Waits()
+        self._status, self._status_until = Status(), 0.0
+        self._heard_at = self._committed_at = time.monotonic()
+        self._uncommitted_events, self._milestones = 0, (False, 0)
+        self._is_stopping = False
+
+    # What the routes call
+
+    async def submit(self, events: Sequence[Event], rejects: Sequence[Reject] = ()) -> Taken:
+        self._check_ready()
+        if self._waiting_events + len(events) > MAX_WAITING_EVENTS:
+            raise UnavailableError(f"{self._waiting_events:,} events are waiting already; send these again shortly")
+        submission = Submission(events, rejects)
+        self._queue.append(submission)
+        self._waiting_events += len(events)
+        self._arrival.set()
+        await submission.done.wait()
+        if submission.taken is None:
+            raise RuntimeError("the engine failed before these events were known to be durable")
+        return submission.taken
+
+    async def answer(self, request: Event) -> Recommendations:
+        async with self._engine_lock:
+            self._check_ready()
+            if request.time == PRESENT:
+                request.time = present(self._host.engine, _wall_ms())
+            one = self._host.engine.answer(request)
+        self.monitor.listed(one)
+        return one
+
+    async def export(self, user: str) -> dict[str, Any]:
+        return await self._ask(lambda: self._host.engine.describe(user))
+
+    async def similar(self, item: str, k: int) -> list[Entry]:
+        return await self._ask(lambda: self._host.engine.similar(item, k))
+
+    async def groups(self) -> dict[str, list[GroupView]]:
+        return await self._ask(lambda: groups_of(self._host.engine))
+
+    async def status(self) -> Status:
+        if self._status.ready and self._is_status_old() and not self._engine_lock.locked():
+            self._refresh_status()
+        self._status.lag_events = self._waiting_events
+        return self._status
+
+    def _is_status_old(self, seconds: float = 0.0) -> bool:
+        return time.monotonic() >= self._status_until + seconds
+
+    def _refresh_status(self) -> None:
+        began = time.monotonic()
+        self._status = status_of(self._host.engine, self._folder)
+        self._status_until = began + (time.monotonic() - began) * _STATUS_REST
+
+    def _check_ready(self) -> None:
+        if not self._status.ready:
+            raise UnavailableError(f"the server is {self._status.detail}")
+
+    async def _ask(self, question: Callable[[], Result]) -> Result:
+        self._check_ready()
+        return await self._exclusively(question)
+
+    async def _exclusively(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        async with self._engine_lock:
+            return await self._aside(work, *arguments)
+
+    async def _aside(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    # The loop
+
+    async def run(self) -> None:
+        """Until `stop`. After any failure the engine's memory is in doubt, so the error ends it with no commit."""
+        self._host = await self._aside(Host, self._folder, self._overrides, True)
+        try:
+            self._backlog = SavedBacklog(self._host, self.broadcast)
+            await self._commit()
+            await self._aside(self._warm_up)
+            log.info("ready", extra={"state": str(self._folder), "events": sum(self._status.events.values())})
+            while self._queue or not self._is_stopping:
+                await self._step()
+            self._status = Status(detail="stopping")
+            await self._commit()
+        finally:
+            self._status = Status(detail="stopping")
+            for submission in self._queue:
+                submission.done.set()
+            await self._exclusively(self._host.close)
+            self._thread.shutdown()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+
+    def _warm_up(self) -> None:
+        """Loads the arrays and kernels that questions use, so that the first one is not kept waiting."""
+        engine = self._host.engine
+        for family, refits in engine.refits.items():
+            refits.resume()
+            engine.recommend(next(engine.users(family), ""), family)
+            engine.recommend("", family)
+        self._refresh_status()
+
+    async def _step(self) -> None:
+        if not self._queue:
+            self._arrival.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._arrival.wait(), _POLL_SECONDS)
+        if group := self._next_group():
+            await self._await_refits(group)
+            await self._take(group)
+            self._heard_at = time.monotonic()
+        if tick := self._tick():
+            await self._take([Submission([tick])], sync=False)
+        if self._should_commit():
+            await self._commit()
+        if group and self._is_status_old(1.0):  # under load, `status` seldom finds the engine free
+            self._refresh_status()
+
+    def _next_group(self) -> list[Submission]:
+        """They stay in the queue until they have been dealt with."""
+        group, events = list[Submission](), 0
+        for submission in self._queue:
+            events += len(submission.events)
+            if group and events > _STEP_EVENTS:
+                break
+            group.append(submission)
+        return group
+
+    def _tick(self) -> Event | None:
+        engine = self._host.engine
+        idle = not self._queue and time.monotonic() - self._heard_at >= self._debounce_seconds
+        if (time_ms := next_tick(engine, _wall_ms(), idle)) is None:
+            return None
+        return Event("tick", time_ms, value=float(all(refits.is_ready() for refits in engine.refits.values())))
+
+    async def _await_refits(self, group: list[Submission]) -> None:
+        """If these events would have to wait for a fit, they wait here, where questions are still answered."""
+        events = [event for submission in group for event in submission.events]
+        commands = any(event.type in ("erase", "refit") for event in events)
+        for refits in list(self._host.engine.refits.values()):
+            while not refits.is_ready() and (commands or refits.swaps_within(len(events))):
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _take(self, group: list[Submission], sync: bool = True) -> None:
+        outcomes = await self._exclusively(self._apply, group)
+        if sync:
+            await self._aside(self._host.store.sync)
+        for submission, (_, lists) in zip(group, outcomes, strict=True):
+            self._publish(submission, lists)
+        if self._host.has_erased:  # the journal holds the person too
+            await self._commit()
+        for submission, (taken, _) in zip(group, outcomes, strict=True):
+            submission.taken = taken
+            submission.done.set()
+            if self._queue and self._queue[0] is submission:
+                self._waiting_events -= len(self._queue.popleft().events)
+
+    def _apply(self, group: list[Submission]) -> list[tuple[Taken, list[Recommendations]]]:
+        """A batch is journalled after it has been applied, so one that breaks the engine cannot do so again."""
+        engine, outcomes = self._host.engine, []
+        for submission in group:
+            for event in submission.events:
+                if event.time == PRESENT:
+                    event.time = present(engine, _wall_ms())
+            batch, repeated = Batch.of(submission.events), engine.tally.repeated
+            lists = engine.apply(batch) if len(batch) else []
+            engine.count_rejected(len(submission.rejects))
+            self._host.journal(batch, len(submission.rejects))
+            self.monitor.rejected(submission.rejects)
+            self.monitor.applied(batch, time.monotonic() - submission.arrived)
+            self._uncommitted_events += len(batch) or 1
+            outcomes.append((Taken(engine.tally.repeated - repeated, _answers(submission.events, lists)), lists))
+        return outcomes
+
+    def _publish(self, submission: Submission, lists: list[Recommendations]) -> None:
+        clock = self._host.engine.clock or 0
+        self.broadcast.publish(lists)
+        users = [event.user for event in submission.events if event.user and event.type != "request"]
+        self._waits.begin(users, submission.arrived, clock + round(self._debounce_seconds * 1000))
+        for one in lists:
+            self.monitor.listed(one, self._waits.seconds(one.user))
+        self._waits.end(clock)
+
+    def _reached(self) -> tuple[bool, int]:
+        """What the journal would bring back only slowly, or not at all."""
+        engine = self._host.engine
+        return engine.tally.caught_up, sum(int(refits.state["count"]) for refits in engine.refits.values())
+
+    def _should_commit(self) -> bool:
+        stale = self._uncommitted_events and time.monotonic() - self._committed_at > _COMMIT_SECONDS
+        if stale or self._uncommitted_events > _COMMIT_EVENTS or self._host.should_compact:
+            return True
+        return self._reached() != self._milestones or (self._uncommitted_events > 0 and self._host.engine.is_full())
+
+    async def _commit(self) -> None:
+        began, erased = time.monotonic(), self._host.has_erased
+        await self._exclusively(self._host.commit, self._backlog.changes())
+        self._committed_at, self._milestones = time.monotonic(), self._reached()
+        facts = {"events": self._uncommitted_events, "seconds": round(self._committed_at - began, 3)}
+        log.log(logging.INFO if erased else logging.DEBUG, "erased" if erased else "committed", extra=facts)
+        self._uncommitted_events = 0
+
+
+def _answers(events: Sequence[Event], lists: list[Recommendations]) -> list[Recommendations]:
+    """Those of the lists that were asked for. They come in the order of their requests."""
+    asked = [(event.user, format_time(event.time), event.id) for event in events if event.type == "request"]
+    answers = []
+    for one in reversed(lists):
+        if asked and asked[-1] == (one.user, one.time, one.request) and one.model != ERASED:
+            answers.append(one)
+            asked.pop()
+    return answers[::-1]
