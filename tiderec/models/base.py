@@ -1,7 +1,7 @@
 """What a model does, whatever it recommends."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from tiderec.numerics import Array
 from tiderec.settings import Settings
@@ -32,6 +32,8 @@ class Model(ABC):
     None of those steps may change what the model has learned. All of that lives in columns of the space,
     which is how it is saved and replicated. Row 0 stands for an id that nobody has seen.
     """
+
+    personal: ClassVar[bool] = True  # whether scores depend on who asks
 
     def __init__(self, space: Space, settings: Settings, hits: HitRecord) -> None:
         self.space, self.settings, self.hits = space, settings, hits

@@ -9,6 +9,8 @@ from tiderec.wording import people
 
 
 class TopPop(FollowModel):
+    personal = False
+
     def propose(self, ask: Ask) -> Array:
         leaders = self.network.graph.leaders.rows
         return np.sort(leaders[leaders > 0])

@@ -12,6 +12,8 @@ from tiderec.state.catalogue import STEADY, heat_at
 class TopPop(PurchaseModel):
     """Zhao's TopPop, with purchases fading at a half-life of 30 days so that a stream can move on."""
 
+    personal = False
+
     def propose(self, ask: Ask) -> Array:
         leaders = self.store.catalogue.items.steady.rows
         return np.sort(leaders[leaders > 0])
