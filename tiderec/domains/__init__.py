@@ -3,5 +3,7 @@
 from tiderec.domains.base import Domain
 from tiderec.domains.follows import Follows
 from tiderec.domains.purchases import Purchases
+from tiderec.domains.ratings import Ratings
+from tiderec.domains.sites import Sites
 
-DOMAINS: dict[str, type[Domain]] = {domain.family: domain for domain in (Purchases, Follows)}
+DOMAINS: dict[str, type[Domain]] = {domain.family: domain for domain in (Purchases, Ratings, Sites, Follows)}

@@ -15,6 +15,22 @@ MODELS: dict[str, dict[str, str]] = {
         "ranker": "follows.top_pop.TopPop",
         "top-pop": "follows.top_pop.TopPop",
     },
+    "ratings": {
+        "social": "social.bayesian.Social",
+        "sorec": "social.factorised.SoRec",
+        "rste": "social.factorised.Rste",
+        "rwt": "social.factorised.Rwt",
+        "rwd": "social.factorised.Rwd",
+        "sorec-user": "social.factorised.SoRecUser",
+        "sorec-item": "social.factorised.SoRecItem",
+        "trust": "social.factorised.Trust",
+        "pmf": "social.factorised.Pmf",
+    },
+    "sites": {
+        "log-normal": "social.bayesian.LogNormal",
+        "cpfm": "social.poisson.Cpfm",
+        "pfm": "social.poisson.Pfm",
+    },
 }
 
 FAMILIES = {"buy-again": "products", "discover": "products"}

@@ -1,0 +1,144 @@
+"""What `ratings` and `sites` share: feeds whose score is a predicted value, over state that every worker holds."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tiderec.batch import Batch
+from tiderec.domains.base import Domain
+from tiderec.domains.purchases import Purchases
+from tiderec.events import format_time
+from tiderec.lists import Entry, Query
+from tiderec.models import model_class
+from tiderec.models.base import Ask, Model
+from tiderec.models.social.base import FeedbackModel
+from tiderec.models.social.shortlist import Shortlist
+from tiderec.numerics import Array, Record, top
+from tiderec.settings import Settings
+from tiderec.state.catalogue import Catalogue
+from tiderec.state.clock import NEVER
+from tiderec.state.columns import Space
+from tiderec.state.feedback import STEP, VALUES, Feedback
+from tiderec.state.keys import as_spans, keys_of
+from tiderec.state.relations import BY_OTHER, BY_USER
+
+_SCHEDULE = np.dtype([("values", "<i8"), ("rescale_at", "<i8")])
+_POPULARITY_WEIGHT = 0.3  # beside the walk's 1
+
+
+class Predicted(Domain):
+    counts: ClassVar[bool]
+    liking_weight: ClassVar[float]  # in choosing a list, a spread of predicted value is worth e to this in chance
+    model: FeedbackModel
+
+    def __init__(self, space: Space, settings: Settings, others: Mapping[str, Domain]) -> None:
+        super().__init__(space, settings, others)
+        self.others, self.feedback = others, Feedback(space, self.family, self.counts)
+        self.roster = self.feedback.items
+        self.fallback = self.model = model_class(self.family, self.model_name)(self.feedback, settings, self.hits)
+        self._shortlist = Shortlist(self.feedback)
+        self._schedule = space.column(f"{self.family}.schedule", _SCHEDULE, length=1).data[0]
+        self._steps, self._firsts = np.zeros(0, STEP), np.zeros(1, np.int64)
+
+    # Learning
+
+    @abstractmethod
+    def steps_of(self, batch: Batch, seconds: Array) -> tuple[Array, Array]:
+        """The steps for these events, lacking only their cells, and how many each event has."""
+
+    def prepare(self, batch: Batch, clocks: Array, foreign: Array) -> None:
+        seconds = np.where(clocks > NEVER, np.minimum(batch.rows["time"], clocks) // 1000, 0)
+        self._steps, sizes = self.steps_of(batch, seconds)
+        self._firsts = np.concatenate([[0], np.cumsum(sizes)])
+        self.feedback.place(self._steps)
+
+    def learn(self, start: int, stop: int, clock: int) -> None:
+        """The scale is measured again at fixed counts of values: for each at first, then as they grow by a 16th."""
+        if stop == start:
+            return
+        steps, schedule = self._steps[self._firsts[start] : self._firsts[stop]], self._schedule
+        places, done = np.flatnonzero(steps["relation"] == VALUES), 0
+        while schedule["rescale_at"] < schedule["values"] + len(places):
+            place = places[schedule["rescale_at"] - schedule["values"]]
+            self.model.learn(steps[done:place])
+            self.feedback.rescale(steps["value"][place])
+            schedule["rescale_at"] += 1 + min(schedule["rescale_at"] // 16, 100_000)
+            done = place
+        self.model.learn(steps[done:])
+        schedule["values"] += len(places)
+
+    def size(self, seen: int) -> int:
+        return sum(len(relation.cells) - 1 for relation in self.feedback.relations)
+
+    # Lists
+
+    def locate(self, user: str) -> int:
+        row = self.feedback.users.row(user)
+        return row if any(one.heads(BY_USER)["count"][row] for one in self.feedback.relations) else 0
+
+    def answer(self, query: Query) -> tuple[str, list[Entry]]:
+        if query.candidates:  # by name, since the catalogue may know one that this feed has not seen
+            offered = self._on_offer(keys_of(*as_spans(query.candidates)), query.category)
+            query.candidates = [name for name, kept in zip(query.candidates, offered.tolist(), strict=True) if kept]
+        return super().answer(query)
+
+    def eligible(self, ask: Ask, query: Query, rows: Array) -> Array:
+        if query.candidates is not None:
+            return rows
+        keys, seen = self.roster.keys[rows], self.feedback.values.latest(ask.user)["row"]
+        return rows[(keys != 0) & self._on_offer(keys, query.category) & ~np.isin(rows, seen)]
+
+    def _choose(self, model: Model, ask: Ask, query: Query) -> Array:
+        """The k items that best combine a high prediction with the chance that the user meets them at all."""
+        crowds = self.feedback.values.heads(BY_OTHER)["count"]
+        near, near_chances = self._shortlist.around(ask.user)
+        leaders = self.feedback.opinions.leaders.rows
+        rows = self._allowed(ask, query, np.union1d(near, leaders[leaders > 0]))
+        if len(rows) < 2 * query.k or query.category is not None:
+            rows = self._allowed(ask, query, self.pool(ask))
+        chances = _POPULARITY_WEIGHT * (crowds[rows] + 0.1) / len(self.feedback.values.cells)
+        _, places, near_places = np.intersect1d(rows, near, assume_unique=True, return_indices=True)
+        chances[places] += near_chances[near_places]
+        merits = np.log(chances) + self.liking_weight * self.model.levels(ask.user, rows)
+        return rows[top(merits.astype(np.float32), query.k)]
+
+    @property
+    def _catalogue(self) -> Catalogue | None:
+        shop = self.others.get(Purchases.family)
+        return shop.catalogue if isinstance(shop, Purchases) else None
+
+    def _on_offer(self, keys: Array, category: str | None) -> Array:
+        if (catalogue := self._catalogue) is None:
+            return np.full(len(keys), category is None)
+        items = catalogue.roster.index.find(keys)
+        offered = ~catalogue.withdrawn.data[items]
+        if category is not None:
+            offered &= catalogue.category.data[items] == (catalogue.categories.index.row(category) or -1)
+        return offered
+
+    def _entries(self, names: Iterator[str], rows: list[int], scores: Array, reasons: list[str]) -> list[Entry]:
+        entries = super()._entries(names, rows, scores, reasons)
+        if (catalogue := self._catalogue) is not None:
+            for entry in entries:
+                entry.title = catalogue.title_of(catalogue.roster.row(entry.id))
+        return entries
+
+    # People
+
+    def users(self) -> Iterator[str]:
+        counts = sum(relation.heads(BY_USER)["count"] for relation in self.feedback.relations)
+        return map(self.feedback.users.name, np.flatnonzero(counts).tolist())
+
+    def erase(self, user: str, foreign: bool) -> None:
+        if row := self.feedback.users.row(user):
+            self.feedback.erase(row)
+
+
+def exported(cell: Record, value_name: str | None, **names: str) -> dict[str, Any]:
+    """A cell as JSON. A withdrawn value is 0."""
+    fields: dict[str, Any] = dict(names)
+    if value_name:
+        fields[value_name] = float(f"{np.nan_to_num(cell['value']):.7g}")
+    return fields | ({"time": format_time(int(cell["second"]) * 1000)} if cell["second"] else {})

@@ -1,0 +1,37 @@
+"""Visits and searches, for the feed `sites`."""
+
+from typing import Any
+
+import numpy as np
+
+from tiderec.batch import Batch
+from tiderec.domains.predicted import Predicted, exported
+from tiderec.events import Kind
+from tiderec.numerics import Array
+from tiderec.state.feedback import LINKS, STEP, VALUES
+from tiderec.state.relations import BY_OTHER
+
+
+class Sites(Predicted):
+    family = "sites"
+    wakes_on = takes = (Kind.VISIT, Kind.SEARCH)
+    counts = True
+    liking_weight = 0.5
+
+    def steps_of(self, batch: Batch, seconds: Array) -> tuple[Array, Array]:
+        rows, feedback, steps = batch.rows, self.feedback, np.zeros(len(batch), STEP)
+        visits = rows["kind"] == Kind.VISIT.value
+        steps["relation"], steps["value"], steps["second"] = np.where(visits, VALUES, LINKS), rows["amount"], seconds
+        steps["user"] = feedback.users.add(batch.text, rows["user"])
+        steps["other"][visits] = feedback.items.add(batch.text, rows["object"][visits])
+        steps["other"][~visits] = feedback.words.add(batch.text, rows["object"][~visits])
+        return steps, np.ones(len(steps), np.int64)
+
+    def describe(self, user: str) -> dict[str, Any]:
+        feedback = self.feedback
+        row, site, query = feedback.users.row(user), feedback.items.name, feedback.words.name
+        return {
+            "visits": [exported(c, "count", item=site(c["ends"][BY_OTHER])) for c in feedback.values.of_user(row)],
+            "searches": [exported(c, "count", query=query(c["ends"][BY_OTHER])) for c in feedback.links.of_user(row)],
+            "site_factors": self.model.describe(row),
+        }

@@ -1,0 +1,138 @@
+"""What the models of ratings and of visits share: how they are refitted, and what they say of an item."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from tiderec.kernels import inline
+from tiderec.models.base import Arrays, Ask, Model
+from tiderec.numerics import Array
+from tiderec.settings import Settings
+from tiderec.state.columns import Column
+from tiderec.state.feedback import Feedback
+from tiderec.state.hits import HitRecord
+from tiderec.state.relations import BY_OTHER, BY_USER
+from tiderec.state.roster import Roster
+from tiderec.state.scale import restored
+from tiderec.wording import people
+
+_CROWD = 5  # an average of fewer ratings would give too much away
+_CLEAR_LIFT = 0.1  # in spreads
+
+
+class FeedbackModel(Model):
+    """Everything learned is in tables: records of float32, one for each row of a roster."""
+
+    def __init__(self, feedback: Feedback, settings: Settings, hits: HitRecord) -> None:
+        super().__init__(feedback.space, settings, hits)
+        self.feedback = feedback
+        self._tables: dict[str, tuple[Roster, Column]] = {}
+        self._edition = self.space.column(f"{feedback.name}.edition", np.int64, length=1).data
+
+    def table(self, name: str, roster: Roster, dtype: np.dtype) -> Column:
+        column = roster.column(f"model.{name}", dtype)
+        self._tables[name] = roster, column
+        return column
+
+    @abstractmethod
+    def learn(self, steps: Array) -> None:
+        """Must pass each step to `feedback.apply_step`, in order."""
+
+    @abstractmethod
+    def levels(self, user: int, items: Array) -> Array:
+        """Predictions in spreads from the mean; see `scale.standardised`."""
+
+    @classmethod
+    @abstractmethod
+    def train(cls, inputs: Arrays, settings: Settings) -> None:
+        """Improves the tables in place, starting from what they hold."""
+
+    def score(self, ask: Ask, rows: Array) -> Array:
+        return restored(self.feedback.scale[0], self.levels(ask.user, rows)).astype(np.float32)
+
+    def explain(self, ask: Ask, rows: Array, best: Array) -> list[str]:
+        """An item suits a user if they differ from a stranger on it by more than they do on an unknown item."""
+        items = np.append(rows[best], np.int32(0))
+        lifts = self.levels(ask.user, items) - self.levels(0, items)
+        suits = lifts[:-1] > lifts[-1] + _CLEAR_LIFT
+        ground = self._ground(ask.user) if suits.any() else ""
+        crowds = self.feedback.values.heads(BY_OTHER)[items[:-1]].tolist()
+        return [
+            ground * is_suited + self._standing(count, total)
+            for is_suited, (_, count, total) in zip(suits.tolist(), crowds, strict=True)
+        ]
+
+    def _ground(self, user: int) -> str:
+        feedback = self.feedback
+        if not feedback.values.heads(BY_USER)[user]["count"]:
+            if feedback.counts:
+                return "suits your searches; "
+            if np.count_nonzero(feedback.links.latest(user, 64)["value"] > 0) > 1:
+                return "suits the people you trust; "
+        return "suits your taste; "
+
+    def _standing(self, count: int, total: float) -> str:
+        if self.feedback.counts:
+            return f"visited by {people(count)}"
+        if count >= _CROWD:
+            return f"rated {float(f'{total / count:.2g}'):g} on average by {people(count)}"
+        return f"rated by {people(count)}" if count else "not rated yet"
+
+    def describe(self, user: int) -> dict[str, list[float]]:
+        """The numbers that have been learned for a user."""
+        return {
+            name: _numbers(column.data)[user].tolist()
+            for name, (roster, column) in self._tables.items()
+            if user and roster is self.feedback.users
+        }
+
+    def refit_inputs(self) -> Arrays | None:
+        feedback = self.feedback
+        inputs = {"values": feedback.values.pairs(), "links": feedback.links.pairs(), "scale": feedback.scale.copy()}
+        inputs["tags"] = feedback.tags.cells[feedback.tags.cells["label"] > 0]
+        for name, (roster, column) in self._tables.items():
+            inputs[f"table.{name}"] = _copy(column.data[: roster.known])
+        return inputs | {"edition": self._edition.copy()}
+
+    @classmethod
+    def fit(cls, inputs: Arrays, settings: Settings) -> Arrays:
+        """Returns how far each table has moved, so that what is learned online in the meantime is kept."""
+        tables = {name.removeprefix("table."): _copy(table) for name, table in inputs.items() if "table." in name}
+        cls.train(inputs | tables, settings)
+        for name, table in tables.items():
+            _numbers(table)[:] -= _numbers(inputs[f"table.{name}"])
+        return tables | {"edition": inputs["edition"]}
+
+    def adopt(self, fitted: Arrays) -> None:
+        if fitted["edition"] != self._edition:  # another refit has made these moves since this one began
+            return
+        self._edition += 1
+        for name, (roster, column) in self._tables.items():
+            moves = fitted[name]
+            numbers = _numbers(column.data[: len(moves)])
+            numbers += _numbers(moves)
+            numbers[1:][roster.keys[1 : len(moves)] == 0] = 0  # erased rows stay blank
+
+
+@inline
+def welcome(table: Array, row: int) -> bool:
+    """Starts a row as a copy of row 0, unless it has begun. Returns whether it is new."""
+    is_new = not table[row].begun
+    if is_new:
+        table[row] = table[0]
+        table[row].begun = 1
+    return is_new
+
+
+def _numbers(table: Array) -> Array:
+    return table.view(np.float32).reshape(len(table), -1)
+
+
+def _copy(table: Array) -> Array:
+    """NumPy would copy records field by field, which is several times slower."""
+    return table.view(np.float32).copy().view(table.dtype)
+
+
+def passes_for(cells: int, budget: int, least: int, most: int) -> int:
+    """Refits start from the last, so large data needs few passes each. Small data can afford to converge."""
+    return min(max(budget // max(cells, 1), least), most)

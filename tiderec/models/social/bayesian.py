@@ -1,0 +1,136 @@
+"""The default models: biases and tastes that know how sure they are, with priors drawn from a user's ties.
+
+    value ~ Normal(U . V, the user's own noise)
+    U ~ Normal(signals of the items rated + signals of the people trusted + a share of those people's U)
+    V ~ Normal(signals of the people who rated it + a trend in their number)
+
+The signals are those of SVD++ (Koren 2008) and TrustSVD (Guo, Zhang and Yorke-Smith 2015). A user's prior is worked
+out afresh for each list, so trust that is given or withdrawn counts at once and costs nothing to learn.
+"""
+
+from math import isnan
+
+import numpy as np
+
+from tiderec.kernels import kernel
+from tiderec.models.base import Arrays
+from tiderec.models.social import variational
+from tiderec.models.social.base import FeedbackModel, welcome
+from tiderec.models.social.beliefs import ITEM_BIAS, TASTES, USER_BIAS, belief_of, mean_under, observe, signal_of
+from tiderec.models.social.variational import Ties, user_prior
+from tiderec.models.social.vectors import load, total
+from tiderec.numerics import Array, scatter
+from tiderec.settings import Settings
+from tiderec.state.feedback import LINKS, VALUES, Feedback, Opinions, apply_step
+from tiderec.state.hits import HitRecord
+from tiderec.state.relations import BY_USER
+from tiderec.state.scale import standardised
+
+# Prior variances of standardised values. Those of the biases are only where the refits start from.
+_BIAS_VARIANCE, _USER_SLOPE_VARIANCE, _ITEM_SLOPE_VARIANCE, _TASTE_VARIANCE = 0.12, 0.04, 0.01, 0.055
+_FIRST_NOISE = 0.6
+_FIRST_TASTES = 0.1
+_TIES_READ = 512  # of a user's latest ratings and links, for one list
+
+
+class Social(FeedbackModel):
+    """For ratings, with trust."""
+
+    def __init__(self, feedback: Feedback, settings: Settings, hits: HitRecord) -> None:
+        super().__init__(feedback, settings, hits)
+        width = TASTES + self.factors(settings)
+        self._users = self.table("users", feedback.users, belief_of(width))
+        self._items = self.table("items", feedback.items, belief_of(width))
+        self._item_signals = self.table("item_signals", feedback.items, signal_of(width))
+        self._link_signals = self.table("link_signals", feedback.linked, signal_of(width))
+        self.table("user_signals", feedback.users, signal_of(width))
+        if not self._users.data["weight"][0]:
+            _set_first_prior(self._users.data, USER_BIAS, ITEM_BIAS, _USER_SLOPE_VARIANCE, 1 / _FIRST_NOISE)
+            _set_first_prior(self._items.data, ITEM_BIAS, USER_BIAS, _ITEM_SLOPE_VARIANCE, 1.0)
+
+    @staticmethod
+    def factors(settings: Settings) -> int:
+        return settings.ratings.factors
+
+    @staticmethod
+    def friends_share(settings: Settings) -> float:
+        return settings.ratings.friends_share
+
+    @staticmethod
+    def uses_links(settings: Settings) -> bool:
+        return settings.ratings.use_trust
+
+    def learn(self, steps: Array) -> None:
+        _learn(self.feedback.opinions, self._users.data, self._items.data, steps, self.space.seed)
+
+    def levels(self, user: int, items: Array) -> Array:
+        feedback, levels = self.feedback, np.empty(len(items), np.float32)
+        ties = Ties(self._item_signals.data, self._link_signals.data, self.friends_share(self.settings))
+        rated = feedback.values.latest(user, _TIES_READ)
+        links = feedback.links.latest(user, _TIES_READ if self.uses_links(self.settings) else 0)
+        _predict(feedback.opinions, self._users.data, self._items.data, ties, user, rated, links, items, levels)
+        return levels
+
+    @classmethod
+    def train(cls, inputs: Arrays, settings: Settings) -> None:
+        links = inputs["links"][: None if cls.uses_links(settings) else 0]
+        variational.train(inputs | {"links": links}, cls.friends_share(settings), settings.seed)
+
+
+class LogNormal(Social):
+    """For the logs of visit counts, with searches in the place of trust. It predicts the median count."""
+
+    @staticmethod
+    def factors(settings: Settings) -> int:
+        return settings.sites.factors
+
+    @staticmethod
+    def friends_share(settings: Settings) -> float:
+        return 0.0
+
+    @staticmethod
+    def uses_links(settings: Settings) -> bool:
+        return True
+
+
+def _set_first_prior(side: Array, bias: int, slope: int, slope_variance: float, weight: float) -> None:
+    side["mean"][0, slope] = side["prior"][0, slope] = 1
+    side["precision"][0] = 1 / _TASTE_VARIANCE
+    side["precision"][0, [bias, slope]] = 1 / _BIAS_VARIANCE, 1 / slope_variance
+    side["weight"][0] = weight
+
+
+@kernel
+def _learn(opinions: Opinions, users: Array, items: Array, steps: Array, seed: int) -> None:
+    scale = opinions.scale[0]
+    for step in steps:
+        before, after = apply_step(opinions, step)
+        welcome(users, step.user)
+        if step.relation == LINKS:
+            welcome(users, step.user if opinions.counts else step.other)
+        elif welcome(items, step.other):
+            scatter(items[step.other].mean[TASTES:], step.other + (seed << 32), _FIRST_TASTES)
+        if step.relation == VALUES:
+            user, item = users[step.user], items[step.other]
+            expected = total(load(user.mean) * load(item.mean)) if isnan(before) else standardised(scale, before)
+            observe(user, item, standardised(scale, after) - expected, isnan(before))
+
+
+@kernel
+def _predict(
+    opinions: Opinions,
+    users: Array,
+    items: Array,
+    ties: Ties,
+    user: int,
+    rated: Array,
+    links: Array,
+    rows: Array,
+    levels: Array,
+) -> None:
+    rated_count = opinions.matrices[VALUES].heads[BY_USER][user].count
+    link_count = opinions.matrices[LINKS].heads[BY_USER][user].count
+    prior = user_prior(users, ties, rated, rated_count, links, link_count)
+    taste = mean_under(users[user], prior, load(users[0].precision))
+    for at in range(len(rows)):
+        levels[at] = total(taste * load(items[rows[at]].mean))

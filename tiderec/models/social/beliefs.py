@@ -1,0 +1,67 @@
+"""A Gaussian belief about each user's and item's vector, and how one observation or one neighbour moves it.
+
+A prediction is the product of two means. Lane 0 is the user's bias, against an item's lane that is near 1, and
+lane 1 is the item's bias likewise. The other lanes are tastes. Row 0 holds the prior for a newcomer.
+"""
+
+import math
+
+import numpy as np
+
+from tiderec.kernels import inline
+from tiderec.models.social.vectors import Vector, add, load, total, zeros_like
+from tiderec.numerics import Array, Record, f32
+from tiderec.state.feedback import strength
+
+USER_BIAS, ITEM_BIAS, TASTES = 0, 1, 2
+_FRIENDS_DOUBT = 2.0  # so many imagined friends of ordinary taste join the real ones
+
+
+def belief_of(width: int) -> np.dtype:
+    """`prior` is the prior mean that `mean` was worked out under. `weight` is one over a user's noise variance."""
+    lanes = ("<f4", (width,))
+    return np.dtype([("mean", *lanes), ("precision", *lanes), ("prior", *lanes), ("weight", "<f4"), ("begun", "<f4")])
+
+
+def signal_of(width: int) -> np.dtype:
+    """What having a tie to this row says of the row at the other end, whatever the value."""
+    return np.dtype([("shift", "<f4", (width,))])
+
+
+@inline
+def observe(user: Record, item: Record, surprise: float, is_new: bool) -> None:
+    """A Kalman step for both: whichever is less certain moves more."""
+    taste, traits = load(user.mean), load(item.mean)
+    user_gain, item_gain = traits / load(user.precision), taste / load(item.precision)
+    noise, user_doubt, item_doubt = 1 / user.weight, total(user_gain * traits), total(item_gain * taste)
+    step = surprise / (noise + user_doubt + item_doubt)
+    add(user.mean, step * user_gain)
+    add(item.mean, step * item_gain)
+    if is_new:
+        add(user.precision, traits * traits / (noise + item_doubt))
+        add(item.precision, taste * taste / (noise + user_doubt))
+
+
+@inline
+def implied(signals: Array, entries: Array, count: int, signed: bool) -> Vector:
+    """The sum of signals over the root of their number, estimated from `entries` of the `count` that there are."""
+    shift = zeros_like(load(signals[0].shift))
+    for entry in entries:
+        shift += load(signals[entry.row].shift) * (strength(entry.value) if signed else f32(1))
+    return shift * (math.sqrt(count) / max(len(entries), 1))
+
+
+@inline
+def borrowed(users: Array, links: Array) -> Vector:
+    """How the people whom a user trusts differ from a stranger, on average. The distrusted count the other way."""
+    ordinary = load(users[0].mean)
+    shift = zeros_like(ordinary)
+    for link in links:
+        shift += (load(users[link.row].mean) - ordinary) * strength(link.value)
+    return shift / (len(links) + _FRIENDS_DOUBT)
+
+
+@inline
+def mean_under(belief: Record, prior: Vector, prior_precision: Vector) -> Vector:
+    """What the mean would be under another prior mean. The more that is known, the less it matters."""
+    return load(belief.mean) + (prior - load(belief.prior)) * prior_precision / load(belief.precision)

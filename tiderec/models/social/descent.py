@@ -1,0 +1,209 @@
+"""Adds up a choice of terms and descends: by one step for each event, and by many over all the data at a refit."""
+
+import math
+from math import isnan
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.kernels import inline, kernel
+from tiderec.models.base import Arrays
+from tiderec.models.social.base import passes_for, welcome
+from tiderec.models.social.sparse import Rows, entries_of, rows_of
+from tiderec.models.social.terms import blend, closeness, confidence, gaussian_prior, logistic_fit, unblend
+from tiderec.models.social.vectors import Vector, add, load, store, total
+from tiderec.numerics import Array, Record, scatter, sigmoid
+from tiderec.state.feedback import LINKS, VALUES, Opinions, apply_step
+from tiderec.state.relations import BY_OTHER, BY_USER, copy_latest
+from tiderec.state.scale import as_share, from_share, standardised
+
+FRIENDS = 32  # the latest links that an ensemble reads, which bounds the work of a rating
+_FIRST_SPREAD = 0.05
+_MOMENTUM = 0.7
+
+
+class Terms(NamedTuple):
+    """The weight of each term, beside the ratings' 1."""
+
+    prior: float = 0.0
+    centred: bool = False  # the prior predicts the mean rating, not the middle of the scale
+    friends_share: float = 0.0  # of the ensemble: 1 - alpha
+    trust_cells: float = 0.0  # SoRec's lambda_C
+    user_tags: float = 0.0
+    item_tags: float = 0.0
+    trust_pull: float = 0.0  # RWT's alpha
+    distrust_push: float = 0.0  # RWD's beta
+
+
+class Tables(NamedTuple):
+    """Row 0 of each is the centre of its prior."""
+
+    users: Array  # U
+    items: Array  # V
+    trustees: Array  # SoRec's Z
+    tags: Array
+    mixed: Array  # scratch for `blend`
+
+
+class Data(NamedTuple):
+    ratings: Rows
+    links: Rows
+    trusted_by: Array
+    tags: Array
+    scale: Array
+
+
+@inline
+def _offset(terms: Terms, scale: Record) -> float:
+    mean = min(max(as_share(scale, 0.0), 0.01), 0.99)
+    return math.log(mean / (1 - mean)) if terms.centred else 0.0
+
+
+@inline
+def _rating_term(tables: Tables, item: int, value: float, scale: Record, offset: float, sign: float) -> float:
+    return logistic_fit(tables.mixed[0], tables.items[item], offset, as_share(scale, standardised(scale, value)), sign)
+
+
+@inline
+def _link_terms(tables: Tables, terms: Terms, user: int, target: int, value: float, sure: float, sign: float) -> float:
+    own, loss = tables.users[user], 0.0
+    if value > 0 and terms.trust_cells:
+        loss += logistic_fit(own, tables.trustees[target], 0.0, sure, sign * terms.trust_cells)
+    weight = terms.trust_pull if value > 0 else terms.distrust_push
+    if weight:
+        loss += closeness(own, tables.users[target], sign * sure * weight, value < 0)
+    return loss
+
+
+@inline
+def _tag_terms(tables: Tables, terms: Terms, user: int, item: int, tag: int) -> float:
+    """Each use of a tag is a cell that should be 1, so a frequent one weighs more."""
+    loss = logistic_fit(tables.users[user], tables.tags[tag], 0.0, 1.0, terms.user_tags)
+    return loss + logistic_fit(tables.items[item], tables.tags[tag], 0.0, 1.0, terms.item_tags)
+
+
+@inline
+def _take_step(row: Record, terms: Terms) -> Vector:
+    """The move that the gathered slope calls for."""
+    move = load(row.slope) / (-terms.prior - abs(load(row.stiffness)))
+    store(row.slope, 0)
+    return move
+
+
+# Online
+
+
+@inline
+def _begin(table: Array, row: int, salt: int) -> None:
+    if welcome(table, row):
+        scatter(table[row].slope, row + (salt << 32), _FIRST_SPREAD)
+        add(table[row].vector, load(table[row].slope))
+        store(table[row].slope, 0)
+
+
+@inline
+def _descend(row: Record, terms: Terms) -> None:
+    add(row.vector, _take_step(row, terms))
+
+
+@kernel
+def learn(opinions: Opinions, tables: Tables, terms: Terms, steps: Array, friends: Array, seed: int) -> None:
+    """Takes the terms of a cell's old value back, and adds those of its new one. `friends` is scratch."""
+    scale, graph = opinions.scale[0], opinions.matrices[LINKS]
+    offset = _offset(terms, scale)
+    for step in steps:
+        before, after = apply_step(opinions, step)
+        user, other = step.user, step.other
+        _begin(tables.users, user, 4 * seed)
+        if step.relation == LINKS:
+            _begin(tables.users, other, 4 * seed)
+            _begin(tables.trustees, other, 4 * seed + 1)
+            for value, sign in ((before, -1.0), (after, 1.0)):
+                if not isnan(value):
+                    sure = confidence(value, graph.heads[BY_OTHER][other].count, graph.heads[BY_USER][user].count)
+                    _link_terms(tables, terms, user, other, value, sure, sign)
+            _descend(tables.users[other], terms)
+            _descend(tables.trustees[other], terms)
+        else:
+            _begin(tables.items, other, 4 * seed + 2)
+            if step.relation == VALUES:
+                links = friends[: min(graph.heads[BY_USER][user].count, len(friends))]
+                copy_latest(graph, user, links)
+                blend(tables.mixed[0], tables.users, user, links, terms.friends_share)
+                for value, sign in ((before, -1.0), (after, 1.0)):
+                    if not isnan(value):
+                        _rating_term(tables, other, value, scale, offset, sign)
+                unblend(tables.mixed[0], tables.users, user, links, terms.friends_share)
+                for link in links:
+                    _descend(tables.users[link.row], terms)
+            elif isnan(before):
+                _begin(tables.tags, step.label, 4 * seed + 3)
+                _tag_terms(tables, terms, user, other, step.label)
+                _descend(tables.tags[step.label], terms)
+            _descend(tables.items[other], terms)
+        _descend(tables.users[user], terms)
+
+
+@kernel
+def predict(tables: Tables, terms: Terms, scale: Array, user: int, links: Array, rows: Array, levels: Array) -> None:
+    blend(tables.mixed[0], tables.users, user, links, terms.friends_share)
+    taste, offset = load(tables.mixed[0].vector), _offset(terms, scale[0])
+    for at in range(len(rows)):
+        levels[at] = from_share(scale[0], sigmoid(offset + total(taste * load(tables.items[rows[at]].vector))))
+
+
+# At a refit
+
+
+def unpack(inputs: Arrays) -> tuple[Tables, Data]:
+    users, links = inputs["users"], inputs["links"]
+    tables = Tables(users, inputs["items"], inputs["trustees"], inputs["tag_factors"], np.zeros(1, users.dtype))
+    rows = (rows_of(pairs, BY_USER, len(users)) for pairs in (inputs["values"], links))
+    trusted_by = np.bincount(links["ends"][:, BY_OTHER], minlength=len(users))
+    return tables, Data(next(rows), next(rows), trusted_by, inputs["tags"], inputs["scale"])
+
+
+def train(inputs: Arrays, terms: Terms, seed: int) -> None:
+    """Gradient descent on the whole objective, as in the papers, with momentum and a step size for each number."""
+    tables, data = unpack(inputs)
+    learned = tables[:-1]
+    velocities = [np.zeros_like(table) for table in learned]
+    vectors = tables.users["vector"][1:]  # lanes that earlier, smaller data had no use for must get another chance
+    vectors += np.random.default_rng(seed).uniform(-_FIRST_SPREAD, _FIRST_SPREAD, vectors.shape)
+    for _ in range(passes_for(len(inputs["values"]) + len(inputs["links"]), 10_000_000, 20, 60)):
+        objective(tables, terms, data)
+        for table, velocity in zip(learned, velocities, strict=True):
+            _glide(table, velocity, terms)
+
+
+@kernel
+def objective(tables: Tables, terms: Terms, data: Data) -> float:
+    """The loss. It leaves the gradient in the slopes."""
+    scale, loss = data.scale[0], 0.0
+    offset = _offset(terms, scale)
+    for table in (tables.users, tables.items, tables.trustees, tables.tags):
+        for row in table[1:]:
+            store(row.slope, 0)
+            store(row.stiffness, 0)
+            loss += gaussian_prior(row, table[0], terms.prior)
+    for user in range(1, len(tables.users)):
+        links = entries_of(data.links, user)
+        friends = links[max(len(links) - FRIENDS, 0) if terms.friends_share else len(links) :]
+        blend(tables.mixed[0], tables.users, user, friends, terms.friends_share)
+        for rating in entries_of(data.ratings, user):
+            loss += _rating_term(tables, rating.row, rating.value, scale, offset, 1.0)
+        unblend(tables.mixed[0], tables.users, user, friends, terms.friends_share)
+        for link in links:
+            sure = confidence(link.value, data.trusted_by[link.row], len(links))
+            loss += _link_terms(tables, terms, user, link.row, link.value, sure, 1.0)
+    for tag in data.tags:
+        loss += _tag_terms(tables, terms, tag.ends[BY_USER], tag.ends[BY_OTHER], tag.label)
+    return loss
+
+
+@kernel
+def _glide(table: Array, velocities: Array, terms: Terms) -> None:
+    for row in range(1, len(table)):
+        velocity = _MOMENTUM * load(velocities[row].vector) + _take_step(table[row], terms)
+        store(velocities[row].vector, velocity)
+        add(table[row].vector, velocity)

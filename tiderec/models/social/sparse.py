@@ -1,0 +1,38 @@
+"""Cells sorted by one of their ends, for a refit to walk row by row."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.kernels import kernel, slices
+from tiderec.numerics import Array
+from tiderec.state.relations import ENTRY
+
+
+class Rows(NamedTuple):
+    starts: Array
+    entries: Array  # each row's are in order of arrival
+
+
+def rows_of(pairs: Array, end: int, count: int) -> Rows:
+    rows = Rows(np.zeros(count + 2, np.int64), np.empty(len(pairs), ENTRY))
+    _deal(pairs, end, rows)
+    return Rows(rows.starts[:-1], rows.entries)
+
+
+@slices
+def entries_of(rows: Rows, row: int) -> Array:
+    return rows.entries[rows.starts[row] : rows.starts[row + 1]]
+
+
+@kernel
+def _deal(pairs: Array, end: int, rows: Rows) -> None:
+    """A counting sort. Each row's cursor sits one place up, so that it ends as the start of the next row."""
+    for pair in pairs:
+        rows.starts[pair.ends[end] + 2] += 1
+    for row in range(2, len(rows.starts)):
+        rows.starts[row] += rows.starts[row - 1]
+    for pair in pairs:
+        entry = rows.entries[rows.starts[pair.ends[end] + 1]]
+        entry.row, entry.value = pair.ends[1 - end], pair.value
+        rows.starts[pair.ends[end] + 1] += 1

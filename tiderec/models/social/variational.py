@@ -1,0 +1,179 @@
+"""The refit of the default models: mean-field variational Bayes, a side at a time (after Lim and Teh 2007)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.kernels import inline, kernel
+from tiderec.models.base import Arrays
+from tiderec.models.social.base import passes_for
+from tiderec.models.social.beliefs import ITEM_BIAS, TASTES, USER_BIAS, borrowed, implied, mean_under
+from tiderec.models.social.sparse import Rows, entries_of, rows_of
+from tiderec.models.social.vectors import Vector, add, load, store, total, zeros_like
+from tiderec.numerics import Array, Record, f32
+from tiderec.state.feedback import strength
+from tiderec.state.relations import BY_OTHER, BY_USER
+from tiderec.state.scale import standardised
+
+# A signal's prior precision, as a multiple of that of the belief that it shifts.
+_ITEM_SIGNAL_FIRMNESS, _USER_SIGNAL_FIRMNESS, _LINK_SIGNAL_FIRMNESS = 1.5, 5.0, 5.0
+_ORDINARY_RATINGS = 10.0  # imagined for each user, with everyone's noise, when judging the user's own
+_ORDINARY_ROWS = 20.0  # imagined at the present variance when judging that of the biases
+_LEAST_NOISE = 0.02
+_STIR = 0.1
+
+
+class Ties(NamedTuple):
+    """What a user's prior mean is made from, besides the rows that they are tied to."""
+
+    item_signals: Array
+    link_signals: Array
+    friends_share: float
+
+
+def train(inputs: Arrays, friends_share: float, seed: int) -> None:
+    users, items, user_signals = inputs["users"], inputs["items"], inputs["user_signals"]
+    ties = Ties(inputs["item_signals"], inputs["link_signals"], friends_share)
+    values, links = inputs["values"], inputs["links"]
+    by_user, by_item = rows_of(values, BY_USER, len(users)), rows_of(values, BY_OTHER, len(items))
+    out, into = rows_of(links, BY_USER, len(users)), rows_of(links, BY_OTHER, len(ties.link_signals))
+    for rows in (by_user, by_item):
+        _standardise(inputs["scale"], rows.entries)
+    for side in (users, items):
+        side[side["begun"] == 0] = side[0]  # erased rows
+    tastes = users["mean"][1:, TASTES:]  # lanes that earlier, smaller data had no use for must get another chance
+    tastes += np.random.default_rng(seed).uniform(-_STIR, _STIR, tastes.shape)
+    misfits = np.zeros(max(len(users), len(items)), np.float32)
+    for _ in range(passes_for(len(values) + len(links), 3_000_000, 3, 30) if len(values) else 0):
+        _expect_items(items, by_item, user_signals)
+        _judge_biases(items, ITEM_BIAS, by_item)
+        _fit_beliefs(items, users, by_item, misfits)
+        _fit_signals(user_signals, items, by_user, by_item, _USER_SIGNAL_FIRMNESS, False)
+        _expect_users(users, by_user, out, ties)
+        _judge_biases(users, USER_BIAS, by_user)
+        _fit_beliefs(users, items, by_user, misfits)
+        _fit_signals(ties.item_signals, users, by_item, by_user, _ITEM_SIGNAL_FIRMNESS, False)
+        _fit_signals(ties.link_signals, users, into, out, _LINK_SIGNAL_FIRMNESS, True)
+        noise = max(misfits[: len(users)].sum(dtype=float) / len(values), _LEAST_NOISE)
+        counts = np.diff(by_user.starts)
+        users["weight"] = (counts + _ORDINARY_RATINGS) / (misfits[: len(users)] + _ORDINARY_RATINGS * noise)
+
+
+@kernel
+def _standardise(scale: Array, entries: Array) -> None:
+    for entry in entries:
+        entry.value = standardised(scale[0], entry.value)
+
+
+@inline
+def user_prior(users: Array, ties: Ties, rated: Array, rated_count: int, links: Array, link_count: int) -> Vector:
+    """From what a user has rated and whom they trust, whatever they thought of it."""
+    prior = load(users[0].prior) + implied(ties.item_signals, rated, rated_count, False)
+    prior += implied(ties.link_signals, links, link_count, True)
+    if ties.friends_share:
+        prior += ties.friends_share * borrowed(users, links)
+    return prior
+
+
+@inline
+def _set_prior(belief: Record, prior: Vector, prior_precision: Vector) -> None:
+    store(belief.mean, mean_under(belief, prior, prior_precision))
+    store(belief.prior, prior)
+
+
+@kernel
+def _expect_users(users: Array, rated: Rows, links: Rows, ties: Ties) -> None:
+    for user in range(1, len(users)):
+        items, others = entries_of(rated, user), entries_of(links, user)
+        prior = user_prior(users, ties, items, len(items), others, len(others))
+        _set_prior(users[user], prior, load(users[0].precision))
+
+
+@kernel
+def _expect_items(items: Array, raters: Rows, user_signals: Array) -> None:
+    """An item's prior comes from who has rated it, and for its bias, from a line fitted to the log of how many."""
+    firmness = items[0].precision[ITEM_BIAS]
+    ones, sizes, squares, gaps, products = 1.0, 0.0, 1.0, 0.0, 0.0
+    for row in range(1, len(items)):
+        item, users = items[row], entries_of(raters, row)
+        _set_prior(
+            item, load(items[0].prior) + implied(user_signals, users, len(users), False), load(items[0].precision)
+        )
+        size, known = math.log(f32(1 + len(users))), 1 - firmness / item.precision[ITEM_BIAS]
+        gap = item.mean[ITEM_BIAS] - item.prior[ITEM_BIAS]
+        if len(users):
+            known = max(known, 0.0)
+            ones, sizes, squares = ones + known, sizes + known * size, squares + known * size * size
+            gaps, products = gaps + gap, products + gap * size
+    slope = (ones * products - sizes * gaps) / (ones * squares - sizes * sizes)
+    for row in range(len(items)):
+        shift = (gaps - slope * sizes) / ones + slope * math.log(f32(1 + len(entries_of(raters, row))))
+        items[row].prior[ITEM_BIAS] += shift
+        items[row].mean[ITEM_BIAS] += shift * firmness / items[row].precision[ITEM_BIAS]
+
+
+@kernel
+def _judge_biases(side: Array, lane: int, cells: Rows) -> None:
+    """Sets the prior variance of the biases to what is found among them."""
+    count, squares = _ORDINARY_ROWS, _ORDINARY_ROWS / side[0].precision[lane]
+    for row in range(len(side)):
+        if len(entries_of(cells, row)):
+            belief = side[row]
+            count, squares = (
+                count + 1,
+                squares + (belief.mean[lane] - belief.prior[lane]) ** 2 + 1 / belief.precision[lane],
+            )
+    side[0].precision[lane] = min(count / squares, 100.0)
+
+
+@kernel
+def _fit_beliefs(side: Array, others: Array, cells: Rows, misfits: Array) -> None:
+    """Moves each mean down its preconditioned gradient, as far as is best. Notes each row's expected squared error."""
+    firmness = load(side[0].precision)
+    for row in range(len(side)):
+        belief, entries = side[row], entries_of(cells, row)
+        mean, misfit = load(belief.mean), f32(0)
+        pull = squares = doubts = zeros_like(mean)
+        for entry in entries:
+            other = others[entry.row]
+            traits = load(other.mean)
+            error = entry.value - total(mean * traits)
+            pull += other.weight * error * traits
+            squares += other.weight * traits * traits
+            doubts += other.weight / load(other.precision)
+            misfit += error * error
+        precision = firmness + belief.weight * (squares + doubts)
+        pull = belief.weight * (pull - doubts * mean) - firmness * (mean - load(belief.prior))
+        way = pull / precision
+        curvature = total(way * way * (firmness + belief.weight * doubts))
+        for entry in entries:
+            other = others[entry.row]
+            curvature += belief.weight * other.weight * total(way * load(other.mean)) ** 2
+        add(belief.mean, way * (total(way * pull) / max(curvature, f32(1e-20))))
+        store(belief.precision, precision)
+        misfits[row] = misfit + total(doubts * mean * mean + (squares + doubts) / precision)
+
+
+@inline
+def _share(own: Rows, entry: Record, signed: bool) -> float:
+    """How much of a signal goes into the prior at the other end of this entry."""
+    return (strength(entry.value) if signed else f32(1)) / math.sqrt(f32(len(entries_of(own, entry.row))))
+
+
+@kernel
+def _fit_signals(signals: Array, side: Array, tied: Rows, own: Rows, firmness: float, signed: bool) -> None:
+    """Sets each signal in turn to its best value, allowing for how the beliefs that it shifts will follow."""
+    prior_precision = load(side[0].precision)
+    for row in range(len(signals)):
+        pull = -firmness * load(signals[row].shift)
+        curvature = zeros_like(pull) + firmness
+        for entry in entries_of(tied, row):
+            belief, share = side[entry.row], _share(own, entry, signed)
+            pull += share * (load(belief.mean) - load(belief.prior))
+            curvature += share * share * (1 - prior_precision / load(belief.precision))
+        move = pull / curvature
+        add(signals[row].shift, move)
+        for entry in entries_of(tied, row):
+            belief = side[entry.row]
+            _set_prior(belief, load(belief.prior) + _share(own, entry, signed) * move, prior_precision)

@@ -1,0 +1,117 @@
+"""What people have said of items, in ratings or by visits, and what else is known of their tastes."""
+
+from math import isnan
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.kernels import inline
+from tiderec.numerics import Array, Record, f32
+from tiderec.state.columns import Space, view
+from tiderec.state.leaders import Leaders, new_leaders, promote
+from tiderec.state.relations import BY_OTHER, BY_USER, Matrix, Relation, put
+from tiderec.state.roster import Roster, meet
+from tiderec.state.scale import SCALE, measure
+
+VALUES, LINKS, TAGS = 0, 1, 2
+"""The relations: ratings or visits; trust or searches; tags."""
+
+STEP = np.dtype(
+    [
+        ("relation", "<i4"),
+        ("user", "<i4"),
+        ("other", "<i4"),  # an item, a person or a query
+        ("label", "<i4"),
+        ("cell", "<i4"),
+        ("value", "<f4"),  # NaN withdraws
+        ("second", "<u4"),
+    ]
+)
+_SCALE_SAMPLE = 16_384
+
+
+class Opinions(NamedTuple):
+    matrices: tuple[Matrix, Matrix, Matrix]  # by relation
+    others_met: tuple[Array, Array, Array]
+    users_met: Array
+    words_met: Array
+    leaders: Leaders  # the items with the most raters or visitors
+    scale: Array
+    counts: bool  # values add up, and links lead to queries
+
+
+class Feedback:
+    """Owns the arrays of `Opinions`. `words` are tags, or with `counts`, queries."""
+
+    def __init__(self, space: Space, name: str, counts: bool) -> None:
+        self.space, self.name, self.counts = space, name, counts
+        self.users, self.items, self.words = (Roster(space, f"{name}.{part}") for part in ("users", "items", "words"))
+        self.linked = self.words if counts else self.users
+        self.values = Relation(f"{name}.values", self.users, self.items)
+        self.links = Relation(f"{name}.links", self.users, self.linked)
+        self.tags = Relation(f"{name}.tags", self.users, self.items)
+        self.relations = self.values, self.links, self.tags
+        self._leaders = new_leaders(space, f"{name}.leaders")
+        self.scale = space.column(f"{name}.scale", SCALE, length=1).data
+        if not self.scale["spread"][0]:
+            self.rescale()
+
+    @view
+    def opinions(self) -> Opinions:
+        return Opinions(
+            (self.values.matrix, self.links.matrix, self.tags.matrix),
+            (self.items.met.data, self.linked.met.data, self.items.met.data),
+            self.users.met.data,
+            self.words.met.data,
+            Leaders(*(column.data for column in self._leaders)),
+            self.scale,
+            self.counts,
+        )
+
+    def place(self, steps: Array) -> None:
+        """Finds each step's cell."""
+        for number, relation in enumerate(self.relations):
+            if len(own := np.flatnonzero(steps["relation"] == number)):
+                steps["cell"][own] = relation.place(*(steps[field][own] for field in ("user", "other", "label")))
+
+    def rescale(self, *coming: float) -> None:
+        """Measures the scale on an even sample of the values, and on any that are about to join them."""
+        cells = self.values.cells[:: len(self.values.cells) // _SCALE_SAMPLE + 1]
+        values = cells["value"][cells["ends"][:, BY_USER] > 0]
+        self.scale[0] = measure(np.append(values, coming), self.counts)
+
+    def erase(self, user: int) -> None:
+        """Items, tags and queries that nobody else has named go too, since their very text may be personal."""
+        values, links, tags = (relation.erase(BY_USER, user) for relation in self.relations)
+        for item in np.union1d(values["ends"][:, BY_OTHER], tags["ends"][:, BY_OTHER]).tolist():
+            if not self.values.heads(BY_OTHER)[item]["count"] and not self.tags.heads(BY_OTHER)[item]["count"]:
+                self.items.erase(item)
+        if self.counts:
+            words = links["ends"][:, BY_OTHER]
+            words = words[self.links.heads(BY_OTHER)["count"][words] == 0]
+        else:
+            self.links.erase(BY_OTHER, user)
+            words = np.setdiff1d(tags["label"], self.tags.cells["label"])
+        for word in words.tolist():
+            self.words.erase(word)
+        self.users.erase(user)
+        self.rescale()
+
+
+@inline
+def strength(value: float) -> float:
+    """Of a link, from -1 for full distrust to 1 for full trust."""
+    return min(max(value, f32(-1)), f32(1))
+
+
+@inline
+def apply_step(opinions: Opinions, step: Record) -> tuple[float, float]:
+    """Returns the cell's value before and after, with NaN for none."""
+    meet(opinions.users_met, step.user)
+    meet(opinions.others_met[step.relation], step.other)
+    meet(opinions.words_met, step.label)
+    matrix = opinions.matrices[step.relation]
+    before, after = put(matrix, step, opinions.counts)
+    if step.relation == VALUES and isnan(before):
+        promote(opinions.leaders, step.other, float(matrix.heads[BY_OTHER][step.other].count))
+    return before, after
