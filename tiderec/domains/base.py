@@ -69,6 +69,10 @@ class Domain(ABC):
         """How many events a refit would learn from, given how many there have been."""
         return seen
 
+    def has_activity(self) -> bool:
+        """Whether anyone has done what this domain's lists are about."""
+        return self.roster.known > 1
+
     def pool(self, ask: Ask) -> Array:
         """Every row that might be eligible."""
         return self.roster.present()

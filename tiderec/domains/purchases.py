@@ -76,6 +76,10 @@ class Purchases(Domain):
     def size(self, seen: int) -> int:
         return len(self.store.history)
 
+    def has_activity(self) -> bool:
+        """The catalogue alone does not count, since other feeds use it too."""
+        return len(self.store.history) > 0
+
     def locate(self, user: str) -> int:
         return self.cache.find(user)
 

@@ -232,7 +232,8 @@ class Engine:
     @property
     def main_feed(self) -> str:
         """The feed meant when none is named: `products`, unless only other kinds of event have arrived."""
-        return next((family for family in DOMAINS if family in self.domains), "products")
+        awake = [family for family in DOMAINS if family in self.domains]
+        return next((family for family in awake if self.domains[family].has_activity()), [*awake, "products"][0])
 
     def _answer(self, query: Query) -> tuple[str, list[Entry]]:
         family = family_of(query.feed)
@@ -242,7 +243,7 @@ class Engine:
 
     def _blank(self, family: str) -> Domain:
         """A domain that has had no events, to apply its rules to candidates."""
-        return DOMAINS[family](Space(MemoryStore(), self.settings.seed), self.settings, {})
+        return DOMAINS[family](Space(MemoryStore(), self.settings.seed), self.settings, self.domains)
 
     def _list(
         self, user: str, feed: str, time: int, request: str | None, model: str, entries: list[Entry]
