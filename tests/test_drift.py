@@ -1,0 +1,83 @@
+"""ADWIN brings a refit forward when behaviour drifts, and not otherwise."""
+
+import random
+
+import numpy as np
+import pytest
+
+from tests.worlds import buy, feed, trained
+from tiderec.engine.refits import has_drifted
+from tiderec.models import MODELS
+from tiderec.models.purchases.top_pop import TopPop
+from tiderec.state.hits import record_hit
+
+DUE = 4000  # events between scheduled refits; drift may call one after a quarter of that
+
+
+class Bestsellers(TopPop):
+    """Expects each purchase to be among the ten bestsellers at its latest refit, so it is lost until the next."""
+
+    expected = ()
+
+    def learn(self, run):
+        super().learn(run)
+        for item in run.steps["item"].tolist() if self.expected else ():
+            record_hit(self.hits.hits, item in self.expected)
+
+    def refit_inputs(self):
+        return {"items": self.store.history.copy()["item"][-200:]}
+
+    @classmethod
+    def fit(cls, inputs, settings):
+        return {"best": np.argsort(-np.bincount(inputs["items"]), kind="stable")[:10]}
+
+    def adopt(self, fitted):
+        self.expected = fitted["best"].tolist()
+
+
+def shopping(count, fashion_changes_at=None, seed=0):
+    """Seven purchases in ten are of the ten things in fashion."""
+    draw = random.Random(seed)
+    for at in range(count):
+        fashion = "new" if fashion_changes_at is not None and at >= fashion_changes_at else "old"
+        item = f"{fashion}-{draw.randrange(10)}" if draw.random() < 0.7 else f"rare-{draw.randrange(300)}"
+        yield buy(f"u{draw.randrange(400)}", item, at / 100)
+
+
+@pytest.fixture
+def refits_begun(monkeypatch):
+    """Runs events, and returns how many had been seen when each refit began."""
+    monkeypatch.setitem(MODELS["products"], "bestsellers", "purchases.top_pop.Bestsellers")
+    monkeypatch.setattr("tiderec.models.purchases.top_pop.Bestsellers", Bestsellers, raising=False)
+
+    def run(events, **settings):
+        events, begun = list(events), set()
+        with trained([], models__products="bestsellers", refit__min_events=DUE, refit__growth=0.01, **settings) as host:
+            for at in range(0, len(events), 500):
+                feed(host, events[at : at + 500])
+                begun.add(int(host.engine.refits["products"].state["seen_then"]))
+        return sorted(begun - {0})
+
+    return run
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_steady_behaviour_keeps_to_the_schedule(refits_begun, seed):
+    assert refits_begun(shopping(13_000, seed=seed)) == pytest.approx([DUE, 2 * DUE, 3 * DUE], abs=500)
+
+
+def test_drift_brings_one_refit_forward(refits_begun):
+    first, second = refits_begun(shopping(9000, fashion_changes_at=5500))
+    assert first == pytest.approx(DUE, abs=250)
+    assert 5500 < second <= 6000
+
+
+def test_drift_is_ignored_when_switched_off(refits_begun):
+    begun = refits_begun(shopping(9000, fashion_changes_at=5500), refit__on_drift=False)
+    assert begun == pytest.approx([DUE, 2 * DUE], abs=500)
+
+
+@pytest.mark.parametrize(("before", "after", "drifted"), [(0.6, 0.3, True), (0.3, 0.6, False), (0.6, 0.58, False)])
+def test_only_a_clear_fall_in_the_hit_rate_is_drift(before, after, drifted):
+    chances = np.repeat([before, after], [2000, 400])
+    assert has_drifted((np.random.default_rng(0).random(len(chances)) < chances).astype(np.uint8)) == drifted
