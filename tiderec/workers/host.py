@@ -81,8 +81,11 @@ class Host:
         """Since the last commit."""
         return self._count_erasures() > self._erasures
 
-    def commit(self, extra: Mapping[bytes, bytes | None] | None = None) -> None:
-        """Writes the state and `extra`, such as the input position, all or nothing. If it fails, close the host."""
+    def commit(self, extra: Mapping[bytes, bytes | None] | None = None, compacts: bool = True) -> None:
+        """Writes the state and `extra`, such as the input position, all or nothing. If it fails, close the host.
+
+        Without `compacts`, the driver calls `compact` itself when `should_compact`.
+        """
         changes = self.engine.changes()
         changes[SETTINGS_KEY] = msgspec.json.encode(configuration.learned_under(self.settings))
         changes.update(self._obsolete(keeps_backlog=BACKLOG in (extra or {}) and not self.has_erased))
@@ -92,18 +95,19 @@ class Host:
         self.store.write(changes)
         self.engine.committed()
         self._journal, self._erasures = [], self._count_erasures()
-        if self.should_compact:
-            self._compact()
+        if compacts and self.should_compact:
+            self.compact()
 
     def _obsolete(self, keeps_backlog: bool) -> Changes:
         return dict.fromkeys(self._journal + ([] if keeps_backlog else [key for key, _ in self.store.scan(BACKLOG)]))
 
     @property
     def should_compact(self) -> bool:
-        """Whether the next commit will take an erased user's bytes off the disk."""
+        """Whether it is time to take erased users' bytes off the disk."""
         return self._uncompacted and time.monotonic() >= self._compact_after
 
-    def _compact(self) -> None:
+    def compact(self) -> None:
+        """It leaves the engine alone, so another thread may ask questions meanwhile."""
         began = time.monotonic()
         self._uncompacted = False
         self.store.compact()
@@ -116,7 +120,7 @@ class Host:
         self._executor.shutdown(wait=False, cancel_futures=True)
         try:
             if self._uncompacted:
-                self._compact()
+                self.compact()
         finally:
             self.store.close()
 

@@ -7,7 +7,7 @@ Slow work runs in one thread, so the event loop stays free; questions are answer
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -30,7 +30,9 @@ from tiderec.workers.status import GroupView, Status, groups_of, status_of
 from tiderec.workers.ticks import next_tick, present
 
 MAX_WAITING_EVENTS = 200_000
+REMEMBERED_LISTS = 1024
 
+_REMEMBERED_K = 100
 _STEP_EVENTS = 2000  # submissions are joined up to this many
 _POLL_SECONDS = 0.025
 _COMMIT_SECONDS = 30.0
@@ -67,6 +69,7 @@ class Live:
         self._thread = ThreadPoolExecutor(1, "engine")
         self._engine_lock, self._arrival = asyncio.Lock(), asyncio.Event()
         self._queue: deque[Submission] = deque()
+        self._remembered: OrderedDict[tuple[Any, ...], Recommendations] = OrderedDict()
         self._waiting_events, self._waits = 0, Waits()
         self._status, self._status_until = Status(), 0.0
         self._heard_at = self._committed_at = time.monotonic()
@@ -91,10 +94,22 @@ class Live:
     async def answer(self, request: Event) -> Recommendations:
         async with self._engine_lock:
             self._check_ready()
-            if request.time == PRESENT:
-                request.time = present(self._host.engine, _wall_ms())
-            one = self._host.engine.answer(request)
+            one = self._answer_now(request) if request.time == PRESENT else self._host.engine.answer(request)
         self.monitor.listed(one)
+        return one
+
+    def _answer_now(self, request: Event) -> Recommendations:
+        """A plain question gets the same answer until the next event or tick."""
+        is_plain = not (request.candidates or request.exclude or request.id) and (request.k or 0) <= _REMEMBERED_K
+        key = (request.user, request.feed, request.k, request.category)
+        if is_plain and key in self._remembered:
+            return self._remembered[key]
+        request.time = present(self._host.engine, _wall_ms())
+        one = self._host.engine.answer(request)
+        if is_plain:
+            self._remembered[key] = one
+            if len(self._remembered) > REMEMBERED_LISTS:
+                self._remembered.popitem(last=False)
         return one
 
     async def export(self, user: str) -> dict[str, Any]:
@@ -181,6 +196,7 @@ class Live:
             await self._take([Submission([tick])], sync=False)
         if self._should_commit():
             await self._commit()
+        await self._compact_if_due()
         if group and self._is_status_old(1.0):  # under load, `status` seldom finds the engine free
             self._refresh_status()
 
@@ -217,6 +233,7 @@ class Live:
             self._publish(submission, lists)
         if self._host.has_erased:  # the journal holds the person too
             await self._commit()
+            await self._compact_if_due()
         for submission, (taken, _) in zip(group, outcomes, strict=True):
             submission.taken = taken
             submission.done.set()
@@ -226,6 +243,7 @@ class Live:
     def _apply(self, group: list[Submission]) -> list[tuple[Taken, list[Recommendations]]]:
         """A batch is journalled after it has been applied, so one that breaks the engine cannot do so again."""
         engine, outcomes = self._host.engine, []
+        self._remembered.clear()
         for submission in group:
             for event in submission.events:
                 if event.time == PRESENT:
@@ -256,17 +274,21 @@ class Live:
 
     def _should_commit(self) -> bool:
         stale = self._uncommitted_events and time.monotonic() - self._committed_at > _COMMIT_SECONDS
-        if stale or self._uncommitted_events > _COMMIT_EVENTS or self._host.should_compact:
+        if stale or self._uncommitted_events > _COMMIT_EVENTS:
             return True
         return self._reached() != self._milestones or (self._uncommitted_events > 0 and self._host.engine.is_full())
 
     async def _commit(self) -> None:
-        began, erased = time.monotonic(), self._host.has_erased
-        await self._exclusively(self._host.commit, self._backlog.changes())
-        self._committed_at, self._milestones = time.monotonic(), self._reached()
-        facts = {"events": self._uncommitted_events, "seconds": round(self._committed_at - began, 3)}
-        log.log(logging.INFO if erased else logging.DEBUG, "erased" if erased else "committed", extra=facts)
-        self._uncommitted_events = 0
+        await self._exclusively(self._host.commit, self._backlog.changes(), False)
+        if (refits := self._reached()[1]) > self._milestones[1] and self._status.ready:
+            log.info("a refit took effect", extra={"refits": refits})
+        self._committed_at, self._milestones, self._uncommitted_events = time.monotonic(), self._reached(), 0
+
+    async def _compact_if_due(self) -> None:
+        if self._host.should_compact:
+            began = time.monotonic()
+            await self._aside(self._host.compact)
+            log.info("compacted after an erasure", extra={"seconds": round(time.monotonic() - began, 3)})
 
 
 def _answers(events: Sequence[Event], lists: list[Recommendations]) -> list[Recommendations]:
