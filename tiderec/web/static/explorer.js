@@ -83,7 +83,7 @@ async function load() {
   loaded = { timeline, list };
   const facts = [counted(held.purchases, "purchase")];
   if (held.followers) facts.push(`follows ${held.following.length}`, counted(held.followers.length, "follower"));
-  facts.push(list.model === "top-pop" ? "a popularity list" : `ranked by ${list.model}`);
+  facts.push(list.model === "top-pop" ? "a popularity list" : `model: ${list.model}`);
   $("name").textContent = list.user;
   $("about").textContent = facts.join(" · ");
   const point = (basket) => ($("basket").textContent = basket ? Timeline.describe(basket) : "No recent purchases");

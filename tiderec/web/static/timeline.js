@@ -4,7 +4,7 @@ import { counted, el, longDate, shortDate } from "./dom.js";
 
 export const DAY_MS = 86_400_000;
 export const DAYS_AHEAD = 45;
-const MOST_DAYS_BACK = 135;
+const MOST_DAYS_BACK = 105;
 
 const along = (place) => `${100 * place}%`;
 
