@@ -55,6 +55,10 @@ class Served:
     def ids(self, user, feed="products", **query):
         return [entry["id"] for entry in self.get("users", user, feed, **query)["items"]]
 
+    def metrics(self):
+        lines = self.http.get("metrics").text.splitlines()
+        return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+
     @contextmanager
     def stream(self, after=None, **query):
         """Yields an iterator of server-sent events, once the subscription stands."""

@@ -1,0 +1,133 @@
+"""Lists over HTTP against a constant reply from the same server: `python -m benchmarks.http [--data DIR]`.
+
+A `fresh` list is made there and then; a `repeated` one was asked for before, with no event since. The client is
+a bare socket loop, so that its own cost does not narrow the gap, and the kinds take turns, so that noise hits all.
+"""
+
+import argparse
+import json
+import random
+import selectors
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import duckdb
+import numpy as np
+
+from tests.servers import Served
+from tests.worlds import two_tastes
+from tiderec import Recommender
+from tiderec.workers.host import Host
+from tiderec.workers.live import REMEMBERED_LISTS
+
+ROUNDS = 5
+
+
+def _learn(state: Path, data: Path | None, name: str, events: int) -> list[str]:
+    """Makes the state, and returns its users in a seeded order."""
+    with Recommender(state) as shop:
+        if data is None:
+            shop.learn_many(two_tastes(users=max(events // 16, 2), items=2000))
+        else:
+            log = duckdb.read_parquet(str(data / name / "purchases.parquet"))
+            shop.learn_many(log.order("time, user, item").limit(events).to_arrow_table())
+    with Host(state) as host:
+        for refits in host.engine.refits.values():
+            refits.finish()  # or the server would resume it while being timed
+        host.commit()
+        users = sorted(host.engine.users())
+    random.Random(0).shuffle(users)
+    return users
+
+
+def _is_whole(reply: bytes) -> bool:
+    head, found, body = reply.partition(b"\r\n\r\n")
+    return bool(found) and len(body) == int(head.partition(b"content-length: ")[2].partition(b"\r")[0])
+
+
+def _load(url: str, requests: Iterator[bytes], seconds: float, connections: int) -> list[float]:
+    """Keeps one request under way on each connection, and returns the seconds that each took."""
+    address, took = urlsplit(url), []
+    with selectors.DefaultSelector() as selector:
+        for _ in range(connections):
+            line = socket.create_connection((address.hostname, address.port))
+            selector.register(line, selectors.EVENT_READ, [time.perf_counter(), b""])
+            line.sendall(next(requests))
+        deadline = time.perf_counter() + seconds
+        while selector.get_map():
+            for key, _ in selector.select():
+                line, (began, reply) = key.fileobj, key.data
+                received = line.recv(65_536)
+                reply = key.data[1] = reply + received
+                if not received or not reply.startswith(b"HTTP/1.1 200"):
+                    raise RuntimeError(f"the server answered {reply[:300]!r}")
+                if _is_whole(reply):
+                    key.data[:] = (now := time.perf_counter()), b""
+                    took.append(now - began)
+                    if now < deadline:
+                        line.sendall(next(requests))
+                    else:
+                        selector.unregister(line)
+                        line.close()
+    return took
+
+
+def measure(
+    data: Path | None = None, name: str = "ta-feng", events: int = 200_000, seconds: float = 10, connections: int = 16
+) -> dict[str, Any]:
+    """`seconds` is the time given to each route. Without `data`, the purchases are generated."""
+    with tempfile.TemporaryDirectory() as folder:
+        users = _learn(Path(folder), data, name, events)
+        if len(users) < 2 * REMEMBERED_LISTS:
+            raise ValueError(f"with only {len(users):,} users, fresh lists would be remembered ones; take more events")
+        lists = [f"/users/{quote(user, safe='')}/products" for user in users]
+        paths = {"constant": ["/health/live"], "fresh": lists[100:], "repeated": lists[:100]}
+        requests = {
+            route: cycle([f"GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode() for path in paths[route]])
+            for route in paths
+        }
+        took: dict[str, list[float]] = {route: [] for route in paths}
+        wall, cpu = dict.fromkeys(paths, 0.0), dict.fromkeys(paths, 0.0)
+        with Served(Path(folder)) as server:
+            model = server.get("users", users[0], "products")["model"]
+            for route in paths:
+                _load(server.url, requests[route], seconds / 20, connections)
+            for route in [*paths] * ROUNDS:
+                cpu_before, began = server.metrics()["process_cpu_seconds_total"], time.perf_counter()
+                took[route] += _load(server.url, requests[route], seconds / ROUNDS, connections)
+                wall[route] += time.perf_counter() - began
+                cpu[route] += server.metrics()["process_cpu_seconds_total"] - cpu_before
+    routes = {
+        route: {
+            "requests_per_second": round(len(took[route]) / wall[route]),
+            "server_cpu_us": round(cpu[route] / len(took[route]) * 1e6, 1),
+            "p50_ms": round(float(np.percentile(took[route], 50)) * 1000, 2),
+            "p99_ms": round(float(np.percentile(took[route], 99)) * 1000, 2),
+        }
+        for route in paths
+    }
+    constant = routes["constant"]
+    for figures in (routes["fresh"], routes["repeated"]):
+        figures["ratio"] = round(figures["requests_per_second"] / constant["requests_per_second"], 3)
+        figures["ratio_by_server_cpu"] = round(constant["server_cpu_us"] / figures["server_cpu_us"], 3)
+    return {"data": name if data else "generated", "users": len(users), "model": model, **routes}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a folder that holds NAME/purchases.parquet")
+    parser.add_argument("--name", default="ta-feng")
+    parser.add_argument("--events", type=int, default=200_000)
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--connections", type=int, default=16)
+    print(json.dumps(measure(**vars(parser.parse_args())), indent=2))
+
+
+if __name__ == "__main__":
+    main()
