@@ -160,7 +160,8 @@ class Engine:
         for family, domain in self.domains.items():
             self.refits[family].finish()  # its inputs hold the user too
             domain.erase(user, foreign)
-        self.timers.forget(user)
+        if not foreign:
+            self.timers.forget(user)
         self.timers.retract({user}, "follows".__eq__, clock + 1)
         if self.publishes and not foreign:
             lists += [self._list(user, feed, clock, None, ERASED, []) for feed in FEEDS]

@@ -5,7 +5,6 @@ deterministic: whoever opens the folder next applies the journal, and arrives at
 """
 
 import struct
-import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,19 +15,19 @@ import msgspec
 from tiderec import settings as configuration
 from tiderec.batch import Batch
 from tiderec.engine import Engine
+from tiderec.errors import StateError
 from tiderec.lists import Recommendations
 from tiderec.models import check_models
 from tiderec.state.store import LOCAL, Changes, MemoryStore, Store
+from tiderec.workers.compaction import Compaction
 
 SETTINGS_KEY = LOCAL + b"settings"
+CLUSTER_KEY = LOCAL + b"cluster"  # present in the folder of a worker
 BACKLOG = LOCAL + b"backlog"
 """Under this, a live driver keeps published lists. They last until an erasure, or a commit by anyone else."""
 
 _JOURNAL = LOCAL + b"journal/"
 _RECORD = struct.Struct("<I")  # how many inputs were rejected; the batch follows
-_UNCOMPACTED_KEY = LOCAL + b"uncompacted"  # present while the files may still hold an erased user
-_QUICK_SECONDS = 0.5
-_REST_FACTOR = 20  # a compaction that is not quick is followed by a rest this many times as long
 
 
 class Host:
@@ -45,12 +44,13 @@ class Host:
         self.store = MemoryStore() if folder is None else Store(folder, read_only)
         self._executor = ThreadPoolExecutor(1, "refit")
         self._journal: list[bytes] = []
-        self._uncompacted, self._compact_after = False, 0.0
+        self._compaction = Compaction(self.store, read_only)
         try:
+            if not read_only and self.store.get(CLUSTER_KEY):
+                raise StateError(f"{folder} is a worker's folder, which only `tiderec worker` may change")
             self.settings = configuration.resume(msgspec.json.decode(self.store.get(SETTINGS_KEY) or b"{}"), overrides)
             self.engine = Engine(self.settings, self.store, publish, self._executor)
             self._erasures = self._count_erasures()
-            self._uncompacted = not read_only and self.store.get(_UNCOMPACTED_KEY) is not None
             self.recovered = self._recover()
         except BaseException:
             self.close()
@@ -90,7 +90,7 @@ class Host:
         changes[SETTINGS_KEY] = msgspec.json.encode(configuration.learned_under(self.settings))
         changes.update(self._obsolete(keeps_backlog=BACKLOG in (extra or {}) and not self.has_erased))
         if self.has_erased:
-            changes[_UNCOMPACTED_KEY], self._uncompacted = b"", True
+            changes.update(self._compaction.owe())
         changes.update(extra or {})
         self.store.write(changes)
         self.engine.committed()
@@ -104,22 +104,17 @@ class Host:
     @property
     def should_compact(self) -> bool:
         """Whether it is time to take erased users' bytes off the disk."""
-        return self._uncompacted and time.monotonic() >= self._compact_after
+        return self._compaction.is_due
 
     def compact(self) -> None:
         """It leaves the engine alone, so another thread may ask questions meanwhile."""
-        began = time.monotonic()
-        self._uncompacted = False
-        self.store.compact()
-        self.store.write({_UNCOMPACTED_KEY: None})
-        seconds = time.monotonic() - began
-        self._compact_after = 0.0 if seconds < _QUICK_SECONDS else began + seconds * _REST_FACTOR
+        self._compaction.run()
 
     def close(self) -> None:
         """Drops whatever was not committed."""
         self._executor.shutdown(wait=False, cancel_futures=True)
         try:
-            if self._uncompacted:
+            if self._compaction.is_owed:
                 self.compact()
         finally:
             self.store.close()

@@ -23,7 +23,12 @@ def next_tick(engine: Engine, wall_ms: int, idle: bool = True) -> int | None:
         engine.tally.caught_up = True
     if engine.tally.caught_up and wall_ms > clock:
         return wall_ms if wall_ms >= min(clock + HEARTBEAT_MS, wall_ms + 1 if due is None else due) else None
-    # A backfill, or a producer whose clock runs ahead of ours: go only as far as the lists that are waiting.
+    return debounce_tick(engine, idle)  # a backfill, or a producer whose clock runs ahead of ours
+
+
+def debounce_tick(engine: Engine, idle: bool) -> int | None:
+    """Goes only as far as the lists that are waiting."""
+    clock, due = engine.clock or 0, engine.timers.next_due
     debounced = clock + round(engine.settings.publish.debounce_seconds * 1000)
     return debounced if idle and due is not None and due <= debounced else None
 

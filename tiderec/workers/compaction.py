@@ -1,0 +1,32 @@
+"""Takes an erased user's bytes off the disk, where RocksDB keeps deleted values until it rewrites their files."""
+
+import time
+
+from tiderec.state.store import LOCAL, Changes, MemoryStore, Store
+
+_OWED_KEY = LOCAL + b"uncompacted"
+_QUICK_SECONDS = 0.5
+_REST_FACTOR = 20  # a compaction that is not quick is followed by a rest this many times as long
+
+
+class Compaction:
+    def __init__(self, store: Store | MemoryStore, read_only: bool = False) -> None:
+        self._store, self._rests_until = store, 0.0
+        self.is_owed = not read_only and store.get(_OWED_KEY) is not None
+
+    def owe(self) -> Changes:
+        """What to write along with an erasure, so that a restart remembers."""
+        self.is_owed = True
+        return {_OWED_KEY: b""}
+
+    @property
+    def is_due(self) -> bool:
+        return self.is_owed and time.monotonic() >= self._rests_until
+
+    def run(self) -> None:
+        began = time.monotonic()
+        self.is_owed = False
+        self._store.compact()
+        self._store.write({_OWED_KEY: None})
+        seconds = time.monotonic() - began
+        self._rests_until = 0.0 if seconds < _QUICK_SECONDS else began + seconds * _REST_FACTOR
