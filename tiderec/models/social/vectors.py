@@ -32,7 +32,7 @@ class _Registers(models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, kind: Any, field: Any) -> Any:
-    lanes = context.get_value_type(VectorType(kind.size))
+    lanes = context.get_value_type(VectorType(kind.nitems))
     return builder.bitcast(context.make_array(kind)(context, builder, field).data, lanes.as_pointer())
 
 
@@ -56,13 +56,13 @@ def load(_: Any, field: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, field, args[0]), align=4)
 
-    return VectorType(field.size)(field), emit
+    return VectorType(field.nitems)(field), emit
 
 
 @intrinsic
 def store(_: Any, field: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        vector = _spread(context, builder, args[1], value, VectorType(field.size))
+        vector = _spread(context, builder, args[1], value, VectorType(field.nitems))
         builder.store(vector, _address(context, builder, field, args[0]), align=4)
 
     return types.none(field, value), emit
