@@ -1,8 +1,11 @@
 """Seeded streams of events of every type, valid and otherwise."""
 
+import os
 import random
 from math import inf, nan
+from pathlib import Path
 
+import tiderec
 from tiderec.events import DAY_MS, FEEDS, MAX_TEXT, RANGES, SCHEMA
 
 START_MS = 1_700_000_000_000
@@ -109,3 +112,8 @@ def mutated(rng, data):
         ]
         data[at : at + rng.choice([0, 1, 1, 8])] = rng.choice(scraps)
     return bytes(data)
+
+
+def environment():
+    """For a child process that must find this checkout from any folder."""
+    return os.environ | {"PYTHONPATH": str(Path(tiderec.__file__).parent.parent)}

@@ -1,0 +1,155 @@
+"""Streams as they really come, and disks as they really fail."""
+
+import json
+import math
+import random
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from tests.input.generated import environment, spoilt_events, valid_events
+from tests.worlds import buy, command, day, feed, follow, ids, in_order, trained, two_tastes
+from tiderec import Recommender
+from tiderec.errors import StateError
+from tiderec.events import FEEDS, parse_event
+from tiderec.workers.host import Host
+
+SHOP = two_tastes()
+
+
+def ask(host, user, on=61, **wishes):
+    return host.engine.answer(parse_event(command("request", on, user=user, **wishes)))
+
+
+def is_finite(value):
+    if isinstance(value, dict | list | tuple):
+        return all(map(is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_stream_gives_well_formed_lists_and_finite_state(seed):
+    lists = []
+    with Recommender(on_list=lists.append) as shop:
+        events = valid_events(seed, 700, extreme=True) + spoilt_events(seed + 100, 300, any_json=True)
+        bad = shop.learn_many(events)
+        lists += [shop.recommend(user, name) for user in ("007", "u1", "stranger") for name in FEEDS]
+        facts = shop.inspect()
+        assert is_finite([facts, shop.inspect("007")])
+    assert sum(facts["events"].values()) + facts["repeated"] + len(bad) == len(events)
+    versions = {}
+    for one in lists:
+        scores = [entry.score for entry in one.items]
+        assert is_finite(scores) and scores == sorted(scores, reverse=True)
+        assert len(set(ids(one))) == len(scores)
+        assert one.version >= versions.get((one.user, one.feed), 0)
+        versions[one.user, one.feed] = one.version
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_stream_gives_the_same_lists_across_restarts(tmp_path, seed):
+    events = valid_events(seed, 500, extreme=True)
+    cuts = [0, *sorted(random.Random(seed).sample(range(500), 3)), 500]
+    lists = []
+    for start, stop in zip(cuts, cuts[1:], strict=False):
+        with Host(tmp_path, publish=True) as host:
+            lists += feed(host, events[start:stop])
+            host.commit()
+    assert lists == feed(Host(None, publish=True), events)
+
+
+def test_a_late_event_takes_its_place_in_the_window_and_leaves_the_clock():
+    history = [buy("ann", "printer", 61), buy("ann", "paper", 63), buy("ann", "ink", 65), command("tick", 66)]
+    punctual, late = trained(SHOP + history), trained([*SHOP, history[0], *history[2:], history[1]])
+    assert late.engine.clock == punctual.engine.clock == day(66)
+    assert late.engine.describe("ann")["window"] == punctual.engine.describe("ann")["window"]
+
+
+@pytest.mark.parametrize("place", [0, len(SHOP) // 2, len(SHOP)])
+def test_one_event_dated_2099_ages_nobody(place):
+    stray = buy("stray", "i0", 0) | {"time": "2099-01-01"}
+    clean, spoilt = trained(SHOP), trained([*SHOP[:place], stray, *SHOP[place:]])
+    assert spoilt.engine.clock == clean.engine.clock
+    assert spoilt.engine.describe("u1")["window"] == clean.engine.describe("u1")["window"] != []
+    assert len(set(ids(ask(spoilt, "new"))) & set(ids(ask(clean, "new")))) >= 9
+
+
+def test_a_repeated_id_counts_once_within_the_horizon():
+    named = [buy("ann", "tea", n / 10, id=n) for n in range(50)]
+    host = trained([*named, *named[-20:]], stream__id_horizon=20)
+    assert host.engine.describe("ann")["purchases"] == 50
+    feed(host, named[:1])
+    assert host.engine.describe("ann")["purchases"] == 51
+
+
+def test_taking_back_what_never_happened_changes_no_list():
+    graph = [follow("ann", "bob", 60), follow("bob", "cy", 60)]
+    nothing = [command("refund", 60, user=user, item="never") for user in ("u1", "stranger")]
+    nothing += [follow("ann", "cy", 60, "unfollow"), follow("nobody", "no-one", 60, "unfollow")]
+    clean, spoilt = trained(SHOP + graph), trained(SHOP + graph + nothing)
+    for user, name in (("u1", "products"), ("stranger", "products"), ("ann", "follows")):
+        assert ask(spoilt, user, feed=name).items == ask(clean, user, feed=name).items
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda: [buy("bot", f"spam{n % 3}", 30 + n / 1000) for n in range(30_000)],
+        lambda: [buy("wholesaler", f"spam{n}", 59) for n in range(10_000)],
+        lambda: [buy("wholesaler", "spam", 59)] * 10_000,
+        lambda: [buy("haulier", "spam", 59, quantity=1e7, price=1e12)],
+    ],
+    ids=["bot", "wide basket", "deep basket", "huge amounts"],
+)
+def test_one_account_does_not_skew_everyone_else(noise):
+    host = trained(in_order(SHOP + noise()))
+    for user in ("u1", "u2", "u3", "stranger"):
+        assert not [item for item in ids(ask(host, user, k=5)) if item.startswith("spam")]
+
+
+def replay_in_a_child(folder, events, limit_bytes=None):
+    (folder / "log").write_text("".join(json.dumps(event) + "\n" for event in events))
+    script = "from tiderec.cli import main; main()"
+    if limit_bytes:  # from the first commit on, since the working copies of the log must still fit
+        script = (
+            "import resource; from tiderec.workers.host import Host; commit = Host.commit\n"
+            f"Host.commit = lambda *a: resource.setrlimit(resource.RLIMIT_FSIZE, [{limit_bytes}] * 2) or commit(*a)\n"
+        ) + script
+    arguments = [sys.executable, "-c", script, "replay", "log", "--state", "state"]
+    return subprocess.run(arguments, cwd=folder, env=environment(), capture_output=True, text=True)
+
+
+def purchases_in(folder):
+    with Host(folder, read_only=True) as host:
+        return host.engine.summary()["events"]["purchase"]
+
+
+def test_a_disk_that_takes_no_more_gives_a_clear_error_and_keeps_the_last_commit(tmp_path):
+    replay_in_a_child(tmp_path, SHOP[:500])
+    failed = replay_in_a_child(tmp_path, SHOP, limit_bytes=20_000)
+    assert failed.returncode == 1
+    assert "error: cannot write the state" in failed.stderr and "Traceback" not in failed.stderr
+    assert purchases_in(tmp_path / "state") == 500
+    replay_in_a_child(tmp_path, SHOP)
+    assert purchases_in(tmp_path / "state") == len(SHOP)
+
+
+@pytest.mark.parametrize("harm", ["overwrite", "cut", "delete"])
+@pytest.mark.parametrize("pattern", ["*.sst", "*.log", "MANIFEST-*", "CURRENT", "*.json"])
+def test_a_damaged_store_is_an_error_and_never_another_answer(tmp_path, pattern, harm):
+    for part in (SHOP[:500], SHOP[500:1000]):
+        with Recommender(tmp_path) as shop:
+            shop.learn_many(part)
+            before = msgspec.to_builtins([shop.inspect(), shop.recommend("u1")])
+    path = max(tmp_path.glob(pattern), key=lambda path: path.stat().st_size)
+    data = path.read_bytes()
+    path.unlink()
+    if harm != "delete":
+        path.write_bytes(data[: len(data) // 2] + (b"\xff" * 64 + data[len(data) // 2 + 64 :]) * (harm == "overwrite"))
+    try:
+        with Recommender(tmp_path) as shop:
+            assert msgspec.to_builtins([shop.inspect(), shop.recommend("u1")]) == before
+    except StateError as error:
+        assert "damaged" in str(error)
