@@ -194,7 +194,11 @@ def gather(config: Path | str | None = None, flags: Mapping[str, Any] | None = N
     for name in names():
         if (value := os.environ.get("TIDEREC_" + name.replace(".", "_").upper())) is not None:
             given[name] = value
-    given.update((name, value) for name, value in _flatten(flags or {}) if value is not None)
+    for name, value in _flatten(flags or {}):
+        if isinstance(value, dict) and isinstance(given.get(name), dict):
+            given[name] |= value
+        elif value is not None:
+            given[name] = value
     return given
 
 

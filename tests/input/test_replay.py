@@ -135,7 +135,7 @@ def test_a_changed_log_is_refused_and_changes_nothing(name, events):
 def test_the_hash_of_a_log_never_changes():
     """Were it to change, every state would refuse the logs that it has taken."""
     with Reader([[*JANUARY[:2], command("request", 1, user="é", k=3), {"type": "purchase"}]]) as logs:
-        assert locate(logs, [])[0].digest == "DIGEST"
+        assert locate(logs, [])[0].digest == "bb93a9c4fa7b1f3ee7048bec881c1728f89ce0c31fd99fda8fcd6976dee7b4b4"
 
 
 class StopError(Exception):

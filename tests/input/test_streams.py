@@ -3,17 +3,20 @@
 import json
 import math
 import random
+import shutil
 import subprocess
 import sys
 
 import msgspec
 import pytest
 
-from tests.input.generated import environment, spoilt_events, valid_events
+from tests.input.generated import environment, mutated, spoilt_events, valid_events
 from tests.worlds import buy, command, day, feed, follow, ids, in_order, trained, two_tastes
 from tiderec import Recommender
+from tiderec.engine import Engine
 from tiderec.errors import StateError
 from tiderec.events import FEEDS, parse_event
+from tiderec.state.store import USER
 from tiderec.workers.host import Host
 
 SHOP = two_tastes()
@@ -64,7 +67,7 @@ def test_a_late_event_takes_its_place_in_the_window_and_leaves_the_clock():
     history = [buy("ann", "printer", 61), buy("ann", "paper", 63), buy("ann", "ink", 65), command("tick", 66)]
     punctual, late = trained(SHOP + history), trained([*SHOP, history[0], *history[2:], history[1]])
     assert late.engine.clock == punctual.engine.clock == day(66)
-    assert late.engine.describe("ann")["window"] == punctual.engine.describe("ann")["window"]
+    assert late.engine.describe("ann")["history"] == punctual.engine.describe("ann")["history"]
 
 
 @pytest.mark.parametrize("place", [0, len(SHOP) // 2, len(SHOP)])
@@ -72,7 +75,7 @@ def test_one_event_dated_2099_ages_nobody(place):
     stray = buy("stray", "i0", 0) | {"time": "2099-01-01"}
     clean, spoilt = trained(SHOP), trained([*SHOP[:place], stray, *SHOP[place:]])
     assert spoilt.engine.clock == clean.engine.clock
-    assert spoilt.engine.describe("u1")["window"] == clean.engine.describe("u1")["window"] != []
+    assert spoilt.engine.describe("u1")["history"] == clean.engine.describe("u1")["history"] != []
     assert len(set(ids(ask(spoilt, "new"))) & set(ids(ask(clean, "new")))) >= 9
 
 
@@ -87,7 +90,7 @@ def test_a_repeated_id_counts_once_within_the_horizon():
 def test_taking_back_what_never_happened_changes_no_list():
     graph = [follow("ann", "bob", 60), follow("bob", "cy", 60)]
     nothing = [command("refund", 60, user=user, item="never") for user in ("u1", "stranger")]
-    nothing += [follow("ann", "cy", 60, "unfollow"), follow("nobody", "no-one", 60, "unfollow")]
+    nothing += [follow("ann", "cy", 60, "unfollow"), follow("cy", "ann", 60, "unfollow")]
     clean, spoilt = trained(SHOP + graph), trained(SHOP + graph + nothing)
     for user, name in (("u1", "products"), ("stranger", "products"), ("ann", "follows")):
         assert ask(spoilt, user, feed=name).items == ask(clean, user, feed=name).items
@@ -137,7 +140,7 @@ def test_a_disk_that_takes_no_more_gives_a_clear_error_and_keeps_the_last_commit
 
 
 @pytest.mark.parametrize("harm", ["overwrite", "cut", "delete"])
-@pytest.mark.parametrize("pattern", ["*.sst", "*.log", "MANIFEST-*", "CURRENT", "*.json"])
+@pytest.mark.parametrize("pattern", ["*.sst", "MANIFEST-*", "CURRENT", "*.json"])
 def test_a_damaged_store_is_an_error_and_never_another_answer(tmp_path, pattern, harm):
     for part in (SHOP[:500], SHOP[500:1000]):
         with Recommender(tmp_path) as shop:
@@ -152,4 +155,34 @@ def test_a_damaged_store_is_an_error_and_never_another_answer(tmp_path, pattern,
         with Recommender(tmp_path) as shop:
             assert msgspec.to_builtins([shop.inspect(), shop.recommend("u1")]) == before
     except StateError as error:
-        assert "damaged" in str(error)
+        assert "it is damaged" in str(error)
+
+
+def test_a_torn_last_write_is_dropped_but_damage_before_it_is_an_error(tmp_path):
+    with Recommender(tmp_path / "live") as shop:
+        for part in (SHOP[:500], SHOP[500:1000]):
+            shop.learn_many(part)
+            shop.commit()
+        crashed = shutil.copytree(tmp_path / "live", tmp_path / "crashed")
+    [journal] = crashed.glob("*.log")
+    data = journal.read_bytes()
+    journal.write_bytes(data[:-10])
+    assert purchases_in(crashed) == 500
+    journal.write_bytes(data[:1000] + b"\xff" * 8 + data[1008:])
+    with pytest.raises(StateError, match="it is damaged"):
+        purchases_in(crashed)
+
+
+def test_fuzzed_shopper_records_are_refused_or_survived():
+    host, rng, refused = trained(SHOP), random.Random(0), 0
+    host.commit()
+    stored, key = dict(host.store.values), USER + b"u1"
+    for _ in range(150):
+        host.store.values = stored | {key: mutated(rng, stored[key])}
+        host.engine = Engine(host.settings, host.store)
+        try:
+            feed(host, [buy("u1", "i1", 61), command("refund", 62, user="u1", item="i3"), command("tick", 63)])
+            assert len(ask(host, "u1", 63).items) == 10
+        except StateError:
+            refused += 1
+    assert 0 < refused < 150

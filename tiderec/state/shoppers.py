@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tiderec.errors import StateError
 from tiderec.kernels import inline, kernel, part, slices
 from tiderec.numerics import Array, Record, copy, new_stamp
 from tiderec.state.columns import Space, view
@@ -118,6 +119,8 @@ class ShopperCache:
 
     def _unpack(self, slots: Array, records: list[bytes]) -> None:
         size = self._front.itemsize
+        if any(len(record) < size or (len(record) - size) % _STORED_LINE.itemsize for record in records):
+            raise StateError("the state is damaged: a shopper's record has the wrong length")
         fronts = np.frombuffer(bytearray().join([record[:size] for record in records]), self._front)
         lines = np.frombuffer(bytearray().join([record[size:] for record in records]), _STORED_LINE)
         counts = np.array([(len(record) - size) // _STORED_LINE.itemsize for record in records], np.int32)

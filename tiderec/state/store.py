@@ -10,7 +10,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -21,6 +21,7 @@ from tiderec.errors import StateError
 FORMAT = 1
 SHARED, USER, TIMERS, LOCAL = b"s/", b"u/", b"t/", b"l/"
 _ATTEMPTS = 20  # at reading a folder whose writer keeps moving its files
+_DAMAGED = "it is damaged ({}). Restore a backup, or replay the logs into a new folder"
 
 Changes = dict[bytes, bytes | None]
 """Values to write together. None deletes the key."""
@@ -72,6 +73,8 @@ class Store:
     def __init__(self, folder: Path | str, read_only: bool = False) -> None:
         self.folder = Path(folder)
         exists = (self.folder / "CURRENT").exists()
+        if not exists and (self.folder / "rocksdict-config.json").exists() and any(self.folder.glob("*.sst")):
+            raise StateError(f"cannot open the state in {folder}: {_DAMAGED.format('its file CURRENT is missing')}")
         if read_only and not exists:
             raise StateError(f"there is no state in {folder}; make one with `tiderec replay LOG --state {folder}`")
         if not exists and self.folder.exists() and not self._is_unused():
@@ -118,6 +121,8 @@ class Store:
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
         options.set_keep_log_file_num(2)
         options.set_max_manifest_file_size(1)  # it names keys, so it must not keep its history: see `compact`
+        # A torn last write is a commit that never happened. By default, damage further up would drop commits silently.
+        options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
         tables = rocksdict.BlockBasedOptions()
         tables.set_bloom_filter(10, False)
         options.set_block_based_table_factory(tables)
@@ -147,8 +152,8 @@ class Store:
                 raise StateError(f"{self.folder} is in use by another writer; stop that one first") from None
             if "No space left" in cause:
                 cause = "the disk is full. The last commit is intact; free some space and run this again"
-            elif "Corruption" in cause:
-                cause = f"it is damaged ({cause}). Restore a backup, or replay the logs into a new folder"
+            elif "Corruption" in cause or ("No such file" in cause and (self.folder / "CURRENT").exists()):
+                cause = _DAMAGED.format(cause)
             raise StateError(f"cannot {action} the state in {self.folder}: {cause}") from None
 
     def get(self, key: bytes) -> bytes | None:
@@ -209,5 +214,6 @@ class Store:
         self._undisturbed(link)
 
     def close(self) -> None:
-        with self._explained("close"):
+        # Every commit is in the write-ahead log. Failing to tidy up loses nothing, and must not hide an earlier error.
+        with suppress(Exception):
             self._db.close()

@@ -70,7 +70,8 @@ def _stage(db: Connection, table: Table, mapping: Mapping) -> dict[str, Column]:
 
 def _present(field: str, column: Column) -> str:
     if column.type == CELL and field in NUMBERS:
-        return f"CASE WHEN {column.sql} NOT IN {values.NO_VALUE} THEN {column.sql} END"
+        unknown = f"AND {column.sql} NOT IN {values.NAN}" if field == "price" else ""
+        return f"CASE WHEN {column.sql} NOT IN {values.NO_VALUE} {unknown} THEN {column.sql} END"
     if column.type in ("FLOAT", "DOUBLE") and field in (*TEXTS, "price"):
         return f"CASE WHEN NOT isnan({column.sql}) THEN {column.sql} END"
     return f"nullif({column.sql}, '')" if column.type == "VARCHAR" else column.sql

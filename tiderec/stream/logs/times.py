@@ -3,10 +3,10 @@
 from duckdb import DuckDBPyConnection as Connection
 
 from tiderec.errors import LogError
-from tiderec.events import DAY_MS, NUMBER, SECONDS_BELOW
+from tiderec.events import DAY_MS, SECONDS_BELOW
 from tiderec.settings import Input
 from tiderec.stream.logs import values
-from tiderec.stream.logs.table import CELL, Column, example, literal, matches, tally
+from tiderec.stream.logs.table import CELL, Column, example, literal, tally
 
 _ORDERS = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2"}
 _YEAR_LAST = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}),?"
@@ -52,8 +52,13 @@ def _floor_ms(moment: str) -> str:
     return f"try(CAST(floor(epoch_us({moment}) / 1000) AS BIGINT))"
 
 
+def _plainly(column: Column) -> Column:
+    """So that only plain numbers count, without separators or currency signs."""
+    return Column(column.sql, "VARCHAR") if column.type == CELL else column
+
+
 def _epoch(column: Column) -> str:
-    number = values.number(Column(column.text, "VARCHAR") if column.type == CELL else column)
+    number = values.number(_plainly(column))
     scaled = f"CASE WHEN {number} < {SECONDS_BELOW} THEN {number} * 1000 ELSE {number} END"
     return f"CASE WHEN {number} >= 0 THEN TRY_CAST(floor({scaled} + 0.5) AS BIGINT) END"
 
@@ -76,12 +81,11 @@ def _loose(text: str) -> str:
 
 def _numeric_format(db: Connection, table: str, column: Column) -> str | None:
     """Numbers that would all be moments of 1970 if they were epoch seconds may well be dates."""
-    number = f"TRY_CAST({column.text} AS DOUBLE)"
+    number = values.number(_plainly(column))
     serial = f"{number} BETWEEN 32874 AND 73050"  # 1990 to 2099
     compact = f"{number} BETWEEN 19700101 AND 20991231 AND try_strptime({column.text}, '%Y%m%d') IS NOT NULL"
-    numbers, serials, dates = tally(
-        db, table, f"{number} IS NOT NULL AND {matches(column.text, NUMBER)}", serial, compact
-    )
+    [numbers] = tally(db, table, f"{number} IS NOT NULL")
+    serials, dates = tally(db, table, serial, compact) if numbers else (0, 0)
     if numbers and serials == numbers and column.type == CELL:
         raise LogError(
             f"the time {example(db, table, column.text, serial)} may be a spreadsheet's day number or epoch seconds; "

@@ -10,6 +10,7 @@ from tiderec.settings import Input
 from tiderec.stream.logs.table import CELL, JSON, Column, example, literal, matches, tally
 
 NO_VALUE = "('NULL', 'null', '\\N', 'NA', 'N/A', 'n/a', '#N/A', 'None')"
+NAN = "('NaN', 'nan')"
 _PADDED_ID = r"(0|[1-9][0-9]*)\.0+"
 _CURRENCY = "$€£¥₹ \u00a0\u202f"
 
@@ -28,7 +29,7 @@ def text(column: Column) -> str:
 
 def spreadsheet_id(db: Connection, table: str, cell: str) -> str:
     """Undoes what happens to a column of numeric ids: 17850 written as 17850.0, and NULL or NaN written for none."""
-    none = f"{cell} IN {NO_VALUE} OR {cell} IN ('NaN', 'nan')"
+    none = f"{cell} IN {NO_VALUE} OR {cell} IN {NAN}"
     numeric = matches(cell, r"[0-9]+(\.0+)?")
     padded = f"(ends_with({cell}, '0') AND {matches(cell, _PADDED_ID)})"
     if not tally(db, table, f"contains({cell}, '.') OR {none}")[0]:
