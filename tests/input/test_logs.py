@@ -90,6 +90,7 @@ SAVED = {
     "epoch": (timed("1704187800", "1705158000000"), {}),
     "day first": (timed("02.01.2024 09:30", "13.01.2024 15:00"), {}),
     "month first": (timed("1/2/2024 9:30 AM", "1/13/2024 3:00:00 pm"), {}),
+    "date and time apart": (timed("1/2/2024,9:30", "1/13/2024,15:00").replace("time", "Date,Time"), {}),
     "month names": (timed("2 Jan 2024 09:30", "2024/01/13 15:00"), {}),
     "pattern": (timed("02/01/24 1030", "13/01/24 1600"), {"time_format": "%d/%m/%y %H%M", "timezone": "Europe/Paris"}),
     "excel": (timed("45293.39583333", "45304.625"), {"time_format": "excel"}),
@@ -115,6 +116,7 @@ REFUSED = {
     "day numbers": (timed("45293", "45304"), {}, "--time-format excel"),
     "wrong pattern": (CLEAN, {"time_format": "%d/%m/%Y"}, "--time-format"),
     "no user": ("Transaction,Date,Item\n1,2024-01-02,Bread\n", {}, "'Transaction', 'Date', 'Item'.*--column user="),
+    "a source that is no user": (CLEAN.replace("user", "source"), {}, "--column user="),
     "no time": (CLEAN.replace("time", "when"), {}, "--column time="),
     "no such header": (CLEAN, {"columns": {"user": "buyer"}}, "'buyer', which is not among 'user'"),
     "no such field": (CLEAN, {"columns": {"usr": "user"}}, "did you mean 'user'"),
@@ -127,7 +129,7 @@ REFUSED = {
     "workbook": (b"PK\x03\x04...", {}, "save the sheet as CSV"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-20], {}, "cannot read"),
     "cut parquet": (b"PAR1" + bytes(50), {}, "cannot read"),
-    "endless line": (CLEAN + "x" * (MAX_EVENT_BYTES + 2**21), {}, "line 4 is longer"),
+    "endless line": ("x" * 2 * MAX_EVENT_BYTES, {}, "its only line is longer"),
 }
 
 
@@ -150,6 +152,7 @@ def test_bad_rows_are_set_aside_with_their_place(read):
         b"u,4.7102E+12,2024-01-03,1,1",
         b"u,tea,2024-01-03,NaN,1",
         b"u," + b"x" * 2**20 + b",2024-01-03,1,1",
+        b"u," + "é".encode() * 2 * MAX_EVENT_BYTES,
     ]
     events, bad = read(b"\n".join([HEADER.encode(), *lines, ROWS.encode()]))
     assert events == EXPECTED
@@ -159,7 +162,7 @@ def test_bad_rows_are_set_aside_with_their_place(read):
         "row 7": "bad_time",
         **dict.fromkeys(["row 8", "row 9"], "bad_text"),
         "row 10": "bad_number",
-        "row 11": "too_long",
+        **dict.fromkeys(["row 11", "row 12"], "too_long"),
     }
 
 

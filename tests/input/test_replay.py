@@ -64,7 +64,8 @@ def test_the_summary_has_the_mapping_and_what_was_set_aside(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "good", "status"), [({"item": None}, 1, 3), ({"item": None}, 2, 0), ({"user": None}, 1, 0), ({"user": None}, 0, 3)]
+    ("change", "good", "status"),
+    [({"item": None}, 1, 3), ({"item": None}, 2, 0), ({"user": None}, 1, 0), ({"user": None}, 0, 3)],
 )
 def test_the_exit_status_says_if_most_rows_were_rejected(change, good, status):
     assert replay(write("log", JANUARY[:good] + [JANUARY[0] | change] * 2)).exit_code == status
@@ -162,7 +163,9 @@ def test_a_replay_stopped_anywhere_ends_like_a_straight_one(tmp_path, monkeypatc
             stops += 1
             with Host("state", {"input.commit_seconds": 0}, publish=True) as host, suppress(StopError):
                 host.commit = lambda extra, commit=host.commit: maybe_stop() or commit(extra)
-                summary = Replay(host, source).run(tmp_path / "out.jsonl", tmp_path / "state/rejected.jsonl", maybe_stop)
+                summary = Replay(host, source).run(
+                    tmp_path / "out.jsonl", tmp_path / "state/rejected.jsonl", maybe_stop
+                )
     assert stops > 1
     assert facts() == facts("straight")
     for resumed, straight in (("out.jsonl", "straight.jsonl"), ("state/rejected.jsonl", "straight/rejected.jsonl")):
@@ -190,7 +193,9 @@ def test_kill_9_loses_and_repeats_nothing(tmp_path):
     straight = (tmp_path / "straight.jsonl").read_bytes()
     arguments = [log, "--publish", "--out", str(out), "--set", "input.commit_seconds=0"]
     for share in (0.1, 0.4):
-        with subprocess.Popen([sys.executable, "-m", "tiderec", "replay", *arguments, "--state", "state"], env=environment()) as process:
+        with subprocess.Popen(
+            [sys.executable, "-m", "tiderec", "replay", *arguments, "--state", "state"], env=environment()
+        ) as process:
             while process.poll() is None and not (out.exists() and out.stat().st_size > share * len(straight)):
                 time.sleep(0.002)
             process.kill()

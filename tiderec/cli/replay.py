@@ -3,7 +3,9 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +17,7 @@ from tiderec.cli.common import Config, Models, Sets, State, complain, console, o
 from tiderec.errors import LogError
 
 if TYPE_CHECKING:
+    from tiderec.stream.logs import Reader
     from tiderec.workers.replay import Summary
 
 MOSTLY_REJECTED = 3  # the exit status
@@ -47,13 +50,12 @@ def replay(
     if out and out.is_file() and any(path.exists() and out.samefile(path) for path in paths):
         raise LogError(f"--out would overwrite the log {out}")
 
-    from tiderec.stream.logs import Reader
+    reader = _read(paths, chosen.input)
+
     from tiderec.workers.host import Host
     from tiderec.workers.replay import Replay
 
     rejects = Path(chosen.state, "rejected.jsonl")
-    with console(stderr=True).status("Reading"):
-        reader = Reader(map(str, paths), chosen.input)
     with reader, Host(chosen.state, given, publish) as host:
         job = Replay(host, reader, as_new)
         report = _reporter(out)
@@ -65,6 +67,14 @@ def replay(
     if summary.mostly_rejected:
         complain("most rows were rejected; check the columns above, and see --column, --type and --time-format")
         raise typer.Exit(MOSTLY_REJECTED)
+
+
+def _read(paths: list[Path], options: settings.Input) -> "Reader":
+    from tiderec.stream.logs import Reader
+
+    with console(stderr=True).status("Reading"), ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(import_module, "tiderec.workers.replay")  # Numba takes about as long to load as a large log
+        return Reader(map(str, paths), options)
 
 
 def _reporter(out: Path | None) -> Callable[[list[str]], None]:

@@ -16,7 +16,7 @@ from tiderec.batch import COLUMNS, DETAILED, ROW, TEXT_FIELDS, Batch
 from tiderec.errors import EventError
 from tiderec.events import KINDS, MAX_TEXT, RANGES, SCHEMA, Event, Kind, parse_event, shown
 from tiderec.stream.logs.headers import fields_of
-from tiderec.stream.logs.table import UNDECODED, literal, matches
+from tiderec.stream.logs.table import UNDECODED, Column, literal, matches
 
 TEXTS = [field for column in TEXT_FIELDS[:-1] for field in COLUMNS[column]]
 NUMBERS = [*COLUMNS["amount"], "price", "total"]
@@ -42,7 +42,7 @@ class Typed:
     """A query with `n`, `place`, `fault` and `kind`, and for each field both `raw_FIELD` and, converted, `FIELD_`."""
 
     sql: str
-    fields: list[str]
+    fields: dict[str, str]  # with the type of the raw column
     kinds: list[str]  # the types that occur
     decoded: bool
     spreadsheet: bool
@@ -78,12 +78,13 @@ def _column(name: str, otherwise: str, typed: Typed) -> str:
 
 def _as_json(typed: Typed) -> str:
     """A row's fields, converted where that was possible, and `mangled`: a field that was spoilt, and how."""
-    pairs = [
-        "'time', to_json(raw_time)" if name == "time" else f"'{name}', coalesce(to_json({name}_), to_json(raw_{name}))"
-        for name in typed.fields
-    ]
-    mangled = " ".join(f"WHEN {test} THEN {mark}" for field in typed.fields for test, mark in _mangled(field, typed))
-    return f"CAST(json_object({', '.join(pairs)}, 'mangled', CASE WHEN false THEN NULL {mangled} END) AS VARCHAR)"
+    values = {name: Column(f"raw_{name}", kind).json for name, kind in typed.fields.items()}
+    for name in values.keys() & {"type", "price", *(typed.fields if typed.spreadsheet else ())} - {"time"}:
+        values[name] = f"coalesce(CAST(to_json({name}_) AS VARCHAR), {values[name]})"
+    cases = " ".join(f"WHEN {test} THEN {mark}" for field in typed.fields for test, mark in _mangled(field, typed))
+    values["mangled"] = f"CASE {cases} END" if cases else "NULL"
+    pairs = ", ',', ".join(f"""'"{name}":', coalesce({value}, 'null')""" for name, value in values.items())
+    return f"concat('{{', {pairs}, '}}')"
 
 
 def _plainly_valid(kind: str, typed: Typed) -> str:
@@ -98,7 +99,7 @@ def _plainly_valid(kind: str, typed: Typed) -> str:
             low, high = RANGES[field]
             test = f"{'abs(quantity_)' if field == 'quantity' else f'{field}_'} BETWEEN {low:e} AND {high:e}"
         else:
-            test = f"strlen({field}_) BETWEEN 1 AND {MAX_TEXT}"
+            test = f"if(strlen({field}_) > {MAX_TEXT}, length({field}_) <= {MAX_TEXT}, {field}_ <> '')"
             test += "".join(f" AND NOT ({mangled})" for mangled, _ in _mangled(field, typed))
         tests.append(test if field in needed else f"(raw_{field} IS NULL OR {test})")
     return " AND ".join([*tests, "user_ <> target_"] if "target" in needed else tests)
@@ -108,17 +109,17 @@ def _mangled(field: str, typed: Typed) -> list[tuple[str, str]]:
     """Tests for text that was spoilt on its way into the file, each with SQL for the field and what to say."""
     tests = []
     if typed.decoded and field in (*TEXTS, "title", "candidates", "exclude"):
-        undecoded = f"contains(CAST({field}_ AS VARCHAR), '{UNDECODED}')"
+        undecoded = f"contains(raw_{field}, '{UNDECODED}')"
         tests.append((undecoded, "has bytes that are not valid text; give the --encoding of the file"))
     if typed.spreadsheet and field in TEXTS:
         rounded = f"contains({field}_, 'E+') AND {matches(f'{field}_', _ROUNDED_ID)}"
         tests.append((rounded, "was rounded by a spreadsheet; export the column as text"))
     taken = ", ".join(str(KINDS[kind]) for kind in SCHEMA if field in fields_of(kind))
-    return [(f"{test} AND kind IN ({taken})", f"['{field}', '{advice}']") for test, advice in tests]
+    return [(f"{test} AND kind IN ({taken})", literal(json.dumps([field, advice]))) for test, advice in tests]
 
 
-def to_batch(records: pa.RecordBatch, timeless_ms: np.ndarray) -> tuple[Batch, dict[int, tuple[EventError, Any]]]:
-    """A row for each record of `checked_sql`, and by index the fault and contents of those that are not valid.
+def to_batch(records: pa.RecordBatch, timeless_ms: np.ndarray) -> tuple[Batch, dict[int, tuple[str, str, Any]]]:
+    """A row for each record of `checked_sql`, and by index the reason, message and fields of the bad ones.
 
     `timeless_ms` has for each record the time that stands in for a missing one, or UNTIMED if it must have its own.
     """
@@ -136,12 +137,12 @@ def to_batch(records: pa.RecordBatch, timeless_ms: np.ndarray) -> tuple[Batch, d
     offsets, text = _strings(records["odd"])
     events, faults = {}, {}
     for index in np.flatnonzero(np.diff(offsets)).tolist():
-        fields: Any = None
+        fields: dict[str, Any] = {}
         try:
             fields = _loads(text.data[offsets[index] : offsets[index + 1]])
             events[index] = _event(fields, int(rows["time"][index]))
         except EventError as error:
-            faults[index] = error.with_traceback(None), (fields or {}).get("row", fields)
+            faults[index] = error.reason, str(error), fields.get("row", fields)
     odd = Batch.of(events.values())
     for name in TEXT_FIELDS:
         odd.rows[name] += size

@@ -52,7 +52,7 @@ def delimited_table(path: Path, head: str, options: Input) -> Table | None:
     comment = " OR ".join(f"starts_with(c0, '{mark}')" for mark in _COMMENTS) if commented else "false"
     cells = f"SELECT row_number() OVER () AS place, * FROM {read_cells(path, delimiter, width + 1)}"
     last = max((i for i, header in enumerate(headers) if header), default=width - 1)
-    ragged = fault("bad_row", f"'the row does not have {width} cells; look for a stray delimiter or quote'", row)
+    ragged = f"c{last} IS NULL OR trim(c{width}) <> ''"
     columns: dict[str, Column] = {}
     for i in range(width):
         name = headers[i] if headers else str(i + 1)
@@ -61,7 +61,9 @@ def delimited_table(path: Path, head: str, options: Input) -> Table | None:
     return Table(
         f"FROM ({cells}) WHERE place > {skip} AND NOT ({blank}) AND NOT ({comment})",
         {name: column for name, column in columns.items() if name},
-        fault=f"CASE WHEN c{last} IS NULL OR trim(c{width}) <> '' THEN {ragged} END",
+        fault=fault(
+            ragged, "bad_row", f"the row does not have {width} cells; look for a stray delimiter or quote", row
+        ),
         decoded=True,
         headless=not headers,
         likely_type="rating" if delimiter == "::" else "follow" if edge_list else None,

@@ -16,8 +16,8 @@ from tiderec.errors import LogError
 from tiderec.events import MAX_EVENT_BYTES
 from tiderec.settings import Input
 from tiderec.stream.logs.delimited import delimited_table, read_cells
-from tiderec.stream.logs.headers import MAX_COLUMNS
-from tiderec.stream.logs.table import JSON, UNDECODED, Column, Table, fault, literal, typed_table
+from tiderec.stream.logs.headers import MAX_COLUMNS, known_headers
+from tiderec.stream.logs.table import JSON, OVERLONG, UNDECODED, Column, Table, fault, literal, typed_table
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
 _UNREAD = {
@@ -26,6 +26,8 @@ _UNREAD = {
     b"\xfd7zX": "it is compressed with xz; pipe it in through xzcat",
 }
 _BLOCK = 2**20
+_VECTOR_ROWS = 2048
+_MAX_EXTRA_MB = 2048
 _NO_DELIMITER = "\x1f"  # valid JSON never holds it
 
 codecs.register_error("tiderec", lambda error: (UNDECODED, error.end))
@@ -44,6 +46,7 @@ def file_table(db: Connection, name: str, scratch: Path, options: Input) -> Tabl
     with pa.input_stream(path, compression) as stream:
         if magic != b"PAR1":
             _copy_as_utf8(io.TextIOWrapper(stream, options.encoding, errors="tiderec"), scratch)
+            _allow_for_long_lines(db, scratch, options)
             return _text_table(db, scratch, options)
         if compression:
             with (path := scratch).open("wb") as copy:
@@ -51,11 +54,11 @@ def file_table(db: Connection, name: str, scratch: Path, options: Input) -> Tabl
     return typed_table(db, f"read_parquet({literal(path)}, hive_partitioning = false)")
 
 
-def mappings_table(db: Connection, events: Iterable[Mapping[str, Any]], scratch: Path) -> Table:
+def mappings_table(db: Connection, events: Iterable[Mapping[str, Any]], scratch: Path, options: Input) -> Table:
     """Events from Python, by way of JSON Lines, since a field's type may vary from one to the next."""
     with scratch.open("w", encoding="utf-8") as file:
         file.writelines(json.dumps(event, default=_plain_value) + "\n" for event in events)
-    return _json_table(db, read_cells(scratch, _NO_DELIMITER, 1, quote=""), "event")
+    return _json_table(db, read_cells(scratch, _NO_DELIMITER, 1, quote=""), "event", options)
 
 
 def _plain_value(value: Any) -> Any:
@@ -76,13 +79,28 @@ def _seekable(name: str, path: Path) -> Path:
 def _copy_as_utf8(text: io.TextIOWrapper, path: Path) -> None:
     """Lines end in LF, and blank ones hold a space, since DuckDB would skip them and so lose count."""
     with path.open("wb") as copy:
-        lines = 0
         while block := text.read(_BLOCK):
-            lines += block.count("\n") + 1
-            data = (block.removeprefix("\ufeff") + text.readline(MAX_EVENT_BYTES + 1)).encode(errors="replace")
-            if len(data) - data.rfind(b"\n", 0, -1) > MAX_EVENT_BYTES + 2:
-                raise LogError(f"line {lines:,} is longer than the limit of {MAX_EVENT_BYTES:,} bytes")
-            copy.write((b"\n" + data).replace(b"\n\n", b"\n \n").replace(b"\n\n", b"\n \n")[1:])
+            end = text.readline(MAX_EVENT_BYTES + 1)
+            data = b"\n" + (block.removeprefix("\ufeff") + end).encode(errors="replace")
+            last_line = data.rfind(b"\n", 0, -1) + 1
+            if len(data) - last_line > MAX_EVENT_BYTES:
+                while end and not end.endswith("\n"):
+                    end = text.readline(_BLOCK)
+                data = data[:last_line] + f"{OVERLONG}\n".encode()
+            copy.write(data.replace(b"\n\n", b"\n \n").replace(b"\n\n", b"\n \n")[1:])
+
+
+def _allow_for_long_lines(db: Connection, path: Path, options: Input) -> None:
+    """DuckDB holds many copies of the rows that it is working on, and cannot move those to disk."""
+    most = size = lines = 0
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK):
+            size, lines = (size + len(block), lines + block.count(b"\n"))
+            most = max(most, size)
+            if lines >= _VECTOR_ROWS:
+                size = lines = 0
+    if most > 4 * _BLOCK:
+        db.execute(f"SET memory_limit = '{options.memory_mb + min(64 * most // 2**20, _MAX_EXTRA_MB)}MiB'")
 
 
 def _text_table(db: Connection, path: Path, options: Input) -> Table | None:
@@ -91,27 +109,32 @@ def _text_table(db: Connection, path: Path, options: Input) -> Table | None:
     lines = [line.lstrip() for line in head.split("\n", 20) if line.strip()]
     if not lines:
         return None
+    if lines == [OVERLONG]:
+        raise LogError(f"its only line is longer than {MAX_EVENT_BYTES:,} bytes; write one event a line")
     if head[:200].count("\0") > len(head[:200]) // 4:
         raise LogError(f"it is not {options.encoding} text; name its encoding, as in --encoding utf-16")
     if lines[0] in ("{", "[") or lines[0].replace(" ", "").startswith(("[{", "[]")):
         layout = "array" if lines[0][0] == "[" else "unstructured"
         objects = f"read_json_objects({literal(path)}, format = '{layout}', hive_partitioning = false)"
-        return _json_table(db, f"(SELECT CAST(json AS VARCHAR) AS c0 FROM {objects})", "object")
+        return _json_table(db, f"(SELECT CAST(json AS VARCHAR) AS c0 FROM {objects})", "object", options)
     if lines[0].startswith("{") or sum(line.startswith("{") for line in lines) * 2 >= len(lines):
-        return _json_table(db, read_cells(path, _NO_DELIMITER, 1, quote=""), "line")
+        return _json_table(db, read_cells(path, _NO_DELIMITER, 1, quote=""), "line", options)
     return delimited_table(path, head, options)
 
 
-def _json_table(db: Connection, source: str, unit: str) -> Table:
+def _json_table(db: Connection, source: str, unit: str, options: Input) -> Table:
+    """`source` has the text of each object as `c0`."""
     lines = f"""
         SELECT *, CASE WHEN regexp_matches(c0, '^\\s*{{') AND json_valid(c0) THEN c0 END AS object
         FROM (SELECT row_number() OVER () AS place, c0 FROM {source}) WHERE regexp_matches(c0, '\\S')"""
-    keys = f"SELECT unnest(json_keys(object)) AS key FROM ({lines})"
-    found = db.execute(f"SELECT key FROM ({keys}) GROUP BY key ORDER BY count(*) DESC, key LIMIT {MAX_COLUMNS}")
-    pointers = {key: "/" + key.replace("~", "~0").replace("/", "~1") for (key,) in found.fetchall()}
-    columns = {
-        key: Column(f"nullif(nullif(json_extract(object, {literal(pointer)}), 'null'), '\"\"')::JSON", JSON)
-        for key, pointer in pointers.items()
+    every_key = f"SELECT unnest(json_keys(object)) AS key FROM ({lines})"
+    usual = f"SELECT key FROM ({every_key}) GROUP BY key ORDER BY count(*) DESC, length(key), key LIMIT {MAX_COLUMNS}"
+    keys = [key for (key,) in db.execute(usual).fetchall()]
+    wanted = [key for key in keys if known_headers([key], options) or key in options.columns.values()]
+    pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in wanted or [""])
+    columns = dict.fromkeys(keys, Column("CAST(NULL AS VARCHAR)", JSON)) | {
+        key: Column(f"nullif(nullif(CAST(found[{i}] AS VARCHAR), 'null'), '\"\"')", JSON)
+        for i, key in enumerate(wanted, 1)
     }
-    broken = fault("bad_json", "'not a JSON object'", "c0")
-    return Table(lines, columns, unit, f"CASE WHEN object IS NULL THEN {broken} END", decoded=True)
+    sql = f"SELECT *, json_extract(object, [{pointers}]) AS found FROM ({lines})"
+    return Table(sql, columns, unit, fault("object IS NULL", "bad_json", "not a JSON object", "c0"), decoded=True)

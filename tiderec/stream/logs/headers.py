@@ -8,14 +8,15 @@ from difflib import get_close_matches
 from tiderec.errors import LogError
 from tiderec.events import FIELDS, SCHEMA, shown
 from tiderec.settings import Input
-from tiderec.stream.logs.table import Table
+from tiderec.stream.logs.table import CELL, Table
 
 MAX_COLUMNS = 2000
 
 _USUAL_NAMES = {
     "type": "eventtype",
     "time": "timestamp datetime eventtime ts purchasetime purchasedat ordertime transactiontimestamp transactiontime "
-    "createdat purchasedate orderdate invoicedate transactiondate transactiondt date unixtime",
+    "createdat unixtime",
+    "date": "purchasedate orderdate invoicedate transactiondate transactiondt eventdate",  # alone, or beside a time
     "id": "eventid",
     "user": "userid customerid customer customerno customernumber clientid client memberid membernumber member "
     "householdid householdkey household shopperid shopper buyerid buyer visitorid uid username "
@@ -33,9 +34,10 @@ _USUAL_NAMES = {
     "title": "productname itemname name description",
     "available": "instock",
 }
-NAMES = {field: [field, *_USUAL_NAMES.get(field, "").split()] for field in (*FIELDS, "total")}
+NAMES = {field: [field, *_USUAL_NAMES.get(field, "").split()] for field in (*FIELDS, "total", "date")}
 """The headers that each field goes by, the surest first."""
 
+_EDGE_STARTS = ("sourceid", "source", "src", "from")  # these name a user only beside a target
 _SIGNS = {
     "trust": {"target", "value"},
     "follow": {"target"},
@@ -66,7 +68,7 @@ def known_headers(cells: Iterable[str], options: Input) -> int:
 
 def fields_of(kind: str) -> tuple[str, ...]:
     needed, optional = SCHEMA[kind]
-    return (*needed, *optional, *(["total"] if kind == "purchase" else []), "type", "time", "id")
+    return (*needed, *optional, *(["total"] if kind == "purchase" else []), "type", "time", "date", "id")
 
 
 def check_options(options: Input) -> None:
@@ -85,13 +87,7 @@ def map_headers(table: Table, options: Input) -> Mapping:
     if table.headless and not headers:
         kind = kind or table.likely_type
         headers = _by_position(kind, found)
-    for field, names in NAMES.items():
-        if field not in options.columns:
-            free = {_plain(header): header for header in reversed(found) if header not in headers.values()}
-            if header := next((free[name] for name in names if name in free), None):
-                headers[field] = field if field in found and field not in headers.values() else header
-    if "price" in headers and "total" in headers:
-        del headers["price" if "total" in options.columns else "total"]
+    headers = _by_name(table, headers, options)
     if "type" not in headers:
         kind = kind or _infer_type(set(headers))
         if kind == "item" and "item" not in headers and "id" in headers:
@@ -106,6 +102,26 @@ def map_headers(table: Table, options: Input) -> Mapping:
             f"no column holds the time. {_choices(found, 'time')}, or say with --column time= that none does"
         )
     return Mapping(kind, headers, unused)
+
+
+def _by_name(table: Table, given: dict[str, str], options: Input) -> dict[str, str]:
+    """Adds the fields whose headers are among the usual ones."""
+    headers = dict(given)
+    for field, names in NAMES.items():
+        if field not in given and field not in options.columns:
+            free = [header for header in table.columns if header not in headers.values()]
+            by_name = {_plain(header): header for header in reversed(free)}
+            if header := field if field in free else next((by_name[name] for name in names if name in by_name), ""):
+                headers[field] = header
+    if "target" not in headers and "user" not in given and _plain(headers.get("user", "")) in _EDGE_STARTS:
+        del headers["user"]
+    if "price" in headers and "total" in headers:
+        del headers["price" if "total" in given else "total"]
+    if "date" in headers and "time" not in headers and ("date" in given or "time" not in options.columns):
+        headers["time"] = headers.pop("date")
+    elif "time" not in headers or table.columns[headers["time"]].type not in (CELL, "TIME", "VARCHAR"):
+        headers.pop("date", None)
+    return headers
 
 
 def _choices(found: list[str], field: str) -> str:

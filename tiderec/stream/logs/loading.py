@@ -50,12 +50,15 @@ def load(db: Connection, table: Table, name: str, options: Input) -> Reading:
     db.execute(f"CREATE TABLE {name} AS {checked_sql(_typed(db, table, columns, converted))}")
     if "time" in columns:
         _need_some_times(db, name, columns["time"])
+    db.execute("DROP VIEW cells; DROP TABLE IF EXISTS parsed")
     return reading
 
 
 def _stage(db: Connection, table: Table, mapping: Mapping) -> dict[str, Column]:
     """Makes `cells`: the mapped columns as `raw_FIELD`, NULL where a row has no value. Text is parsed only once."""
     chosen = {field: table.columns[header] for field, header in mapping.headers.items()}
+    if "date" in chosen:
+        chosen["time"] = times.dated(chosen["time"], chosen.pop("date"))
     cells = "".join(f", {_present(field, column)} AS raw_{field}" for field, column in chosen.items())
     query = f"SELECT place, CAST({table.fault} AS VARCHAR) AS fault {cells} FROM ({table.sql})"
     if table.decoded:
@@ -94,7 +97,7 @@ def _is_type(text: str) -> str:
 
 
 def _typed(db: Connection, table: Table, columns: dict[str, Column], converted: dict[str, str]) -> Typed:
-    fields = list(converted)
+    fields = {field: columns[field].type if field in columns else "VARCHAR" for field in converted}
     occurring = db.execute(f"SELECT DISTINCT {converted['type']} FROM cells").fetchall()
     kinds = [kind for kind in KINDS if (kind,) in occurring]
     pieces = ["*", *(f"{sql} AS {field}_" for field, sql in converted.items())]
@@ -106,7 +109,7 @@ def _typed(db: Connection, table: Table, columns: dict[str, Column], converted: 
     kind = f"CASE type_ {' '.join(f'WHEN {literal(k)} THEN {KINDS[k]}' for k in kinds or KINDS)} ELSE {UNKNOWN} END"
     pieces = ["*" if "time" not in fields else f"* REPLACE ({_in_range('time_')} AS time_)", f"{kind} AS kind"]
     if "total" in fields:
-        fields[fields.index("total")] = "price"
+        fields["price"] = fields.pop("total")
         per_unit = "total_ / coalesce(quantity_, 1)" if "quantity" in fields else "total_"
         pieces += [f"{per_unit} AS price_", "raw_total AS raw_price"]
     return Typed(f"SELECT {', '.join(pieces)} FROM ({sql})", fields, kinds, table.decoded, bool(table.delimiter))

@@ -22,7 +22,7 @@ from tiderec.stream.logs.headers import check_options
 from tiderec.stream.logs.loading import Reading, load
 from tiderec.stream.logs.table import Table, literal, typed_table
 
-CHUNK_ROWS = 131_072
+CHUNK_ROWS = 65_536
 CHUNK_BYTES = 64 * 2**20  # of text; fewer rows go in a chunk when they are long
 
 ORIGIN = np.dtype([("time", "i8"), ("log", "i4"), ("n", "i8")])
@@ -66,7 +66,7 @@ class Chunk:
         return self.rows[np.delete(np.arange(len(self)), list(self.bad))] if self.bad else self.rows
 
     def cut(self, start: int, stop: int) -> "Chunk":
-        bad = {index - start: row for index, row in self.bad.items() if start <= index < stop}
+        bad = {index - start: self.bad[index] for index in range(start, stop) if index in self.bad} if self.bad else {}
         return Chunk(self.origins[start:stop], self.rows[start:stop], bad)
 
 
@@ -130,16 +130,16 @@ class Reader:
             origins[name] = numbers(records[name], ORIGIN[name].str)
         rows, faults = to_batch(records, stand_ins[origins["log"]])
         places, bad = numbers(records["place"], "i8"), {}
-        for index, (error, row) in faults.items():
+        for index, fault in faults.items():
             log = self.logs[origins["log"][index]]
-            bad[index] = BadRow(log.name, f"{log.reading.unit} {places[index]}", error.reason, str(error), row)
+            bad[index] = BadRow(log.name, f"{log.reading.unit} {places[index]}", *fault)
         return Chunk(origins, rows, bad)
 
     def _add(self, source: Source) -> None:
         index, is_file = len(self.logs), isinstance(source, str | os.PathLike)
         name = "the frame" if not is_file else "standard input" if source == "-" else _printable(source)
-        with _explained(name):
-            table = self._table(source, self._scratch / f"{index}-{len(self.empty)}")
+        with _explained(name), TemporaryDirectory(dir=self._scratch) as copies:
+            table = self._table(source, Path(copies, "log"))
             if table is None:
                 self.empty.append(name)
                 return
@@ -161,7 +161,7 @@ class Reader:
         elif hasattr(source, "__arrow_c_stream__") or isinstance(source, dict):
             self._db.register("frame", pa.table(source))
         else:
-            return mappings_table(self._db, source, scratch)
+            return mappings_table(self._db, source, scratch, self._options)
         return typed_table(self._db, "frame")
 
 

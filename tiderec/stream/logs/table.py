@@ -4,9 +4,14 @@ from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection as Connection
 
+from tiderec.events import MAX_EVENT_BYTES, MAX_TEXT
+
 CELL = "CELL"  # the type of a CSV cell: text as a person or a spreadsheet may have written it
-JSON = "JSON"
-UNDECODED = "\ufdd0"  # stands for bytes in the wrong encoding; Unicode keeps it for such uses
+JSON = "JSON"  # the text of a JSON value
+
+# Unicode keeps these characters for a program's own use.
+UNDECODED = "\ufdd0"  # stands for bytes in the wrong encoding
+OVERLONG = "\ufdd1"  # stands for a line past the limit
 
 _WHOLE_TYPES = {sign + size for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")}
 
@@ -18,7 +23,14 @@ class Column:
 
     @property
     def text(self) -> str:
-        return f"({self.sql} ->> '$')" if self.type == JSON else f"CAST({self.sql} AS VARCHAR)"
+        if self.type != JSON:
+            return f"CAST({self.sql} AS VARCHAR)"
+        string = f"if(contains({self.sql}, '\\'), {self.sql} ->> '$', {self.sql}[2:-2])"
+        return f"if(starts_with({self.sql}, '\"'), {string}, {self.sql})"
+
+    @property
+    def json(self) -> str:
+        return self.sql if self.type == JSON else f"CAST(to_json({self.sql}) AS VARCHAR)"
 
     @property
     def is_whole(self) -> bool:
@@ -58,9 +70,11 @@ def matches(text: str, pattern: str) -> str:
     return f"regexp_full_match({text}, {literal(pattern)})"
 
 
-def fault(reason: str, message: str, row: str) -> str:
-    """SQL for `Table.fault`. `message` and `row` are SQL too."""
-    return f"json_object('reason', '{reason}', 'message', {message}, 'row', {row})"
+def fault(condition: str, reason: str, message: str, row: str) -> str:
+    """SQL for `Table.fault` in a text file, whose first cell is `c0`. `condition` and `row` are SQL too."""
+    overlong = f"json_object('reason', 'too_long', 'message', 'the line has over {MAX_EVENT_BYTES:,} bytes', 'row', '')"
+    other = f"json_object('reason', '{reason}', 'message', '{message}', 'row', left({row}, {MAX_TEXT}))"
+    return f"CASE WHEN c0 = '{OVERLONG}' THEN {overlong} WHEN {condition} THEN {other} END"
 
 
 def tally(db: Connection, table: str, *conditions: str) -> tuple[int, ...]:

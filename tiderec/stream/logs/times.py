@@ -33,6 +33,13 @@ def time_ms(db: Connection, table: str, column: Column, options: Input) -> tuple
     return f"coalesce({_iso(column.text)}, {_epoch(column)}, {_loose(column.text)})", None
 
 
+def dated(time: Column, date: Column) -> Column:
+    """For a till that writes the date in one column, and the time of day in another."""
+    of_day = f"regexp_matches({time.text}, '^[0-9]{{1,2}}:')"
+    sql = f"CASE WHEN {of_day} THEN {date.text} || ' ' || {time.text} ELSE coalesce({time.text}, {date.text}) END"
+    return Column(sql, CELL if time.type == CELL else "VARCHAR")
+
+
 def _in_format(column: Column, name: str) -> str:
     if name == "epoch":
         return _epoch(column)
