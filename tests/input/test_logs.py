@@ -236,6 +236,10 @@ def test_typed_columns_of_other_kinds():
     [event], bad = read_all(frame)
     assert (event.user, event.item, format_time(event.time)) == ("17850", "7", "2024-01-02T00:00:00Z")
     assert [row.reason for row in bad] == ["no_user", "bad_text"]
+    [event], [bad] = read_all(pd.DataFrame({"user": "u", "item": ["tea", ""], "time": 5}).set_index("time"))
+    assert event.time == 5000
+    [event], [bad] = read_all(pa.table({"user": ["é".encode(), b"\xff"], "item": ["tea"] * 2}))
+    assert (event.user, bad.reason) == ("é", "bad_text")
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -180,9 +180,9 @@ def test_a_log_that_grows_while_its_replay_is_unfinished_loses_and_repeats_nothi
         raise StopError
 
     for size in (30, 60, 60):
-        with Reader([write("log", events[:size])]) as source, Host("state", {"input.commit_seconds": 0}) as host:
-            with pytest.raises(StopError):
-                Replay(host, source).run(on_step=stop)
+        write("log", events[:size])
+        with Reader(["log"]) as source, Host("state", {"input.commit_seconds": 0}) as host, pytest.raises(StopError):
+            Replay(host, source).run(on_step=stop)
     replay(write("log", events))
     assert purchases() == facts()["users"] == 90
 
@@ -220,9 +220,9 @@ def test_the_output_is_continued_and_never_clobbered(tmp_path):
 
 
 def test_a_second_writer_a_misspelt_setting_and_a_missing_log_are_named(tmp_path):
-    with pytest.raises(LogError, match="cannot read nowhere.csv: No such file"):
+    with pytest.raises(LogError, match=r"cannot read nowhere\.csv: No such file"):
         replay("nowhere.csv")
-    with pytest.raises(SettingsError, match="did you mean 'input.timezone'"):
+    with pytest.raises(SettingsError, match=r"did you mean 'input\.timezone'"):
         replay(write("log", JANUARY), "--config", write("config.toml", ['[input]\ntimezon = "UTC"\n']))
     assert not (tmp_path / "state").exists()
     with Host("state"), pytest.raises(StateError, match="another writer"):

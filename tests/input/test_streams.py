@@ -6,6 +6,7 @@ import random
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 
 import msgspec
 import pytest
@@ -56,7 +57,7 @@ def test_any_stream_gives_the_same_lists_across_restarts(tmp_path, seed):
     events = valid_events(seed, 500, extreme=True)
     cuts = [0, *sorted(random.Random(seed).sample(range(500), 3)), 500]
     lists = []
-    for start, stop in zip(cuts, cuts[1:], strict=False):
+    for start, stop in pairwise(cuts):
         with Host(tmp_path, publish=True) as host:
             lists += feed(host, events[start:stop])
             host.commit()

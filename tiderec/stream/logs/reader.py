@@ -157,11 +157,16 @@ class Reader:
         if isinstance(source, str | os.PathLike):
             return file_table(self._db, os.fspath(source), scratch, self._options)
         if hasattr(source, "iloc"):  # DuckDB reads pandas by itself, and more kindly than Arrow does
-            self._db.register("frame", source)
-        elif hasattr(source, "__arrow_c_stream__") or isinstance(source, dict):
+            if source.empty:
+                return None
+            in_index = [name for name in source.index.names if name is not None and name not in source.columns]
+            self._db.register("frame", source.reset_index(in_index) if in_index else source)
+        elif hasattr(source, "__arrow_c_stream__"):
             self._db.register("frame", pa.table(source))
-        else:
+        elif isinstance(source, Iterable) and not isinstance(source, dict):
             return mappings_table(self._db, source, scratch, self._options)
+        else:
+            raise LogError(f"expected a pandas, polars or Arrow frame, not {type(source).__name__}")
         return typed_table(self._db, "frame")
 
 
@@ -199,8 +204,9 @@ def _connect(scratch: Path, options: Input) -> duckdb.DuckDBPyConnection:
             "threads": min(os.cpu_count() or 1, 1 + options.memory_mb // 256),
         }
     )
+    zone = f"GMT{options.timezone}" if options.timezone.startswith(("+", "-")) else options.timezone
     try:
-        db.execute(f"SET enable_progress_bar = false; SET TimeZone = {literal(options.timezone)}")
+        db.execute(f"SET enable_progress_bar = false; SET TimeZone = {literal(zone)}")
     except duckdb.Error:
         raise LogError(f"there is no --timezone {options.timezone!r}; give a name such as Europe/Paris") from None
     return db

@@ -30,6 +30,9 @@ class Column:
 
     @property
     def json(self) -> str:
+        if self.type == "BLOB":  # in a list if it is not UTF-8, so that it cannot pass for text
+            listed = f"if({self.sql} IS NULL, NULL, to_json([{self.sql}]))"
+            return f"CAST(coalesce(to_json(try(decode({self.sql}))), {listed}) AS VARCHAR)"
         return self.sql if self.type == JSON else f"CAST(to_json({self.sql}) AS VARCHAR)"
 
     @property

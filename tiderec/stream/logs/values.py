@@ -11,7 +11,7 @@ from tiderec.stream.logs.table import CELL, JSON, Column, example, literal, matc
 
 NO_VALUE = "('NULL', 'null', '\\N', 'NA', 'N/A', 'n/a', '#N/A', 'None')"
 NAN = "('NaN', 'nan')"
-_PADDED_ID = r"(0|[1-9][0-9]*)\.0+"
+_PADDED_ID = r"(0|[1-9][0-9]*)[.,]0{1,2}"
 _CURRENCY = "$€£¥₹ \u00a0\u202f"
 
 
@@ -30,13 +30,13 @@ def text(column: Column) -> str:
 def spreadsheet_id(db: Connection, table: str, cell: str) -> str:
     """Undoes what happens to a column of numeric ids: 17850 written as 17850.0, and NULL or NaN written for none."""
     none = f"{cell} IN {NO_VALUE} OR {cell} IN {NAN}"
-    numeric = matches(cell, r"[0-9]+(\.0+)?")
+    numeric = matches(cell, r"[0-9]+([.,]0+)?")
     padded = f"(ends_with({cell}, '0') AND {matches(cell, _PADDED_ID)})"
-    if not tally(db, table, f"contains({cell}, '.') OR {none}")[0]:
+    if not tally(db, table, f"{padded} OR {none}")[0]:
         return cell
-    fractions, words = tally(db, table, matches(cell, r"[0-9]+\.[0-9]*[1-9]0*"), f"NOT ({numeric} OR {none})")
+    fractions, words = tally(db, table, matches(cell, r"[0-9]+[.,][0-9]*[1-9]0*"), f"NOT ({numeric} OR {none})")
     return f"""CASE WHEN {not words} AND ({none}) THEN NULL
-        WHEN {not fractions} AND {padded} THEN split_part({cell}, '.', 1) ELSE {cell} END"""
+        WHEN {not fractions} AND {padded} THEN regexp_extract({cell}, '^[0-9]+') ELSE {cell} END"""
 
 
 def number(column: Column, decimal: str = ".") -> str:
