@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from tests.input.generated import environment, mutated, spoilt_events, valid_events
-from tests.worlds import buy, command, day, feed, follow, ids, in_order, trained, two_tastes
+from tests.worlds import buy, command, day, feed, follow, ids, in_order, jumble, trained, two_tastes
 from tiderec import Recommender
 from tiderec.engine import Engine
 from tiderec.errors import StateError
@@ -61,6 +61,15 @@ def test_any_stream_gives_the_same_lists_across_restarts(tmp_path, seed):
         with Host(tmp_path, publish=True) as host:
             lists += feed(host, events[start:stop])
             host.commit()
+    assert lists == feed(Host(None, publish=True), events)
+
+
+def test_a_restart_every_few_events_changes_no_list():
+    events, host, lists = in_order(jumble(3000, seed=1))[:800], Host(None, publish=True), []
+    for start in range(0, len(events), 7):
+        lists += feed(host, events[start : start + 7])
+        host.commit()
+        host.engine = Engine(host.settings, host.store, publish=True)
     assert lists == feed(Host(None, publish=True), events)
 
 

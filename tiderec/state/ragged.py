@@ -37,8 +37,8 @@ class Ragged:
         rows, spans = np.ascontiguousarray(rows), self.spans.data
         plan = np.empty((len(rows), 2), np.int64)
         moves, stop = _plan_moves(spans, rows, extra, most, plan)
+        self.cells.reserve(stop)  # even if nothing moves: room that was still blank is not saved
         if moves:
-            self.cells.reserve(stop)
             _move(spans, self.cells.data.view(np.uint8), self.cells.dtype.itemsize, plan[:moves])
 
     def gather(self, rows: Array) -> tuple[Array, Array]:
