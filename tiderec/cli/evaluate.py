@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tiderec.evaluation.wording import Table
 
 _MAX_K, _MAX_KS = 1000, 20
+_ROOMY_WIDTH = 100
 _PIPE_WIDTH = 200  # a table that goes to a file is not folded to fit a terminal
 
 
@@ -114,11 +115,12 @@ def _note(line: str) -> None:
 
 
 def _read(paths: list[Path], chosen: settings.Settings, feed: str | None) -> "Log":
-    from tiderec.evaluation.log import gather
+    from tiderec.evaluation.log import check_size, gather
     from tiderec.stream.logs import Reader
     from tiderec.workers.replay import Summary
 
     with console(stderr=True).status("Reading"), Reader(map(str, paths), chosen.input) as reader:
+        check_size(sum(log.rows for log in reader.logs), sum(log.rows * log.row_bytes for log in reader.logs))
         summary, batches = Summary(), []
         for chunk in reader.chunks():
             batches.append(chunk.batch)
@@ -138,17 +140,12 @@ def _read(paths: list[Path], chosen: settings.Settings, feed: str | None) -> "Lo
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str], None]]:
+    from rich.text import Text
+
     screen = console(stderr=True)
     with screen.status("") as status:
-        yield (
-            lambda name: status.update(f"Running {_literal(name)}") if screen.is_terminal else _note(f"Running {name}")
-        )
-
-
-def _literal(text: str) -> str:
-    from rich.markup import escape
-
-    return escape(plain(text))
+        show = (lambda line: status.update(Text(plain(line)))) if screen.is_terminal else _note
+        yield lambda name: show(f"Running {name}")
 
 
 def _print(result: "Evaluation") -> None:
@@ -167,16 +164,16 @@ def _print(result: "Evaluation") -> None:
     out.print(f"\n{result.feed}: {wording.method(result)}\n")
     for table in tables:
         out.print(plain(table.title), style="bold")
-        out.print(_drawn(table), "")
-    out.print(plain(wording.verdict(result)), style="bold")
+        out.print(_drawn(table, roomy=out.width >= _ROOMY_WIDTH), "")
+    out.print(plain("{}: {}.".format(*wording.verdict(result))), style="bold")
 
 
-def _drawn(table: "Table") -> Any:
+def _drawn(table: "Table", roomy: bool) -> Any:
     import rich.box
     import rich.table
     from rich.text import Text
 
-    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, int(roomy), 0, 0))
     drawn.add_column(overflow="fold")
     for heading in table.headings:
         drawn.add_column(heading, justify="right", no_wrap=True)

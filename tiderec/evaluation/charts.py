@@ -7,9 +7,9 @@ from typing import NamedTuple
 from tiderec.evaluation.markup import Markup, tag
 from tiderec.evaluation.wording import figure
 
-_WIDTH, _HEIGHT = 330, 200
-_LEFT, _RIGHT, _TOP, _BOTTOM = 42, 308, 10, 176
-_MOST_LABELS = 6
+_WIDTH, _HEIGHT = 250, 184
+_LEFT, _RIGHT, _TOP, _BOTTOM = 34, 234, 8, 160
+_LABEL_LETTERS = 30  # that fit along the axis, with the gaps between labels
 _GAUGE_WIDTH, _GAUGE_HEIGHT = 200, 18
 
 
@@ -33,7 +33,7 @@ def lines(title: str, labels: Sequence[str], series: Sequence[Series], from_zero
 
     parts = [tag("line", x1=_LEFT, x2=_RIGHT + 10, y1=y(tick), y2=y(tick), class_="grid") for tick in ticks]
     parts += [tag("text", f"{tick:g}", x=_LEFT - 6, y=y(tick) + 4, text_anchor="end") for tick in ticks]
-    every = math.ceil(len(labels) / (_MOST_LABELS if max(map(len, labels)) < 8 else _MOST_LABELS // 2))
+    every = math.ceil(len(labels) * (max(map(len, labels)) + 2) / _LABEL_LETTERS)
     parts += [
         tag("text", labels[at], x=xs[at], y=_BOTTOM + 18, text_anchor="middle") for at in range(0, len(xs), every)
     ]

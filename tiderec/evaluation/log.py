@@ -17,7 +17,7 @@ from tiderec.state.keys import keys_of
 ACTS = {"products": Kind.PURCHASE, "follows": Kind.FOLLOW, "ratings": Kind.RATING, "sites": Kind.VISIT}
 VALUED = ("ratings", "sites")  # feeds whose scores are predictions
 MAX_EVENTS = 50_000_000
-MAX_TEXT_BYTES = 2**31 - 1
+MAX_TEXT_BYTES = 2**30
 
 _AMENDS = {"products": (Kind.REFUND,), "follows": (Kind.UNFOLLOW, Kind.BLOCK)}
 _BETWEEN_PEOPLE = (Kind.FOLLOW, Kind.UNFOLLOW, Kind.BLOCK, Kind.TRUST)
@@ -78,9 +78,18 @@ class Log:
         return Acts(places[firsts], users[firsts], items[firsts], times[firsts], pairs[firsts], values, of_event)
 
 
+def check_size(rows: int, text_bytes: float) -> None:
+    if rows > MAX_EVENTS or text_bytes > MAX_TEXT_BYTES:
+        raise LogError(
+            f"evaluation holds the log in memory, and takes up to {MAX_EVENTS:,} rows and 1 GiB of ids and other text; "
+            "give it a shorter period, or a sample of the users"
+        )
+
+
 def gather(batches: Iterable[Batch], feed: str | None = None, seed: int = 0) -> Log:
     """With no feed, the first that the events give a way to test."""
-    events = _without_erased(_without_repeats(Batch.concat(_within_limits(batches))))
+    events = Batch.concat(batch[batch.rows["kind"] != Kind.REQUEST] for batch in batches)
+    events = _without_erased(_without_repeats(events))
     kinds = events.rows["kind"]
     feed = feed or max(ACTS, key=lambda family: (kinds == ACTS[family]).any())
     family = family_of(feed)
@@ -121,15 +130,6 @@ def _latest_of_pair(pairs: Array, marked: Array) -> Array:
     latest = order[np.maximum.accumulate(np.where(numbers[order] >= 0, np.arange(len(pairs)), 0))]
     numbers[order] = np.where(pairs[latest] == pairs[order], numbers[latest], -1)
     return numbers
-
-
-def _within_limits(batches: Iterable[Batch]) -> Iterable[Batch]:
-    events = text_bytes = 0
-    for batch in batches:
-        events, text_bytes = events + len(batch), text_bytes + len(batch.text)
-        if events > MAX_EVENTS or text_bytes > MAX_TEXT_BYTES:
-            raise LogError(f"evaluation takes up to {MAX_EVENTS:,} events and 2 GiB of ids; give it a shorter period")
-        yield batch[batch.rows["kind"] != Kind.REQUEST]
 
 
 def _without_repeats(events: Batch) -> Batch:

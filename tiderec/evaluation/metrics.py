@@ -110,31 +110,30 @@ def resampled(sums: Sums, users: Array, seed: int) -> Sums:
 def interval(samples: Array) -> tuple[float, float] | None:
     """The middle 95%."""
     samples = samples[np.isfinite(samples)]
-    low, high = np.percentile(samples, [2.5, 97.5]).tolist() if len(samples) else (0, 0)
-    return (low, high) if len(samples) else None
+    return tuple(np.percentile(samples, [2.5, 97.5]).tolist()) if len(samples) else None
 
 
 class Marks:
-    """One contender's answers, ready to be summed over any part of the truth."""
+    """One contender's answers, ready to be measured on any part of the truth."""
 
     def __init__(self, trial: Trial, answers: Array) -> None:
         self._trial, self._answers = trial, answers
-        self._marks = answers if trial.is_valued else found_at(trial, answers)
+        if not trial.is_valued:
+            self._places = found_at(trial, answers)
+            self._diversity = diversity_sums(answers, trial.scored["again"], trial.plan.ks)
 
     def sums(self, part: Array | slice = slice(None)) -> Sums:
+        """A question counts if any of its truth is in the part."""
         trial = self._trial
-        truth, marks, count = trial.truth[part], self._marks[part], len(trial.scored)
+        truth, count = trial.truth[part], len(trial.scored)
         if trial.is_valued:
-            return error_sums(truth["question"], truth["value"], marks, count)
-        return ranking_sums(truth["question"], marks, trial.plan.ks, count)
+            return error_sums(truth["question"], truth["value"], self._answers[part], count)
+        sums = ranking_sums(truth["question"], self._places[part], trial.plan.ks, count)
+        return sums | {name: column * sums["asked"] for name, column in self._diversity.items()}
 
-    def all_sums(self) -> Sums:
-        trial = self._trial
-        return self.sums() | (
-            {} if trial.is_valued else diversity_sums(self._answers, trial.scored["again"], trial.plan.ks)
-        )
-
-    def coverages(self) -> dict[str, float]:
-        trial = self._trial
-        lists = self._answers[: len(trial.scored)]
-        return {f"coverage@{k}": coverage(lists, k, trial.catalogue_size) for k in trial.plan.ks if not trial.is_valued}
+    def figures(self, part: Array | slice = slice(None)) -> dict[str, float]:
+        trial, figures = self._trial, overall(self.sums(part))
+        if trial.is_valued:
+            return figures
+        lists = self._answers[np.unique(trial.truth["question"][part])]
+        return figures | {f"coverage@{k}": coverage(lists, k, trial.catalogue_size) for k in trial.plan.ks}

@@ -146,7 +146,8 @@ def _stream(log: Log, share: float, draw: np.random.Generator) -> _Cut:
     questions = _questions(log, firsts, times.searchsorted(acts.time[firsts]), place_in_group(users)[firsts])
     returns = np.flatnonzero(questions["user"][1:] == questions["user"][:-1])
     questions["again"][returns] = returns + 1
-    trained_until = acts.time[int(share * len(acts))]
+    before_last = max(int(acts.time.searchsorted(acts.time[-1])) - 1, 0)  # with dates only, the last day may be long
+    trained_until = acts.time[min(int(share * len(acts)), before_last)]
     training = log.part(slice(times.searchsorted(trained_until, "right")))
     asker = np.where(acts.time > trained_until, visits, -1)
     return _Cut(log.events, training, asker, place_in_group(acts.pair) > 0, questions)

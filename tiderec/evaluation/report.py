@@ -26,7 +26,7 @@ _MEANINGS = {
 
 
 def page(result: Evaluation, sources: Sequence[str]) -> str:
-    subject = f"{result.feed} on {', '.join(sources)}"
+    subject, (verdict, figures) = f"{result.feed} on {', '.join(sources)}", wording.verdict(result)
     head = [
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
@@ -37,7 +37,8 @@ def page(result: Evaluation, sources: Sequence[str]) -> str:
     header = tag(
         "header",
         tag("p", tag("b", "tiderec"), f" evaluation of {subject}", class_="eyebrow"),
-        tag("h1", wording.verdict(result)),
+        tag("h1", verdict),
+        tag("p", figures, class_="lead"),
         tag("p", wording.method(result), class_="note"),
     )
     body = tag("body", header, tag("main", _sections(result)))
@@ -146,7 +147,7 @@ def _over_time(result: Evaluation) -> Markup:
         ]
         return lines(wording.label(name), [f"{begin:{pattern}}" for begin in begins], series, from_zero=bool(result.ks))
 
-    return tag("div", (plot(name) for name in wording.shown_measures(result) if name in periods[0][0]), class_="plots")
+    return tag("div", (plot(name) for name in wording.shown_measures(result)), class_="plots")
 
 
 def _groups(result: Evaluation, row: Row) -> Markup:

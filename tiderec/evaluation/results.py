@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from tiderec.evaluation.contenders import Contender, GroupFacts
-from tiderec.evaluation.metrics import ERRORS, Marks, Sums, interval, overall, resampled
+from tiderec.evaluation.metrics import ERRORS, Marks, Sums, interval, resampled
 from tiderec.evaluation.protocols import Trial
 from tiderec.events import format_time
 from tiderec.numerics import Array
@@ -21,8 +21,8 @@ Figures = dict[str, float]
 """By names such as `ndcg@10` and `rmse`."""
 
 
-class Difference(msgspec.Struct):
-    """A row's figure less that of the row that it is compared with, and the paired 95% interval of that."""
+class Estimate(msgspec.Struct):
+    """With its 95% interval."""
 
     value: float
     low: float
@@ -38,7 +38,8 @@ class Row(msgspec.Struct):
     intervals: dict[str, tuple[float, float]]
     breakdowns: dict[str, dict[str, Figures]]  # as `Evaluation.breakdowns`
     groups: list[GroupFacts]
-    differences: dict[str, Difference] = {}
+    differences: dict[str, Estimate] = {}  # from the row that the others are compared with, paired
+    ratios: dict[str, Estimate] = {}  # to that row, where it is above 0 in every sample
 
 
 class Sweep(msgspec.Struct):
@@ -102,11 +103,7 @@ def evaluate(
     bar = next(row for row in rows if row.name == against or (row.baseline and not against))
     for row in rows:
         if row is not bar:
-            row.differences = {
-                name: Difference(row.metrics[name] - bar.metrics[name], *ends)
-                for name in row.intervals
-                if (ends := interval(samples[row.name][name] - samples[bar.name][name]))
-            }
+            _compare(row, samples[row.name], bar, samples[bar.name])
     askers = trial.truth["question"]
     return Evaluation(
         feed=trial.log.feed,
@@ -133,14 +130,19 @@ def _run(trial: Trial, contender: Contender, given: Overrides, parts: dict[str, 
     answers, groups = contender.answer(trial, given)
     seconds = round(time.process_time() - began, 2)
     marks = Marks(trial, answers)
-    sums = marks.all_sums()
-    figures, samples = overall(sums), resampled(sums, trial.scored["user"], trial.plan.seed)
-    intervals = {name: ends for name in figures if (ends := interval(samples[name]))}
-    breakdowns = {by: {label: overall(marks.sums(part)) for label, part in cut.items()} for by, cut in parts.items()}
-    figures |= marks.coverages()
-    return Row(
-        contender.name, contender.is_baseline, contender.own, seconds, figures, intervals, breakdowns, groups
-    ), samples
+    figures, samples = marks.figures(), resampled(marks.sums(), trial.scored["user"], trial.plan.seed)
+    intervals = {name: ends for name in samples if name in figures and (ends := interval(samples[name]))}
+    breakdowns = {by: {label: marks.figures(part) for label, part in cut.items()} for by, cut in parts.items()}
+    row = Row(contender.name, contender.is_baseline, contender.own, seconds, figures, intervals, breakdowns, groups)
+    return row, samples
+
+
+def _compare(row: Row, samples: Sums, bar: Row, bar_samples: Sums) -> None:
+    for name in row.intervals:
+        if ends := interval(samples[name] - bar_samples[name]):
+            row.differences[name] = Estimate(row.metrics[name] - bar.metrics[name], *ends)
+        if (bar_samples[name] > 0).all() and (ends := interval(samples[name] / bar_samples[name])):
+            row.ratios[name] = Estimate(row.metrics[name] / bar.metrics[name], *ends)
 
 
 def _parts(trial: Trial) -> dict[str, dict[str, Array]]:

@@ -10,7 +10,7 @@ import msgspec
 from tiderec import settings
 from tiderec.errors import SettingsError
 from tiderec.evaluation.contenders import Contender
-from tiderec.evaluation.metrics import Marks, overall
+from tiderec.evaluation.metrics import Marks
 from tiderec.evaluation.protocols import Trial, make_trial
 from tiderec.evaluation.results import Sweep, headline_of, merit
 
@@ -50,7 +50,7 @@ def sweep(
     tried = {}
     for contender in contenders:
         on_start(f"{contender.name} on the validation span")
-        tried[contender.name] = overall(Marks(validation, contender.answer(validation, given)[0]).sums())[headline]
+        tried[contender.name] = Marks(validation, contender.answer(validation, given)[0]).figures()[headline]
     best = max(contenders, key=lambda contender: merit(headline, tried[contender.name]))
     note = f"# The best of {len(tried)} on the validation span, with {headline} {tried[best.name]:.4f}.\n"
     chosen = given | {f"models.{best.family}": best.model} | best.own

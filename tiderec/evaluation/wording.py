@@ -48,12 +48,11 @@ def method(result: Evaluation) -> str:
 
 def change(result: Evaluation, row: Row) -> str:
     """The headline against that of the row that is compared with, and the paired interval."""
-    difference = row.differences.get(result.headline)
-    if difference is None:
-        return ""
-    base = row.metrics[result.headline] - difference.value
-    ends = (difference.value, difference.low, difference.high)
-    return "{} ({} to {})".format(*(f"{end / base:+.1%}" if base > 1e-9 else f"{end:+.4f}" for end in ends))
+    if ratio := row.ratios.get(result.headline):
+        return f"{ratio.value - 1:+.1%} ({ratio.low - 1:+.1%} to {ratio.high - 1:+.1%})"
+    if gap := row.differences.get(result.headline):
+        return f"{gap.value:+.4f} ({gap.low:+.4f} to {gap.high:+.4f})"
+    return ""
 
 
 def standing(result: Evaluation, row: Row) -> str:
@@ -64,13 +63,14 @@ def standing(result: Evaluation, row: Row) -> str:
     return "better" if merit(result.headline, difference.low) > 0 else "worse"
 
 
-def verdict(result: Evaluation) -> str:
-    others = [row for row in result.rows if row.name != result.against]
-    best = next((row for row in others if not row.baseline), others[0] if others else None)
-    if best is None:
-        return f"{result.against} has {label(result.headline)} {figure(result.rows[0].metrics[result.headline])}."
+def verdict(result: Evaluation) -> tuple[str, str]:
+    """What became of the best model, and the figures that say so."""
+    best = min(result.rows, key=lambda row: (row.name == result.against, row.baseline))
+    figures = f"{label(result.headline)} {figure(best.metrics[result.headline])}"
+    if best.name == result.against:
+        return best.name, figures
     verb = {"better": "beats", "worse": "falls short of", "level": "cannot be told from"}[standing(result, best)]
-    return f"{best.name} {verb} {result.against}: {label(result.headline)} {change(result, best)}."
+    return f"{best.name} {verb} {result.against}", f"{figures}, a change of {change(result, best)}"
 
 
 def shown_measures(result: Evaluation) -> list[str]:
