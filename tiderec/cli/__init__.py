@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tiderec.cli import backup, evaluate, feed, questions, replay, serve, subscribe
+from tiderec.cli import backup, evaluate, feed, questions, replay, serve, subscribe, worker
 from tiderec.cli.common import complain, show_notices
 from tiderec.errors import TiderecError
 
@@ -22,6 +22,7 @@ app.command()(feed.feed)
 app.command()(subscribe.subscribe)
 app.command()(evaluate.evaluate)
 app.command()(serve.serve)
+app.command()(worker.worker)
 app.command()(backup.backup)
 app.command()(backup.restore)
 

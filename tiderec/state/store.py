@@ -38,6 +38,8 @@ class Source(Protocol):
 
 
 class MemoryStore:
+    size = 0  # on disk
+
     def __init__(self) -> None:
         self.values: dict[bytes, bytes] = {}
 
@@ -184,6 +186,11 @@ class Store:
         options.sync = sync
         with self._explained("write"):
             self._db.write(batch, options)
+
+    @property
+    def size(self) -> int:
+        """Of its table files, in bytes."""
+        return self._db.property_int_value("rocksdb.total-sst-files-size") or 0
 
     def sync(self) -> None:
         """Makes every write so far survive a power cut."""

@@ -1,6 +1,7 @@
 """The worker's transport, on librdkafka."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -16,8 +17,11 @@ from tiderec.stream.kafka.transport import OffsetGoneError, Place, Record
 
 Result = TypeVar("Result")
 
+LATEST = OFFSET_END
+"""As an offset to read from."""
+
 _TRY_SECONDS = 2.0
-_FIRST_CONTACT_SECONDS = 60.0
+_FIRST_CONTACT_SECONDS = 30.0
 _MISSING_TOPIC_SECONDS = 15.0
 _REFUSALS = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -27,7 +31,7 @@ _REFUSALS = (
     KafkaError.INCONSISTENT_GROUP_PROTOCOL,
     KafkaError._FATAL,
 )
-_PRODUCER = {
+PRODUCER = {
     "enable.idempotence": True,  # which keeps the order of a partition through retries
     "delivery.timeout.ms": 0,
     "delivery.report.only.error": True,
@@ -75,9 +79,9 @@ class ConfluentLog:
         self._kafka, self._internal = kafka, Topics.of(kafka).internal
         self._failure: str | None = None
         self._trouble = ""  # the latest that librdkafka has told of
-        self.give_up_at: float | None = time.monotonic() + _FIRST_CONTACT_SECONDS
-        self._has_answered = False
-        producer = _PRODUCER | {"on_delivery": self._undelivered, "error_cb": self._note}
+        self._contact_by = time.monotonic() + _FIRST_CONTACT_SECONDS  # after which any outage is waited out
+        self.give_up_at = math.inf
+        producer = PRODUCER | {"on_delivery": self._undelivered, "error_cb": self._note}
         producer["allow.auto.create.topics"] = not kafka.create_topics
         # What other people read is not compressed, so that they need no codec.
         self._public = connect(Producer, kafka, producer)
@@ -88,6 +92,8 @@ class ConfluentLog:
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._trouble = error.str()
+        if error.code() == KafkaError._AUTHENTICATION and self._contact_by < math.inf:
+            self._contact_by = 0
 
     def _undelivered(self, error: KafkaError, message: Any) -> None:
         topic = message.topic()
@@ -101,7 +107,7 @@ class ConfluentLog:
             log.error("a message was not published: %s", advice)
 
     def check_patience(self) -> None:
-        if self.give_up_at is not None and time.monotonic() > self.give_up_at:
+        if time.monotonic() > min(self.give_up_at, self._contact_by):
             raise ClusterError(f"no answer from Kafka at {self._kafka.brokers}. {self._trouble}".strip())
 
     def _insist(self, ask: Callable[[], Result]) -> Result:
@@ -115,8 +121,7 @@ class ConfluentLog:
                 self.check_patience()
                 time.sleep(0.2)
             else:
-                if not self._has_answered:
-                    self._has_answered, self.give_up_at = True, None
+                self._contact_by = math.inf
                 return answer
 
     def partitions(self, topic: str) -> int:
@@ -185,7 +190,7 @@ class ConfluentLog:
         for producer in (self._public, self._private):
             producer.purge()
         for reader in self._readers.values():
-            reader.consumer.close()
+            reader.close()
 
 
 class ConfluentReader:
@@ -224,7 +229,19 @@ class ConfluentReader:
             else:
                 _raise_if_final(error)
                 log.warning("waiting for Kafka", extra={"cause": error.str()})
-        return records
+        return records + self._ends(records)
+
+    def _ends(self, records: list[Record]) -> list[Record]:
+        """librdkafka tells of an end only after a fetch that brings nothing, which a steady stream never has."""
+        return [
+            Record(place, last.offset + 1, is_end=True)
+            for place, last in {record.place: record for record in records}.items()
+            if not last.is_end
+            and self.consumer.get_watermark_offsets(TopicPartition(*place), cached=True)[1] == last.offset + 1
+        ]
+
+    def close(self) -> None:
+        self.consumer.close()
 
 
 class ConfluentGroup:

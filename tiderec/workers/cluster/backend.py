@@ -1,0 +1,168 @@
+"""The HTTP routes, served by any worker of a cluster."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from tiderec import settings as configuration
+from tiderec.batch import Batch
+from tiderec.events import Event, Kind
+from tiderec.lists import Entry, Recommendations
+from tiderec.stream.codec import Reject, encode
+from tiderec.stream.kafka.confluent import LATEST, ConfluentReader
+from tiderec.stream.kafka.poster import Poster
+from tiderec.stream.kafka.topics import Topics
+from tiderec.stream.kafka.transport import Place, key_of_event
+from tiderec.workers.backend import PRESENT, Taken, UnavailableError
+from tiderec.workers.broadcast import Broadcast
+from tiderec.workers.cluster.context import wall_ms
+from tiderec.workers.cluster.inputs import notice
+from tiderec.workers.cluster.journal import Events, append
+from tiderec.workers.cluster.process import Process
+from tiderec.workers.cluster.questions import PATIENCE_MS
+from tiderec.workers.cluster.replica import Replica
+from tiderec.workers.metrics import Monitor, Waits
+from tiderec.workers.status import GroupView, Status, groups_of, status_of
+from tiderec.workers.ticks import present
+
+_SEEN_SECONDS = 2.0  # that a submission waits to be applied, so that the next read reflects it
+_STUCK_SECONDS = 10.0
+_STATUS_SECONDS = 0.5
+
+Result = TypeVar("Result")
+_decode = msgspec.json.Decoder(Recommendations).decode
+
+
+class ClusterBackend:
+    """A `Backend`, for as long as `run` is running."""
+
+    def __init__(self, overrides: Mapping[str, Any]) -> None:
+        settings = configuration.build(overrides)
+        self._overrides, self._kafka, self._topics = overrides, settings.kafka, Topics.of(settings.kafka)
+        self._debounce_ms = round(settings.publish.debounce_seconds * 1000)
+        self.monitor, self.broadcast = Monitor(), Broadcast(settings.http.backlog_mb)
+        self._poster = Poster(settings.kafka)
+        self._process: Process | None = None
+        self._status, self._status_at, self._waits = Status(), 0.0, Waits()
+        self._is_stopping = False
+
+    async def run(self) -> None:
+        with await asyncio.to_thread(Process, self._overrides, self) as self._process:
+            relaying = asyncio.create_task(self._relay(self._process))
+            relaying.add_done_callback(lambda _: self.stop())
+            try:
+                await asyncio.to_thread(self._process.run)
+            finally:
+                self._is_stopping = True
+                await relaying
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        if self._process:
+            self._process.stop()
+
+    async def _relay(self, process: Process) -> None:
+        """Subscribers get every worker's lists, from the output topic."""
+        with closing(ConfluentReader(self._kafka)) as reader:
+            while not self._is_stopping and process.worker.detail == "starting":  # until the topic is there
+                await asyncio.sleep(0.02)
+            topic = self._topics.recommendations
+            count = 0 if self._is_stopping else await asyncio.to_thread(process.worker.context.log.partitions, topic)
+            reader.assign({(topic, partition): LATEST for partition in range(count)})
+            while not self._is_stopping:
+                records = await asyncio.to_thread(reader.poll, 1000, 0.2)
+                self.broadcast.publish(_decode(record.value) for record in records if record.value)
+
+    # What the worker's thread tells us
+
+    def applied(self, batch: Batch, sent_ms: int, lists: list[Recommendations]) -> None:
+        waited_seconds = max(wall_ms() - sent_ms, 0) / 1000
+        self.monitor.applied(batch, waited_seconds)
+        clock = int(batch.rows["time"].max())
+        users = (batch.read(at, "user") for at in np.flatnonzero(batch.rows["kind"] < Kind.ITEM.value).tolist())
+        self._waits.begin(users, time.monotonic() - waited_seconds, clock + self._debounce_ms)
+        for one in lists:
+            self.monitor.listed(one, self._waits.seconds(one.user))
+        self._waits.end(clock)
+
+    def rejected(self, rejects: list[Reject]) -> None:
+        self.monitor.rejected(rejects)
+
+    # What the routes call
+
+    async def submit(self, events: Sequence[Event], rejects: Sequence[Reject] = ()) -> Taken:
+        now = await self._call(lambda replica: present(replica.engine, wall_ms()))  # which shows that Kafka is there
+        dated = (msgspec.structs.replace(event, time=now) if event.time == PRESENT else event for event in events)
+        messages = [(self._topics.events, key_of_event(event), encode(event)) for event in dated]
+        messages += [(self._topics.rejected, b"http", notice(reject, "http")) for reject in rejects]
+        ends = await asyncio.to_thread(self._poster.post, messages)
+        if rejects:
+            self.monitor.rejected(rejects)
+            worker, entry = self._running.worker, Events(b"", wall_ms(), wall_ms(), rejected=len(rejects))
+            worker.questions.call(lambda _: append(worker.context, entry))
+        with suppress(TimeoutError, UnavailableError):  # they are durable by now, whatever happens here
+            async with asyncio.timeout(_SEEN_SECONDS):
+                while not await self._call(lambda replica: self._has_applied(replica, ends)):
+                    pass
+        return Taken()
+
+    def _has_applied(self, replica: Replica, ends: Mapping[Place, int]) -> bool:
+        ledger = replica.progress.ledger
+        return all((ledger.offset(at) or 0) >= end for at, end in ends.items() if at[0] == self._topics.events)
+
+    async def answer(self, request: Event) -> Recommendations:
+        one = _decode(await _awaited(self._running.worker.questions.ask(request.user or "", request)))
+        self.monitor.listed(one)
+        return one
+
+    async def export(self, user: str) -> dict[str, Any]:
+        return msgspec.json.decode(await _awaited(self._running.worker.questions.ask(user, None)))
+
+    async def similar(self, item: str, k: int) -> list[Entry]:
+        return await self._call(lambda replica: replica.engine.similar(item, k))
+
+    async def groups(self) -> dict[str, list[GroupView]]:
+        return await self._call(lambda replica: groups_of(replica.engine))
+
+    async def status(self) -> Status:
+        process = self._process
+        if process is None or self._is_stopping:
+            return Status(detail="stopping" if self._is_stopping else "starting")
+        if not self._is_ready:
+            detail = process.worker.detail if process.worker.replica is None else "busy, or waiting for Kafka"
+            return msgspec.structs.replace(self._status, ready=False, detail=detail)
+        if time.monotonic() - self._status_at > _STATUS_SECONDS:
+            self._status_at = time.monotonic()
+            await asyncio.wait([asyncio.wrap_future(process.worker.questions.call(self._refresh_status))], timeout=0.1)
+        return self._status
+
+    def _refresh_status(self, replica: Replica) -> None:
+        intake = self._running.worker.intake
+        self._status = status_of(replica.engine, self._running.folder, intake.order.lag if intake else 0)
+
+    @property
+    def _is_ready(self) -> bool:
+        process = self._process
+        return bool(process and process.worker.replica and time.monotonic() - process.stepped_at < _STUCK_SECONDS)
+
+    @property
+    def _running(self) -> Process:
+        if self._process is None:
+            raise UnavailableError("the worker is starting")
+        return self._process
+
+    async def _call(self, work: Callable[[Replica], Result]) -> Result:
+        return await _awaited(self._running.worker.questions.call(work))
+
+
+async def _awaited(outcome: Future[Result]) -> Result:
+    try:
+        return await asyncio.wait_for(asyncio.wrap_future(outcome), PATIENCE_MS / 1000)
+    except TimeoutError:
+        raise UnavailableError("the worker that this is for is restoring, or cannot reach Kafka; try again") from None

@@ -1,0 +1,60 @@
+"""What is too large for one message: snapshots of the shared state, and refitted models."""
+
+from collections.abc import Iterable, Iterator
+
+from tiderec.stream.kafka.transport import OffsetGoneError, read
+from tiderec.workers.cluster.context import Context, GoneError, Steps, pack, unpack
+from tiderec.workers.cluster.register import Blob
+
+CHUNK_BYTES = 2**19
+_CHUNKS_IN_FLIGHT = 16
+
+
+def upload(context: Context, position: int, chunks: Iterable[bytes]) -> Steps[Blob]:
+    log, place = context.log, (context.topics.snapshots, 0)
+    blob, count, size = Blob(context.new_name(), position, log.ends([place])[0], 0, 0), 0, 0
+    for chunk in chunks:
+        log.send(*place, blob.key(count), chunk)
+        count, size = count + 1, size + len(chunk)
+        if count % _CHUNKS_IN_FLIGHT == 0:
+            log.flush()
+        yield
+    log.flush()
+    return Blob(blob.name, position, blob.offset, count, size)
+
+
+def download(context: Context, blob: Blob) -> Iterator[bytes | None]:
+    """The chunks in order, with None wherever there is a wait. Raises `GoneError` unless they are all there."""
+    reader, count = context.log.reader("bulk"), 0
+    try:
+        for records in read(reader, (context.topics.snapshots, 0), blob.offset):
+            for record in records:
+                if record.value is not None and record.key == blob.key(count):
+                    count += 1
+                    yield record.value
+            if count == blob.chunks:
+                reader.assign({})
+                return
+            yield None
+    except OffsetGoneError:
+        pass
+    raise GoneError(f"the snapshot or model of position {blob.position} has been removed")
+
+
+def cut(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
+
+
+def pack_pairs(pairs: Iterable[tuple[bytes, bytes]]) -> Iterator[bytes]:
+    """Keys and values as chunks that can each be read alone."""
+    chunk, size = {}, 0
+    for key, value in pairs:
+        chunk[key], size = value, size + len(key) + len(value)
+        if size >= CHUNK_BYTES:
+            yield pack(chunk)
+            chunk, size = {}, 0
+    yield pack(chunk)
+
+
+def unpack_pairs(chunk: bytes) -> dict[bytes, bytes]:
+    return unpack(chunk, dict[bytes, bytes])

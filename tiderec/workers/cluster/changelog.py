@@ -1,0 +1,207 @@
+"""Users' records in Kafka, one partition of the `changelog` topic for each of theirs.
+
+A record is keyed by a digest of its key in the store and by the journal position that it is true of. A checkpoint
+ends with a marker, which says that every change before its position has a record. To restore, take the highest
+marker, and for each key the highest record that is not beyond it. That holds whoever wrote which record, and when.
+A record is tombstoned only once a marker covers a later one. A deletion stays, nameless, to outrank latecomers.
+"""
+
+import struct
+from collections.abc import Collection, Iterable, Mapping
+from hashlib import blake2b
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+from tiderec.errors import ClusterError
+from tiderec.state.store import LOCAL, Changes
+from tiderec.stream.kafka.transport import OffsetGoneError, Record, read
+from tiderec.workers.cluster.context import FORMAT, Context, Steps, finish, pack, unpack
+from tiderec.workers.cluster.journal import Ledger
+
+_DIGEST_BYTES = 12
+_POSITION = struct.Struct(">q")
+_FRONT = struct.Struct("<cqH")  # format; the highest position known to have a marker; length of the store's key
+_KEYS_A_WRITE = 20_000
+_PARTITIONS = LOCAL + b"partition/"
+
+
+class Marker(msgspec.Struct):
+    """What is needed to go on from a checkpoint."""
+
+    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    ids: int = 0  # how many event ids there had been
+    version: int = 0
+
+
+class _Entry(NamedTuple):
+    offset: int
+    digest: bytes
+    position: int
+    key: bytes  # empty for a deletion
+    value: bytes
+
+
+def _digest(key: bytes) -> bytes:
+    return blake2b(key, digest_size=_DIGEST_BYTES).digest()
+
+
+class Changelog:
+    """One partition. The store keeps an index of its current records: digest -> position and key."""
+
+    def __init__(self, context: Context, partition: int) -> None:
+        self._context, self._store, self._log = context, context.store, context.log
+        self._place = (context.topics.changelog, partition)
+        self._prefix = _PARTITIONS + partition.to_bytes(2)
+        self._index, self._marker_key, self._cursor_key = (self._prefix + end for end in (b"i", b"m", b"c"))
+        self._sent = 0
+        self._updates: Changes = {}
+        self._replaced: set[bytes] = set()
+
+    @property
+    def marker(self) -> Marker | None:
+        """Of the checkpoint that the store holds."""
+        stored = self._store.get(self._marker_key)
+        return unpack(stored, Marker) if stored else None
+
+    @property
+    def _cursor(self) -> int:
+        """The store reflects the topic up to here."""
+        return int(self._store.get(self._cursor_key) or 0)
+
+    # The steps of a checkpoint. Each must be in Kafka before the next begins.
+
+    def send_records(self, changes: Changes, position: int) -> None:
+        marker = self.marker
+        self._send(changes, position, marker.ledger.position if marker else -1)
+
+    def send_marker(self, marker: Marker) -> None:
+        self._send({self._marker_key: pack(marker)}, marker.ledger.position, marker.ledger.position)
+
+    def send_tombstones(self) -> None:
+        for key in self._replaced:
+            self._log.send(*self._place, key, None)
+        self._sent += len(self._replaced)
+        self._replaced = set()
+
+    def local_changes(self, end: int) -> tuple[Changes, bool]:
+        """What to store now that the topic ends here, and whether anyone else has written to it."""
+        is_ours = end == self._cursor + self._sent
+        updates, self._updates, self._sent = self._updates, {}, 0
+        return updates | ({self._cursor_key: b"%d" % end} if is_ours else {}), not is_ours
+
+    def _send(self, changes: Changes, position: int, marked: int) -> None:
+        send, (topic, partition), at = self._log.send, self._place, _POSITION.pack(position)
+        digests = list(map(_digest, changes))
+        slots = [self._index + digest for digest in digests]
+        deletion = _FRONT.pack(FORMAT, marked, 0)
+        rows = zip(changes.items(), digests, slots, self._store.get_many(slots), strict=True)
+        for (key, value), digest, slot, old in rows:
+            record = deletion if value is None else _FRONT.pack(FORMAT, marked, len(key)) + key + value
+            send(topic, partition, digest + at, record)
+            self._updates[key], self._updates[slot] = value, at if value is None else at + key
+            if old and old[:8] < at:
+                self._replaced.add(digest + old[:8])
+        self._sent += len(digests)
+
+    # Reading
+
+    def catch_up(self, limit: int | None = None) -> Steps[None]:
+        """Brings the store to the latest checkpoint. With a limit it stays at that position, and only tidies up."""
+        marker, pending = self.marker, list[_Entry]()
+        marked = marker.ledger.position if marker else -1
+        try:
+            for records in read(self._log.reader("bulk"), self._place, self._cursor):
+                for record in records:
+                    if record.value is not None:
+                        entry, known = self._parse(record)
+                        pending.append(entry)
+                        marked = max(marked, known) if limit is None else limit
+                    elif record.key:
+                        self._adopt(pending, marked)
+                        self._replaced.discard(record.key)
+                self._adopt(pending, marked)
+                if records and records[-1].is_end:
+                    self._updates[self._cursor_key] = b"%d" % (pending[0].offset if pending else records[-1].offset)
+                if len(self._updates) > _KEYS_A_WRITE or self._cursor_key in self._updates:
+                    self.send_tombstones()
+                    self._log.flush()
+                    self._store.write(self._updates)
+                    self._updates, self._sent = {}, 0
+                yield
+        except OffsetGoneError:
+            raise ClusterError(
+                f"{self._place[0]} partition {self._place[1]} has lost users' records; it must be compacted and never "
+                "deleted from. Replay your logs into a new state, and start workers from it with a new kafka.prefix"
+            ) from None
+
+    def _parse(self, record: Record) -> tuple[_Entry, int]:
+        key, value = record.key or b"", record.value or b""
+        if value[:1] != FORMAT or len(value) < _FRONT.size or len(key) != _DIGEST_BYTES + _POSITION.size:
+            raise ClusterError(f"{self._place[0]} holds a format that this tiderec cannot read; upgrade this worker")
+        _, marked, length = _FRONT.unpack_from(value)
+        (position,), stop = _POSITION.unpack_from(key, _DIGEST_BYTES), _FRONT.size + length
+        return _Entry(record.offset, key[:_DIGEST_BYTES], position, value[_FRONT.size : stop], value[stop:]), marked
+
+    def _adopt(self, pending: list[_Entry], marked: int) -> None:
+        """Takes those of the entries that a marker covers."""
+        covered = [entry for entry in pending if entry.position <= marked]
+        if not covered:
+            return
+        pending[:] = [entry for entry in pending if entry.position > marked]
+        slots = [self._index + entry.digest for entry in covered]
+        for entry, slot, stored in zip(covered, slots, self._store.get_many(slots), strict=True):
+            old, at = self._updates.get(slot, stored), _POSITION.pack(entry.position)
+            if old and old[:8] != at:
+                self._replaced.add(entry.digest + min(old[:8], at))
+            if not old or old[:8] <= at:
+                self._updates[slot] = at + entry.key
+                if key := entry.key or (old or b"")[8:]:
+                    self._updates[key] = entry.value if entry.key else None
+
+    def drop(self) -> Steps[None]:
+        """Takes the partition out of the store. The cursor goes first, so that half of it is never trusted."""
+        self._store.write({self._cursor_key: None, self._marker_key: None})
+        entries = self._store.scan(self._index)
+        while some := list(islice(entries, _KEYS_A_WRITE)):
+            self._store.write(dict.fromkeys(key for slot, held in some for key in (slot, held[8:]) if key), sync=False)
+            yield
+
+
+def save(context: Context, changes: Mapping[int, Changes], marker: Marker, shared: Changes) -> None:
+    """A checkpoint: these partitions' changes go to Kafka and then, with `shared`, to the store.
+
+    Lists that have been sent are confirmed with the records, and so before the markers that make them the past.
+    """
+    log, position = context.log, marker.ledger.position
+    changelogs = {partition: Changelog(context, partition) for partition in changes}
+    for partition, changelog in changelogs.items():
+        changelog.send_records(changes[partition], position)
+    log.flush()
+    for changelog in changelogs.values():
+        changelog.send_marker(marker)
+    log.flush()
+    for changelog in changelogs.values():
+        changelog.send_tombstones()
+    log.flush()
+    local, shared_with_others = dict(shared), []
+    ends = log.ends([(context.topics.changelog, partition) for partition in changelogs]) if changelogs else []
+    for changelog, end in zip(changelogs.values(), ends, strict=True):
+        updates, has_company = changelog.local_changes(end)
+        local |= updates
+        shared_with_others += [changelog] * has_company
+    context.store.write(local)
+    for changelog in shared_with_others:
+        finish(changelog.catch_up(limit=position))
+
+
+def drop_others(context: Context, count: int, kept: Collection[int]) -> Steps[None]:
+    """Takes all but these partitions out of the store."""
+    for partition in _held(context, range(count)):
+        if partition not in kept:
+            yield from Changelog(context, partition).drop()
+
+
+def _held(context: Context, partitions: Iterable[int]) -> list[int]:
+    return [one for one in partitions if next(context.store.scan(_PARTITIONS + one.to_bytes(2)), None)]

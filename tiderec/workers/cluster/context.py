@@ -1,0 +1,71 @@
+"""What every part of a worker is given, and the format of what workers tell each other."""
+
+import secrets
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from tiderec.errors import ClusterError
+from tiderec.settings import Settings
+from tiderec.state.store import MemoryStore, Store
+from tiderec.stream.kafka.topics import Topics
+from tiderec.stream.kafka.transport import Log
+from tiderec.workers.compaction import Compaction
+
+FORMAT = b"\x01"
+
+Result = TypeVar("Result")
+Steps = Generator[None, None, Result]
+"""Long work, cut up so that the worker can keep its place in the group meanwhile."""
+
+
+class GoneError(Exception):
+    """A stretch of the journal or a snapshot has been removed. A newer snapshot should stand in for it."""
+
+
+def wall_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass
+class Context:
+    settings: Settings
+    store: Store | MemoryStore
+    log: Log
+    now_ms: Callable[[], int] = wall_ms
+    name: str = field(default_factory=lambda: secrets.token_hex(8))  # of this run of the process
+    _named: int = 0
+
+    def __post_init__(self) -> None:
+        self.topics = Topics.of(self.settings.kafka)
+        self.compaction = Compaction(self.store)
+
+    def new_name(self) -> str:
+        """One that nothing else in the cluster has had."""
+        self._named += 1
+        return f"{self.name}-{self._named}"
+
+
+def pack(value: Any) -> bytes:
+    return FORMAT + msgspec.msgpack.encode(value)
+
+
+def unpack(data: bytes, kind: Any) -> Any:
+    if data[:1] != FORMAT:
+        raise ClusterError("an internal topic holds a format that this tiderec cannot read; upgrade this worker")
+    try:
+        return msgspec.msgpack.decode(memoryview(data)[1:], type=kind)
+    except msgspec.DecodeError as error:
+        raise ClusterError(f"an internal topic holds a message that no worker wrote: {error}") from None
+
+
+def finish(steps: Steps[Result]) -> Result:
+    """Does all of the work now."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value

@@ -1,0 +1,119 @@
+"""Joins a worker's folder to the cluster in Kafka, or founds one, perhaps from a state that a replay made."""
+
+import logging
+from collections.abc import Mapping
+from itertools import chain, islice
+from typing import Any
+
+from tiderec import settings as configuration
+from tiderec.engine import Engine
+from tiderec.errors import ClusterError
+from tiderec.events import parse_time
+from tiderec.state.store import LOCAL, SHARED, TIMERS, USER
+from tiderec.workers.cluster import changelog
+from tiderec.workers.cluster.context import Context, Steps, pack
+from tiderec.workers.cluster.leader import take_snapshot
+from tiderec.workers.cluster.register import Charter, Register, enter
+from tiderec.workers.cluster.replica import PROGRESS_KEY, Progress, by_partition
+from tiderec.workers.host import CLUSTER_KEY
+
+_SEEDING_KEY = LOCAL + b"seeding"  # the name of the cluster that this folder is to found, until it has
+_RECORDS_A_SAVE = 20_000
+_WAIT_MS = 500
+
+log = logging.getLogger(__name__)
+
+
+def is_seed(context: Context) -> bool:
+    """Whether the folder holds a state that no cluster has yet."""
+    return context.store.get(CLUSTER_KEY) is None and next(context.store.scan(SHARED), None) is not None
+
+
+def join(context: Context, overrides: Mapping[str, Any]) -> Steps[Charter]:
+    """From here on, the context has the cluster's settings."""
+    store, topics, seeds = context.store, context.topics, is_seed(context)
+    counts = {topic: context.log.partitions(topic) for topic in topics}
+    has_journal = context.log.ends([(topics.journal, 0)])[0] > 0
+    member_of = store.get(CLUSTER_KEY)
+    if seeds and store.get(_SEEDING_KEY) is None:
+        store.write({_SEEDING_KEY: context.new_name().encode()})
+    name = (store.get(_SEEDING_KEY) or context.new_name().encode()).decode()
+    charter = Register.read(context).charter
+    if charter is None and not has_journal and member_of is None:
+        _check_counts(context, counts[topics.events], counts)
+        charter = _found(context, name, counts[topics.events], seeds)
+    if charter is None or member_of not in (None, charter.name.encode()):
+        raise ClusterError(
+            f"this state folder is not of the cluster that {topics.cluster} describes, or that topic has been emptied. "
+            "Check --brokers and kafka.prefix; to start afresh, use an empty --state folder and a new kafka.prefix"
+        )
+    if seeds and charter.name != name:
+        raise ClusterError(
+            f"workers have already begun on {topics.events}, so this state cannot found their cluster. "
+            "To join them, use an empty --state folder; to start from this state, use a new kafka.prefix"
+        )
+    context.settings = configuration.resume(charter.settings, overrides)
+    _check_counts(context, charter.partitions, counts)
+    if seeds:
+        yield from _seed(context, charter)
+    elif charter.is_seeded:
+        yield from _await_seed(context)
+    store.write({CLUSTER_KEY: charter.name.encode(), _SEEDING_KEY: None})
+    return charter
+
+
+def _found(context: Context, name: str, partitions: int, seeds: bool) -> Charter | None:
+    since = context.settings.kafka.since
+    settings = configuration.learned_under(context.settings)
+    enter(context, Charter(name, context.now_ms(), partitions, settings, seeds, parse_time(since) if since else 0))
+    return Register.read(context).charter
+
+
+def _check_counts(context: Context, partitions: int, counts: Mapping[str, int]) -> None:
+    topics = context.topics
+    check_partitions(context, partitions, counts[topics.events])
+    if counts[topics.changelog] < partitions:
+        raise ClusterError(
+            f"{topics.changelog} has {counts[topics.changelog]} partitions, and needs {partitions} like "
+            f"{topics.events}; run kafka-topics.sh --alter --topic {topics.changelog} --partitions {partitions}"
+        )
+
+
+def check_partitions(context: Context, partitions: int, found: int) -> None:
+    """Users stay in the partitions that the cluster began with, so more can be read, but only if that is meant."""
+    topic = context.topics.events
+    if found < partitions:
+        raise ClusterError(
+            f"the partition count of {topic} has changed from {partitions} to {found}; "
+            f"run kafka-topics.sh --alter --topic {topic} --partitions {partitions}"
+        )
+    if found > partitions and context.settings.kafka.partitions != found:
+        raise ClusterError(
+            f"the partition count of {topic} has changed from {partitions} to {found}, so events that were sent "
+            f"for one user around the change may be out of order. To go on, with users still in {partitions} "
+            f"shares, start every worker with --set kafka.partitions={found}"
+        )
+
+
+def _seed(context: Context, charter: Charter) -> Steps[None]:
+    """Hands the state over as that of position 0. The snapshot comes last, and tells the others that all is there."""
+    store = context.store
+    log.info("founding the cluster from this state")
+    engine = Engine(context.settings, store)
+    marker = changelog.Marker(ids=engine.seen_ids.count, version=engine.tally.version)
+    records = chain(store.scan(USER), store.scan(TIMERS))
+    while True:
+        some: dict[bytes, bytes | None] = dict(islice(records, _RECORDS_A_SAVE))
+        changelog.save(context, by_partition(some, charter.partitions), marker, {PROGRESS_KEY: pack(Progress())})
+        yield
+        if len(some) < _RECORDS_A_SAVE:
+            break
+    yield from take_snapshot(context, 0, 0)
+
+
+def _await_seed(context: Context) -> Steps[None]:
+    while Register.read(context).snapshot is None:
+        log.info("waiting for the founding worker to hand its state over")
+        until_ms = context.now_ms() + _WAIT_MS
+        while context.now_ms() < until_ms:
+            yield

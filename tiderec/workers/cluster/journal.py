@@ -1,0 +1,129 @@
+"""The one order in which every worker applies events, and the rule by which all agree on what counts."""
+
+import msgspec
+
+from tiderec.events import Event
+from tiderec.stream.kafka.transport import OffsetGoneError, Place
+from tiderec.workers.cluster.context import Context, GoneError, pack, unpack
+from tiderec.workers.cluster.register import Blob, Register
+
+_ENTRIES_A_READ = 16
+
+
+class Mark(msgspec.Struct, array_like=True, frozen=True):
+    """How far a partition of the input has been taken in. The rest is of the message that waits, else of the last."""
+
+    offset: int
+    time: int = 0
+    sent_ms: int = 0
+    asks: bool = False  # it holds a request
+
+
+class Events(msgspec.Struct, tag=True):
+    """The events between `starts` and `marks`. A tick comes from no partition."""
+
+    batch: bytes
+    stamp_ms: int
+    sent_ms: int  # of the oldest
+    starts: dict[Place, int | None] = {}  # None for a partition that has never been read
+    marks: dict[Place, Mark] = {}
+    rejected: int = 0
+
+
+class Saved(msgspec.Struct, tag=True):
+    """The changelog holds these partitions as of this position."""
+
+    partitions: list[int]
+    position: int
+
+
+class Fitted(msgspec.Struct, tag=True):
+    """A refit takes effect here."""
+
+    family: str
+    blob: Blob
+    began: int  # the position of its inputs
+
+
+class Question(msgspec.Struct, tag=True):
+    """For the user's owner: a request, or else for everything held."""
+
+    name: str
+    asked_ms: int
+    user: str
+    request: Event | None
+
+
+class Reply(msgspec.Struct, tag=True):
+    name: str
+    json: bytes
+
+
+Entry = Events | Saved | Fitted | Question | Reply
+
+
+class Ledger(msgspec.Struct):
+    """What follows from the journal up to `position`, and so is the same on every worker."""
+
+    position: int = 0
+    size: int = 0  # in bytes
+    stamp_ms: int = 0  # the latest
+    marks: dict[Place, Mark] = {}
+    saved: dict[int, int] = {}  # by partition, the position of its latest checkpoint
+
+    def admit(self, entry: Entry) -> bool:
+        """Events count only if they start where the journal has got to, so each counts once, whoever sends it."""
+        if isinstance(entry, Events):
+            if any(self.offset(place) != start for place, start in entry.starts.items()):
+                return False
+            self.marks |= entry.marks
+            self.stamp_ms = max(self.stamp_ms, entry.stamp_ms)
+        elif isinstance(entry, Saved):
+            self.saved |= {one: max(self.saved.get(one, 0), entry.position) for one in entry.partitions}
+        return True
+
+    def offset(self, place: Place) -> int | None:
+        return self.marks[place].offset if place in self.marks else None
+
+
+def append(context: Context, entry: Entry) -> bytes:
+    """Returns its key. It is not waited for: an entry has happened when it is read back."""
+    key = context.new_name().encode()
+    context.log.send(context.topics.journal, 0, key, pack(entry))
+    return key
+
+
+class Journal:
+    """Reads on from a ledger, and keeps it up to date."""
+
+    def __init__(self, context: Context, ledger: Ledger) -> None:
+        self._context, self.ledger = context, ledger
+        self._reader = context.log.reader("journal")
+        self._reader.assign({(context.topics.journal, 0): ledger.position})
+        self.is_at_end = False
+        self.awaited: bytes | None = None  # the key of an entry of ours; None once it has been read
+
+    def read(self, wait_seconds: float, stop: int | None = None) -> list[tuple[int, Entry]]:
+        """The next entries that count, with their offsets. Once it has reached `stop`, it cannot go on."""
+        ledger, entries, floor = self.ledger, [], None
+        try:
+            records = self._reader.poll(_ENTRIES_A_READ, wait_seconds)
+        except OffsetGoneError:
+            raise GoneError(f"the journal has no entry at {ledger.position}") from None
+        for record in records:
+            if ledger.position == stop:
+                break
+            if record.offset > ledger.position:  # expired tombstones leave a gap too, but only above the floor
+                floor = floor or Register.read(self._context).floors[-1]
+                if ledger.position < floor.journal:
+                    raise GoneError(f"the journal has been trimmed beyond {ledger.position}")
+            if stop is not None and record.offset >= stop:
+                ledger.position = stop
+                break
+            self.is_at_end, ledger.position = record.is_end, record.offset + (not record.is_end)
+            if record.value is not None:
+                ledger.size += len(record.value)
+                self.awaited = None if record.key == self.awaited else self.awaited
+                if ledger.admit(entry := unpack(record.value, Entry)):
+                    entries.append((record.offset, entry))
+        return entries

@@ -1,0 +1,123 @@
+"""What only the owner of partition 0 does, one thing at a time: refit, take a snapshot, trim.
+
+Nothing breaks if a worker that has been replaced does these too.
+"""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future
+from itertools import chain, islice
+
+from tiderec.state.store import SHARED
+from tiderec.stream.kafka.transport import Place, Record, read
+from tiderec.workers.cluster import blobs, fits
+from tiderec.workers.cluster.context import Context, Steps
+from tiderec.workers.cluster.journal import Fitted, append
+from tiderec.workers.cluster.register import Charter, Floor, Register, Snapshot, enter
+from tiderec.workers.cluster.replica import Replica
+
+Background = Callable[[Callable[[], bytes]], Future[bytes]]
+
+_LOOK_MS = 250
+_PURGE_MS = 60_000  # at least, between the snapshots that erasures call for
+_PURGE_BYTES_A_MS = 1000  # and so many bytes of snapshot at most
+
+log = logging.getLogger(__name__)
+
+
+def lead(context: Context, charter: Charter, replica: Replica, background: Background) -> Steps[None]:
+    register = Register.read(context)
+    while True:
+        began_ms = context.now_ms()
+        for family in list(replica.engine.domains):
+            if _is_refit_due(replica, family):
+                yield from _refit(context, replica, family, len(replica.owned) / charter.partitions, background)
+        if _is_snapshot_due(context, replica, register.snapshot):
+            replica.checkpoint()
+            yield from take_snapshot(context, replica.position, replica.progress.ledger.size)
+            register = Register.read(context)
+        if (snapshot := register.snapshot) and register.floors[0].journal < snapshot.blob.position:
+            saved = replica.progress.ledger.saved
+            floor = min(snapshot.blob.position, *(saved.get(one, 0) for one in range(charter.partitions)))
+            if floor > register.floors[0].journal:
+                yield from _trim(context, register, snapshot, floor)
+                register = Register.read(context)
+        yield
+        while 0 <= context.now_ms() - began_ms < _LOOK_MS:
+            yield
+
+
+def _is_refit_due(replica: Replica, family: str) -> bool:
+    engine = replica.engine
+    live_clock = engine.clock if engine.tally.caught_up else None
+    return family in replica.progress.refit_at or engine.refits[family].is_due(live_clock)
+
+
+def _refit(context: Context, replica: Replica, family: str, share: float, background: Background) -> Steps[None]:
+    began = replica.position
+    log.info("refit begun", extra={"feed": family, "position": began})
+    fitting = background(fits.begin(replica.engine, family, share))
+    while not fitting.done():
+        yield
+    blob = yield from blobs.upload(context, replica.position, blobs.cut(fitting.result()))
+    replica.own_fit = blob.name, fitting.result()
+    append(context, Fitted(family, blob, began))
+    while replica.own_fit:
+        yield
+
+
+def _is_snapshot_due(context: Context, replica: Replica, last: Snapshot | None) -> bool:
+    """When the journal since the last is as large as it was, so that neither outweighs the state."""
+    position, size, journal_bytes = (last.blob.position, last.blob.size, last.journal_bytes) if last else (0, 0, 0)
+    if replica.progress.ledger.size - journal_bytes > max(size, context.settings.kafka.snapshot_mb * 2**20):
+        return True
+    has_rested = not last or context.now_ms() - last.taken_ms > max(_PURGE_MS, size / _PURGE_BYTES_A_MS)
+    return has_rested and replica.progress.purge_at >= position
+
+
+def take_snapshot(context: Context, position: int, journal_bytes: int) -> Steps[None]:
+    """Of the shared state that the store holds at this moment."""
+    pairs = context.store.scan(SHARED)
+    first = list(islice(pairs, 1))  # which opens the scan, so later writes do not show in it
+    blob = yield from blobs.upload(context, position, blobs.pack_pairs(chain(first, pairs)))
+    enter(context, Snapshot(blob, journal_bytes, context.now_ms()))
+    log.info("snapshot taken", extra={"position": position, "bytes": blob.size})
+
+
+def _trim(context: Context, register: Register, snapshot: Snapshot, floor: int) -> Steps[None]:
+    """Tombstones the journal below the floor, and the blobs that the snapshot has replaced."""
+    topics, last, newest = context.topics, register.floors[0], snapshot.blob
+    enter(context, last)  # until the end, so that a successor knows where to begin
+    enter(context, Floor(floor, last.blobs))
+    yield from _tombstone(context, (topics.journal, 0), last.journal, floor, lambda record: True)
+    blobs_floor = yield from _tombstone(
+        context,
+        (topics.snapshots, 0),
+        last.blobs,
+        newest.offset,
+        lambda record: int((record.key or b"").partition(b"/")[0]) < newest.position,
+    )
+    enter(context, Floor(floor, blobs_floor))
+    for key, fact in Register.read(context).facts.items():
+        is_old_floor = isinstance(fact, Floor) and fact.journal < floor
+        if is_old_floor or (isinstance(fact, Snapshot) and fact.blob.position < newest.position):
+            context.log.send(topics.cluster, 0, key, None)
+    context.log.flush()
+
+
+def _tombstone(context: Context, place: Place, start: int, stop: int, is_spent: Callable[[Record], bool]) -> Steps[int]:
+    """Returns the offset of the first record that is left."""
+    reader, first_left = context.log.reader("trim"), stop
+    for records in read(reader, place, max(start, *context.log.starts([place]))):
+        for record in records:
+            if record.value is not None and record.offset < stop:
+                if is_spent(record):
+                    context.log.send(*place, record.key, None)
+                else:
+                    first_left = min(first_left, record.offset)
+        if records and records[-1].offset >= stop:
+            break
+        yield
+    reader.assign({})
+    context.log.flush()
+    return first_left

@@ -1,0 +1,99 @@
+"""A worker with real parts: a folder, librdkafka and a thread for refits."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from pathlib import Path
+from threading import Thread
+from typing import Any, Self
+
+import msgspec
+
+from tiderec import settings as configuration
+from tiderec.events import parse_time
+from tiderec.models import check_models
+from tiderec.state.store import Store
+from tiderec.stream.kafka.confluent import ConfluentGroup, ConfluentLog
+from tiderec.stream.kafka.topics import Topics, ensure_topics
+from tiderec.stream.kafka.transport import Group, Log
+from tiderec.workers.cluster.context import Context
+from tiderec.workers.cluster.worker import WAIT_SECONDS, Watcher, Worker
+from tiderec.workers.host import CLUSTER_KEY, SETTINGS_KEY, Host
+
+_GRACE_SECONDS = 20.0  # for a last checkpoint, if Kafka does not answer
+
+
+class Process:
+    """Another runtime may bring its own group, and `wrap` the log to bring its own input."""
+
+    def __init__(
+        self,
+        overrides: Mapping[str, Any],
+        watcher: Watcher | None = None,
+        group: Group | None = None,
+        wrap: Callable[[Log], Log] = lambda log: log,
+    ) -> None:
+        settings = configuration.build(overrides)
+        check_models(settings)
+        kafka, self.folder = settings.kafka, Path(settings.state)
+        if kafka.since:
+            parse_time(kafka.since)
+        self.stepped_at, self._is_stopping = time.monotonic(), False
+        with ExitStack() as stack:
+            self._log = stack.enter_context(closing(ConfluentLog(kafka)))
+            store = stack.enter_context(closing(_open(self.folder, overrides)))
+            settings = configuration.resume(msgspec.json.decode(store.get(SETTINGS_KEY) or b"{}"), overrides)
+            if kafka.create_topics:
+                ensure_topics(kafka, Topics.of(kafka))
+            group = group or stack.enter_context(closing(ConfluentGroup(kafka)))
+            self.worker = Worker(Context(settings, store, wrap(self._log)), overrides, group, _in_thread, watcher)
+            stack.callback(self.worker.abandon)
+            self._cleanup = stack.pop_all()
+
+    def run(self) -> None:
+        """Until `stop`, and then saves."""
+        while not self._is_stopping:
+            if not self.worker.step():
+                time.sleep(WAIT_SECONDS)
+            self.stepped_at = time.monotonic()
+        self.worker.stop()
+
+    def stop(self) -> None:
+        """For a signal handler or another thread."""
+        self._is_stopping, self._log.give_up_at = True, time.monotonic() + _GRACE_SECONDS
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Leaves the group."""
+        self._cleanup.close()
+
+
+def _open(folder: Path, overrides: Mapping[str, Any]) -> Store:
+    """A state that `replay` or `serve` has left is first brought to rest."""
+    store = Store(folder)
+    if store.get(SETTINGS_KEY) is None or store.get(CLUSTER_KEY) is not None:
+        return store
+    store.close()
+    with Host(folder, overrides) as host:
+        host.engine.settle()
+        for refits in host.engine.refits.values():
+            refits.finish()
+        host.commit()
+    return Store(folder)
+
+
+def _in_thread(work: Callable[[], bytes]) -> Future[bytes]:
+    """A daemon, so that a long refit cannot hold up a shutdown."""
+    outcome = Future[bytes]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, name="refit", daemon=True).start()
+    return outcome

@@ -1,0 +1,76 @@
+"""Lets any worker answer for any user. A question about another's user, and its reply, go through the journal."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any
+
+import msgspec
+
+from tiderec.events import Event
+from tiderec.workers.backend import PRESENT
+from tiderec.workers.cluster.context import Context
+from tiderec.workers.cluster.journal import Entry, Question, Reply, append
+from tiderec.workers.cluster.replica import Replica
+from tiderec.workers.ticks import present
+
+PATIENCE_MS = 10_000
+_FORGET_MS = 6 * PATIENCE_MS  # which leaves room for clocks that differ
+
+
+class Questions:
+    """`call` and `ask` are for other threads. Their futures may be cancelled."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._calls: SimpleQueue[tuple[Callable[[Replica], Any], Future]] = SimpleQueue()
+        self._asked: dict[str, tuple[int, Future[bytes]]] = {}
+
+    def call(self, work: Callable[[Replica], Any]) -> Future:
+        """Has the worker's thread do something, once it is ready."""
+        self._calls.put((work, outcome := Future[Any]()))
+        return outcome
+
+    def ask(self, user: str, request: Event | None) -> Future[bytes]:
+        """The JSON of the answer to a request or, without one, of everything held about the user."""
+        answer = Future[bytes]()
+
+        def route(replica: Replica) -> None:
+            question = Question(self._context.new_name(), self._context.now_ms(), user, request)
+            if answer.cancelled():
+                return
+            if replica.owns(user) and replica.journal.is_at_end:
+                _settle(answer, self._answer(replica, question))
+            else:  # in the journal, it also comes after every event that another worker has applied
+                self._asked[question.name] = question.asked_ms, answer
+                append(self._context, question)
+
+        self.call(route)
+        return answer
+
+    def attend(self, replica: Replica, entries: list[tuple[int, Entry]]) -> None:
+        oldest_ms = self._context.now_ms() - _FORGET_MS
+        for _, entry in entries:
+            if isinstance(entry, Question) and entry.asked_ms > oldest_ms and replica.owns(entry.user):
+                append(self._context, Reply(entry.name, self._answer(replica, entry)))
+            elif isinstance(entry, Reply) and entry.name in self._asked:
+                _settle(self._asked.pop(entry.name)[1], entry.json)
+        while self._asked and self._asked[name := next(iter(self._asked))][0] < oldest_ms:
+            self._asked.pop(name)[1].cancel()
+        for _ in range(self._calls.qsize()):
+            work, outcome = self._calls.get()
+            if outcome.set_running_or_notify_cancel():
+                outcome.set_result(work(replica))
+
+    def _answer(self, replica: Replica, question: Question) -> bytes:
+        engine, request = replica.engine, question.request
+        if request is None:
+            return msgspec.json.encode(engine.describe(question.user))
+        if request.time == PRESENT:
+            request.time = present(engine, self._context.now_ms())
+        return msgspec.json.encode(engine.answer(request))
+
+
+def _settle(answer: Future[bytes], json: bytes) -> None:
+    if answer.set_running_or_notify_cancel():
+        answer.set_result(json)

@@ -1,0 +1,165 @@
+"""An engine that follows the journal."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+import msgspec
+import numpy as np
+
+from tiderec import settings as configuration
+from tiderec.batch import Batch
+from tiderec.engine import ERASED, Engine
+from tiderec.events import Kind
+from tiderec.lists import Recommendations
+from tiderec.state.store import SHARED, TIMERS, USER, Changes
+from tiderec.stream.kafka.transport import BY_KEY
+from tiderec.workers.cluster import changelog, fits
+from tiderec.workers.cluster.context import Context, Steps, pack, unpack
+from tiderec.workers.cluster.journal import Entry, Events, Fitted, Journal, Ledger, Saved, append
+from tiderec.workers.cluster.partitions import partitions_of
+from tiderec.workers.cluster.register import Charter
+from tiderec.workers.host import SETTINGS_KEY
+
+PROGRESS_KEY = SHARED + b"cluster"
+_VERSIONS_A_MS = 1000
+_NEVER = 2**62
+
+_encode = msgspec.json.Encoder().encode
+
+log = logging.getLogger(__name__)
+
+
+class Progress(msgspec.Struct):
+    """Where the shared state stands. Offsets are those of the journal."""
+
+    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    erased_at: int = -1  # the latest erasure
+    purge_at: int = -1  # snapshots up to here may hold someone who has been erased
+    refit_at: dict[str, int] = {}  # by domain, the latest call for a refit that has not been met
+
+
+def stored_progress(context: Context) -> Progress | None:
+    stored = context.store.get(PROGRESS_KEY)
+    return unpack(stored, Progress) if stored else None
+
+
+def by_partition(changes: Changes, count: int) -> dict[int, Changes]:
+    """The changes to users' records."""
+    keys = [key for key in changes if key.startswith((USER, TIMERS))]
+    sorted_out: dict[int, Changes] = {partition: {} for partition in range(count)}
+    for key, partition in zip(keys, partitions_of([key[2:].decode() for key in keys], count).tolist(), strict=True):
+        sorted_out[partition][key] = changes[key]
+    return sorted_out
+
+
+class Replica:
+    def __init__(
+        self, context: Context, charter: Charter, owned: Mapping[int, int], since: changelog.Marker | None = None
+    ) -> None:
+        """`owned` has the position that each of our partitions is at, and the shared state is at none before it.
+
+        With `since`, the replica goes over the journal from that checkpoint again, for the sake of users who are
+        behind the shared state. What it does to the shared state is then never saved.
+        """
+        self._context, self._count, self.owned, self._is_rerun = context, charter.partitions, owned, bool(since)
+        self.engine = Engine(context.settings, context.store, publish=bool(owned), schedules_refits=False)
+        self.progress = Progress(since.ledger) if since else stored_progress(context) or Progress()
+        self.journal = Journal(context, self.progress.ledger)
+        self._owned_from = np.array([owned.get(partition, _NEVER) for partition in range(self._count)])
+        self._unpublished: list[Recommendations] = []
+        self.is_dirty = self.has_erased = False  # since the last checkpoint
+        self.saved_ms = context.now_ms()
+        self.heard_ms = context.now_ms()  # when an event other than a tick was last applied
+        self.last_tick: int | None = None  # the time of the latest that we sent
+        self.own_fit: tuple[str, bytes] | None = None  # its name, and what need not be downloaded
+        self.on_applied: Callable[[Batch, int, list[Recommendations]], None] = lambda batch, sent_ms, lists: None
+        if since:
+            self.engine.seen_ids.rewind(since.ids)
+
+    @property
+    def position(self) -> int:
+        return self.progress.ledger.position
+
+    def owns(self, user: str) -> bool:
+        return partitions_of([user], self._count)[0] in self.owned
+
+    def raise_version(self, version: int) -> None:
+        self.engine.tally.version = max(self.engine.tally.version, version)
+
+    def apply(self, entries: list[tuple[int, Entry]]) -> None:
+        for offset, entry in entries:
+            if isinstance(entry, Events) and (entry.batch or entry.rejected):
+                self.is_dirty = True
+                self.engine.count_rejected(entry.rejected)
+                if entry.batch:
+                    self._learn(offset, entry)
+            elif isinstance(entry, Fitted) and not self._is_rerun:
+                self.is_dirty = True
+                self._adopt(offset, entry)
+
+    def _learn(self, offset: int, entry: Events) -> None:
+        batch, is_foreign = Batch.from_bytes(entry.batch), self._owned_from > offset
+        self.raise_version(entry.stamp_ms * _VERSIONS_A_MS)
+        lists = self.engine.apply(batch, lambda part: is_foreign[partitions_of(part, self._count)])
+        self._unpublished += lists
+        counts = np.bincount(batch.rows["kind"], minlength=len(Kind))
+        if counts[Kind.TICK] < len(batch):
+            self.heard_ms = self._context.now_ms()
+        if counts[Kind.ERASE]:
+            self.has_erased = True
+            self.progress.erased_at = self.progress.purge_at = offset
+        if counts[Kind.REFIT]:
+            self.progress.refit_at = dict.fromkeys(self.engine.domains, offset)
+        self.on_applied(batch, entry.sent_ms, lists)
+
+    def _adopt(self, offset: int, entry: Fitted) -> None:
+        progress, own, self.own_fit = self.progress, self.own_fit, None
+        data = own[1] if own and own[0] == entry.blob.name else fits.fetch(self._context, entry.blob)
+        if data is not None:
+            fits.adopt(self.engine, entry.family, data)
+            log.info("refit adopted", extra={"feed": entry.family, "position": offset})
+        if progress.erased_at >= entry.began:  # it learned from someone who has been erased since
+            progress.refit_at[entry.family] = progress.erased_at
+        elif progress.refit_at.get(entry.family, _NEVER) < entry.began:
+            del progress.refit_at[entry.family]
+            progress.purge_at = offset if progress.erased_at >= 0 else -1
+
+    def publish(self) -> None:
+        send, topic = self._context.log.send, self._context.topics.recommendations
+        for one in self._unpublished:
+            key = f"{one.user}|{one.feed}".encode()
+            send(topic, BY_KEY, key, _encode(one))
+            if one.model == ERASED:
+                send(topic, BY_KEY, key, None)
+        self._unpublished = []
+
+    def checkpoint(self) -> None:
+        """Lists, then the changelog, then the store (see `changelog.save`), and last word of it in the journal."""
+        context, engine = self._context, self.engine
+        self.publish()
+        engine.settle()  # a record may move to another worker, but an open basket cannot
+        changes = engine.changes()
+        records = by_partition(changes, self._count)
+        ours = {partition: records[partition] for partition, start in self.owned.items() if start <= self.position}
+        shared: Changes = {}
+        if not self._is_rerun:
+            shared = {key: value for key, value in changes.items() if key.startswith(SHARED)}
+            shared[PROGRESS_KEY] = pack(self.progress)
+            shared[SETTINGS_KEY] = _encode(configuration.learned_under(context.settings))
+        shared |= context.compaction.owe() if self.has_erased else {}
+        marker = changelog.Marker(self.progress.ledger, engine.seen_ids.count, engine.tally.version)
+        changelog.save(context, ours, marker, shared)
+        engine.committed()
+        if ours:
+            append(context, Saved(list(ours), self.position))
+        self.is_dirty, self.has_erased, self.saved_ms = False, False, context.now_ms()
+
+    def run_to(self, position: int) -> Steps[None]:
+        """Applies the journal up to there, and saves. The replica is then spent."""
+        while self.position < position:
+            self.apply(self.journal.read(0.02, position))
+            yield
+            self.publish()
+            if self.engine.is_full():
+                self.checkpoint()
+        self.checkpoint()

@@ -1,0 +1,103 @@
+"""Brings a worker's store, whatever it holds, to where it can own some partitions."""
+
+import logging
+from collections.abc import Collection
+from itertools import islice
+
+from tiderec.domains.purchases import Purchases
+from tiderec.errors import ClusterError
+from tiderec.state.store import SHARED
+from tiderec.workers.cluster import blobs
+from tiderec.workers.cluster.changelog import Changelog, Marker, drop_others
+from tiderec.workers.cluster.context import Context, GoneError, Steps
+from tiderec.workers.cluster.register import Charter, Register, Snapshot
+from tiderec.workers.cluster.replica import PROGRESS_KEY, Replica, stored_progress
+
+_ATTEMPTS = 4
+_KEYS_A_WRITE = 2000
+
+log = logging.getLogger(__name__)
+
+
+def restore(context: Context, charter: Charter, partitions: Collection[int]) -> Steps[Replica]:
+    if partitions:  # a worker that joins is first given none, and may then be given those that it has on disk
+        yield from drop_others(context, charter.partitions, partitions)
+    for _ in range(_ATTEMPTS):
+        try:
+            return (yield from _attempt(context, charter, partitions))
+        except GoneError as error:  # trimmed while we read; the next attempt finds the newer snapshot
+            cause = error
+    raise ClusterError(
+        f"cannot restore: {cause}. The internal topics must be compacted and never deleted from. Replay your logs "
+        "into a new state, and start workers from it with a new kafka.prefix"
+    )
+
+
+def _attempt(context: Context, charter: Charter, partitions: Collection[int]) -> Steps[Replica]:
+    markers: dict[int, Marker] = {}
+    for partition in partitions:
+        changelog = Changelog(context, partition)
+        yield from changelog.catch_up()
+        markers[partition] = changelog.marker or Marker()
+    positions = {partition: marker.ledger.position for partition, marker in markers.items()}
+    position = yield from _load_shared(context, charter)
+
+    if position < max(positions.values(), default=0):
+        position = max(positions.values())
+        yield from Replica(context, charter, {}).run_to(position)
+    # No list of ours may have a lower version than one that an earlier owner has published.
+    version = max([context.now_ms() * 1000, *(marker.version + 1 for marker in markers.values())])
+    if position > min(positions.values(), default=position):
+        rerun = Replica(context, charter, positions, since=min(markers.values(), key=lambda one: one.ledger.position))
+        rerun.raise_version(version)
+        yield from rerun.run_to(position)
+        version = rerun.engine.tally.version
+
+    replica = Replica(context, charter, dict.fromkeys(partitions, position))
+    replica.raise_version(version)
+    shop = replica.engine.domains.get(Purchases.family)
+    if partitions and isinstance(shop, Purchases) and shop.withdrawn():  # a sweep may have been due
+        replica.engine.timers.sweep_soon(replica.engine.clock or 0)
+    return replica
+
+
+def _load_shared(context: Context, charter: Charter) -> Steps[int]:
+    """Takes the newest snapshot, unless the journal is the shorter way. Returns the shared state's position."""
+    register, progress = Register.read(context), stored_progress(context)
+    position, size = (progress.ledger.position, progress.ledger.size) if progress else (0, 0)
+    log_, topics = context.log, context.topics
+    journal_start, snapshots_start = log_.starts([(topics.journal, 0), (topics.snapshots, 0)])
+    has_start = progress is not None or not charter.is_seeded
+    has_journal = has_start and position >= max(register.floors[-1].journal, journal_start)
+    if (snapshot := register.snapshot) and snapshot.blob.offset >= snapshots_start:
+        is_shorter = snapshot.journal_bytes - size > snapshot.blob.size / 8  # events cost more to take in than pages
+        if not has_journal or (is_shorter and snapshot.blob.position > position):
+            yield from _load_snapshot(context, snapshot)
+            return snapshot.blob.position
+    if not has_journal or position > log_.ends([(topics.journal, 0)])[0]:
+        raise GoneError(f"Kafka has neither the journal from position {position} nor a later snapshot")
+    if progress is None:
+        yield from _wipe_shared(context)
+    return position
+
+
+def _wipe_shared(context: Context) -> Steps[None]:
+    """Shared state counts only while its progress is stored, so that goes first and comes back last."""
+    context.store.write({PROGRESS_KEY: None})
+    pairs = context.store.scan(SHARED)
+    while keys := [key for key, _ in islice(pairs, _KEYS_A_WRITE)]:
+        context.store.write(dict.fromkeys(keys), sync=False)
+        yield
+
+
+def _load_snapshot(context: Context, snapshot: Snapshot) -> Steps[None]:
+    log.info("loading a snapshot", extra={"position": snapshot.blob.position, "bytes": snapshot.blob.size})
+    yield from _wipe_shared(context)
+    progress = None
+    for chunk in blobs.download(context, snapshot.blob):
+        if chunk is not None:
+            pairs = blobs.unpack_pairs(chunk)
+            progress = pairs.pop(PROGRESS_KEY, progress)
+            context.store.write(pairs, sync=False)
+        yield
+    context.store.write({PROGRESS_KEY: progress})

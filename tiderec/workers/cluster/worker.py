@@ -1,0 +1,173 @@
+"""The worker's loop. It is the same code under librdkafka, in a Faust app and in the simulation."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from tiderec.batch import Batch
+from tiderec.lists import Recommendations
+from tiderec.stream.codec import Reject
+from tiderec.stream.kafka.transport import Group, Place
+from tiderec.workers.cluster import founding
+from tiderec.workers.cluster.changelog import drop_others
+from tiderec.workers.cluster.context import Context, GoneError, Steps
+from tiderec.workers.cluster.intake import Intake
+from tiderec.workers.cluster.journal import Entry
+from tiderec.workers.cluster.leader import Background, lead
+from tiderec.workers.cluster.questions import Questions
+from tiderec.workers.cluster.register import Charter
+from tiderec.workers.cluster.replica import Replica
+from tiderec.workers.cluster.restore import restore
+from tiderec.workers.ticks import debounce_tick, next_tick
+
+WAIT_SECONDS = 0.01
+_SURVEY_MS = 15_000  # between looks at the topics' partitions
+_REPORT_MS = 1000
+_ERASURE_MS = 1000  # between the checkpoints that erasures call for
+_COMPACTED_BYTES = 2**29  # rewriting a larger store would hold up the stream
+_SPARE_MS = 60_000  # after which a worker with no partitions gives up those on its disk
+
+log = logging.getLogger(__name__)
+
+
+class Watcher(Protocol):
+    def applied(self, batch: Batch, sent_ms: int, lists: list[Recommendations]) -> None: ...
+
+    def rejected(self, rejects: list[Reject]) -> None: ...
+
+
+class Worker:
+    def __init__(
+        self,
+        context: Context,
+        overrides: Mapping[str, Any],
+        group: Group,
+        background: Background,
+        watcher: Watcher | None = None,
+    ) -> None:
+        self.context, self._group, self._background, self._watcher = context, group, background, watcher
+        self.questions = Questions(context)
+        self.replica: Replica | None = None  # while it is ready
+        self.intake: Intake | None = None
+        self.detail = "starting"
+        self._charter: Charter | None = None
+        self._partitions: frozenset[int] | None = None
+        self._work: Steps[None] | None = self._join(overrides)
+
+    def step(self) -> bool:
+        """Does a moment's work. False if there was none to do, and the caller should wait a little."""
+        if self._charter is not None:
+            partitions = self._group.poll(self._hand_over, self.abandon)
+            if partitions != self._partitions:
+                self._hand_over()
+                self._partitions = partitions
+                self._work = None if partitions is None else self._own(self._charter, partitions)
+        self.context.log.poll()
+        if self._work is None:
+            return False
+        next(self._work, None)
+        return self._charter is not None
+
+    def stop(self) -> None:
+        self._hand_over()
+        self.context.log.flush()
+        if self.context.compaction.is_owed and self.context.store.size < _COMPACTED_BYTES:
+            self.context.compaction.run()
+
+    def _hand_over(self) -> None:
+        if self.replica is not None and self.replica.is_dirty:
+            self.replica.checkpoint()
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Drops what has happened since the last checkpoint, lists that have not been sent included."""
+        if self._work is not None:
+            self._work.close()
+        self._work = self._partitions = self.replica = self.intake = None
+        self.detail = "waiting for its partitions"
+
+    def _join(self, overrides: Mapping[str, Any]) -> Steps[None]:
+        self._charter = yield from founding.join(self.context, overrides)
+        self.detail = "waiting for its partitions"
+
+    def _own(self, charter: Charter, assigned: frozenset[int]) -> Steps[None]:
+        partitions = sorted(one for one in assigned if one < charter.partitions)
+        while True:
+            self.replica, self.intake, self.detail = None, None, "restoring"
+            log.info("restoring", extra={"partitions": partitions})
+            replica = yield from restore(self.context, charter, partitions)
+            log.info("ready", extra={"partitions": partitions, "position": replica.position})
+            try:
+                yield from self._follow(charter, replica)
+            except GoneError as error:
+                log.warning("fell behind", extra={"cause": str(error)})
+
+    def _follow(self, charter: Charter, replica: Replica) -> Steps[None]:
+        """Each turn ends between applying and publishing, where `step` finds out whether the users are still ours."""
+        context, journal = self.context, replica.journal
+        places = self._survey(charter)
+        intake = self._new_intake(charter, replica, places)
+        leading = lead(context, charter, replica, self._background) if 0 in replica.owned else iter(())
+        if self._watcher:
+            replica.on_applied = self._watcher.applied
+        self.replica, self.detail = replica, "ready"
+        began = surveyed = reported = context.now_ms()
+        entries: list[tuple[int, Entry]] = []
+        while True:
+            waits_on_input = intake.is_idle
+            entries = journal.read(0 if waits_on_input or entries else WAIT_SECONDS)
+            intake.step(WAIT_SECONDS if waits_on_input and not entries else 0)  # travels while these are applied
+            replica.apply(entries)
+            yield
+            replica.publish()
+            self.questions.attend(replica, entries)
+            self._tick(replica, intake)
+            next(leading, None)
+            self._save_if_due(replica)
+            now = context.now_ms()
+            if abs(now - reported) >= _REPORT_MS:
+                reported = now
+                self._report(replica, intake)
+            if abs(now - surveyed) >= _SURVEY_MS and not journal.awaited:
+                surveyed = now
+                if places != (places := self._survey(charter)):
+                    intake = self._new_intake(charter, replica, places)
+                if not replica.owned and now - began > _SPARE_MS:
+                    yield from drop_others(context, charter.partitions, ())
+
+    def _save_if_due(self, replica: Replica) -> None:
+        context = self.context
+        every_ms = _ERASURE_MS if replica.has_erased else context.settings.kafka.checkpoint_seconds * 1000
+        if replica.is_dirty and (abs(context.now_ms() - replica.saved_ms) >= every_ms or replica.engine.is_full()):
+            replica.checkpoint()
+            if context.compaction.is_due and context.store.size < _COMPACTED_BYTES:
+                context.compaction.run()
+
+    def _survey(self, charter: Charter) -> list[Place]:
+        """Every partition of the input."""
+        context = self.context
+        topics = (context.topics.events, *context.settings.kafka.inputs)
+        counts = {topic: context.log.partitions(topic) for topic in topics}
+        founding.check_partitions(context, charter.partitions, counts[context.topics.events])
+        return [(topic, partition) for topic, count in counts.items() for partition in range(count)]
+
+    def _new_intake(self, charter: Charter, replica: Replica, places: list[Place]) -> Intake:
+        self.intake = Intake(self.context, charter, replica.journal, places, replica.owned)
+        if self._watcher:
+            self.intake.on_rejects = self._watcher.rejected
+        return self.intake
+
+    def _tick(self, replica: Replica, intake: Intake) -> None:
+        """The wall clock is followed only when no older events are waiting anywhere."""
+        engine, journal, now = replica.engine, replica.journal, self.context.now_ms()
+        if journal.is_at_end and not journal.awaited and replica.owned:
+            is_quiet = now - replica.heard_ms >= engine.settings.publish.debounce_seconds * 1000
+            time = next_tick(engine, now, is_quiet) if intake.order.is_clear else debounce_tick(engine, is_quiet)
+            if time is not None and time != replica.last_tick:
+                replica.last_tick = time
+                intake.tick(time)
+
+    def _report(self, replica: Replica, intake: Intake) -> None:
+        marks = replica.progress.ledger.marks
+        if offsets := {place: marks[place].offset for place in intake.places if place in marks}:
+            self._group.report(offsets)
