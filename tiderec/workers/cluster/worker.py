@@ -96,7 +96,11 @@ class Worker:
             self.replica, self.intake, self.detail = None, None, "restoring"
             log.info("restoring", extra={"partitions": partitions})
             replica = yield from restore(self.context, charter, partitions)
-            log.info("ready", extra={"partitions": partitions, "position": replica.position})
+            log.info(
+                "ready with %d partitions",
+                len(partitions),
+                extra={"partitions": partitions, "position": replica.position},
+            )
             try:
                 yield from self._follow(charter, replica)
             except GoneError as error:
