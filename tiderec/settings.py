@@ -58,18 +58,18 @@ class Ratings(Section, frozen=True):
     friends_share: Share = 0.6  # social and rste: how much of a user's taste is taken from those they trust
     use_trust: bool = True  # social
     # The lecture's models:
-    regularisation: Annotated[float, Meta(ge=0.001, le=1e6)] = 1.0
+    regularisation: Annotated[float, Meta(ge=0.001, le=1e6)] = 0.7
     centred: bool = True  # priors predict the mean rating; off, they are at zero as in the papers
-    sorec_weight: Weight = 1.0
-    tag_weight: Weight = 1.0  # sorec-user and sorec-item
-    trust_weight: Weight = 0.3  # rwt
+    sorec_weight: Weight = 0.2
+    tag_weight: Weight = 0.3  # sorec-user and sorec-item
+    trust_weight: Weight = 0.05  # rwt
     distrust_weight: Weight = 0.3  # rwd
 
 
 class Sites(Section, frozen=True):
     factors: Width = 10
-    prior_shape: Annotated[float, Meta(ge=1.001, le=1e6)] = 3.0  # pfm and cpfm: of the Gamma prior on each factor
-    visit_share: Share = 0.5  # cpfm: the weight of visits in a user's factors; searches have the rest
+    prior_shape: Annotated[float, Meta(ge=1.001, le=1e6)] = 20.0  # pfm and cpfm: of the Gamma prior on each factor
+    visit_share: Share = 0.9  # cpfm: the weight of visits in a user's factors; searches have the rest
 
 
 class Stream(Section, frozen=True):

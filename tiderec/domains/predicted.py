@@ -25,7 +25,7 @@ from tiderec.state.keys import as_spans, keys_of
 from tiderec.state.relations import BY_OTHER, BY_USER
 
 _SCHEDULE = np.dtype([("values", "<i8"), ("rescale_at", "<i8")])
-_POPULARITY_WEIGHT = 0.3  # beside the walk's 1
+_POPULARITY_WEIGHT = 0.2  # beside the walk's 1
 
 
 class Predicted(Domain):

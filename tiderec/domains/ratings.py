@@ -25,7 +25,7 @@ class Ratings(Predicted):
     wakes_on = (Kind.RATING, Kind.TRUST, Kind.TAG)  # so a log of follows alone pays nothing for this domain
     takes = (*wakes_on, Kind.FOLLOW, Kind.UNFOLLOW, Kind.BLOCK)
     counts = False
-    liking_weight = 3.0
+    liking_weight = 2.0
 
     def __init__(self, space: Space, settings: Settings, others: Mapping[str, Domain]) -> None:
         super().__init__(space, settings, others)

@@ -16,7 +16,7 @@ class Sites(Predicted):
     family = "sites"
     wakes_on = takes = (Kind.VISIT, Kind.SEARCH)
     counts = True
-    liking_weight = 0.5
+    liking_weight = 1.0
 
     def steps_of(self, batch: Batch, seconds: Array) -> tuple[Array, Array]:
         rows, feedback, steps = batch.rows, self.feedback, np.zeros(len(batch), STEP)

@@ -17,10 +17,11 @@ from tiderec.state.relations import BY_OTHER, BY_USER
 from tiderec.state.scale import standardised
 
 # A signal's prior precision, as a multiple of that of the belief that it shifts.
-_ITEM_SIGNAL_FIRMNESS, _USER_SIGNAL_FIRMNESS, _LINK_SIGNAL_FIRMNESS = 1.5, 5.0, 5.0
+_ITEM_SIGNAL_FIRMNESS, _USER_SIGNAL_FIRMNESS, _LINK_SIGNAL_FIRMNESS = 1.5, 8.0, 8.0
 _ORDINARY_RATINGS = 10.0  # imagined for each user, with everyone's noise, when judging the user's own
 _ORDINARY_ROWS = 20.0  # imagined at the present variance when judging that of the biases
 _LEAST_NOISE = 0.02
+_LEAST_BIAS_VARIANCE = 0.05  # signals are point estimates, and would otherwise explain the biases away
 _STIR = 0.1
 
 
@@ -124,7 +125,7 @@ def _judge_biases(side: Array, lane: int, cells: Rows) -> None:
                 count + 1,
                 squares + (belief.mean[lane] - belief.prior[lane]) ** 2 + 1 / belief.precision[lane],
             )
-    side[0].precision[lane] = min(count / squares, 100.0)
+    side[0].precision[lane] = 1 / max(squares / count, _LEAST_BIAS_VARIANCE)
 
 
 @kernel
