@@ -10,6 +10,8 @@ import sys
 from datetime import date, datetime
 from decimal import Decimal
 
+import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -178,6 +180,18 @@ def test_bad_json_lines_are_set_aside_with_their_place(read):
 def test_ids_that_only_look_odd_are_kept(read):
     events, _ = read('user,item\nNA,1.0\nbob,1.5\n#7,5" nail\n')
     assert [(event.user, event.item) for event in events] == [("NA", "1.0"), ("bob", "1.5"), ("#7", '5" nail')]
+
+
+def test_an_unknown_price_leaves_the_purchase_standing(read):
+    events, bad = read("user,item,price\nu,i,NaN\nu,i,n/a\nu,i,\n")
+    assert ([event.price for event in events], bad) == ([None] * 3, [])
+
+
+def test_a_log_larger_than_the_memory_allowed_is_sorted_on_disk(tmp_path):
+    rows = "SELECT range AS user, repeat(md5(range::TEXT), 10) AS item, hash(range) % 99999 AS time FROM range(900000)"
+    duckdb.execute(f"COPY ({rows}) TO '{tmp_path}/log' (FORMAT parquet)")
+    times = np.concatenate([batch.rows["time"] for batch in read_batches([tmp_path / "log"], Input(memory_mb=256))])
+    assert len(times) == 900_000 and (np.diff(times) >= 0).all()
 
 
 def test_null_among_numeric_users_is_a_guest(read):

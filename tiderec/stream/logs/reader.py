@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, Self
 
 import duckdb
@@ -222,4 +222,6 @@ def _explained(name: str) -> Iterator[None]:
         raise LogError(f"{name}: out of memory or of space for temporary files; raise input.memory_mb") from None
     except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        if "No space left" in cause:
+            cause = f"there is no room for working copies in {gettempdir()}; set TMPDIR to a larger disk"
         raise LogError(f"cannot read {name}: {cause}") from None
