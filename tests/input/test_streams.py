@@ -80,6 +80,16 @@ def test_a_late_event_takes_its_place_in_the_window_and_leaves_the_clock():
     assert late.engine.describe("ann")["history"] == punctual.engine.describe("ann")["history"]
 
 
+def test_late_events_make_no_negative_interval():
+    """Every case is bought 3 days after its device, but half of the devices are heard of last."""
+    events = []
+    for n in range(60):
+        events += [buy(f"u{n}", "device", n), buy(f"u{n}", "case", n + 3)][:: 1 if n % 2 else -1]
+    pairs = trained(events).engine.domains["products"].store.intervals.columns[3].data
+    seen = pairs[pairs["weight"] > 0]
+    assert (seen["days"] / seen["weight"]).tolist() == pytest.approx([3])
+
+
 @pytest.mark.parametrize("place", [0, len(SHOP) // 2, len(SHOP)])
 def test_one_event_dated_2099_ages_nobody(place):
     stray = buy("stray", "i0", 0) | {"time": "2099-01-01"}
