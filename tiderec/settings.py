@@ -72,6 +72,12 @@ class Sites(Section, frozen=True):
     visit_share: Share = 0.9  # cpfm: the weight of visits in a user's factors; searches have the rest
 
 
+class Ranker(Section, frozen=True):
+    dense_lists: Count = 5000  # it trains on about every basket at first, and on half by this many
+    without_product_signals: tuple[str, ...] = ()  # families to leave out, to see what each adds
+    without_follow_signals: tuple[str, ...] = ()
+
+
 class Stream(Section, frozen=True):
     max_jump_days: Positive = 90.0  # a lone event further ahead than this does not move the clock
     id_horizon: Count = 1_000_000  # a repeated id counts once among this many events that have ids
@@ -158,6 +164,7 @@ class Settings(Section, frozen=True):
     follows: Follows = field(default_factory=Follows)
     ratings: Ratings = field(default_factory=Ratings)
     sites: Sites = field(default_factory=Sites)
+    ranker: Ranker = field(default_factory=Ranker)
     stream: Stream = field(default_factory=Stream)
     refit: Refit = field(default_factory=Refit)
     publish: Publish = field(default_factory=Publish)
@@ -166,7 +173,7 @@ class Settings(Section, frozen=True):
     kafka: Kafka = field(default_factory=Kafka)
 
 
-_LEARNED_UNDER = ("seed", "models", "purchases", "follows", "ratings", "sites", "stream")
+_LEARNED_UNDER = ("seed", "models", "purchases", "follows", "ratings", "sites", "ranker", "stream")
 _DEFAULTS = Settings()
 
 

@@ -8,11 +8,11 @@ from tiderec.settings import Settings
 
 MODELS: dict[str, dict[str, str]] = {
     "products": {
-        "ranker": "purchases.top_pop.TopPop",
+        "ranker": "purchases.ranker.model.Ranker",
         "top-pop": "purchases.top_pop.TopPop",
     },
     "follows": {
-        "ranker": "follows.top_pop.TopPop",
+        "ranker": "follows.ranker.model.Ranker",
         "top-pop": "follows.top_pop.TopPop",
     },
     "ratings": {

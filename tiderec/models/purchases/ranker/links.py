@@ -1,0 +1,62 @@
+"""What the things in a shopper's window tend to lead to, and whether that is due now."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.events import DAY_MS
+from tiderec.kernels import part
+from tiderec.models.purchases.ranker.profile import Profile, note_on
+from tiderec.numerics import Array, f32, fast_exp2, fast_log2
+from tiderec.state.catalogue import sales_before
+from tiderec.state.intervals import SUCCESSORS, is_supported, window_queue
+from tiderec.state.shop import Shop
+
+MAX_SOURCES = 32
+LINK = np.dtype(
+    [
+        ("item", "<i4"),
+        ("pull", "<f4"),  # summed over sources: the share of their purchases that this item follows
+        ("timely", "<f4"),  # the same, times the density of their intervals at the time that has passed
+        # Of the source that is most timely:
+        ("best", "<f4"),
+        ("source", "<i4"),
+        ("usual_days", "<f4"),
+        ("factor", "<f4"),  # Eq. 4.8
+    ]
+)
+
+
+class Links(NamedTuple):
+    links: Array  # link 0 is blank
+    size: Array
+    unit_days: float
+
+
+def new_links(unit_days: float) -> Links:
+    return Links(np.zeros(MAX_SOURCES * SUCCESSORS + 1, LINK), np.ones(1, np.int64), unit_days)
+
+
+@part
+def find_links(shop: Shop, profile: Profile, found: Links, lines: Array) -> None:
+    table, trips, queue, unit = shop.intervals, profile.trips[0], shop.queue[:MAX_SOURCES], f32(found.unit_days)
+    found.size[0] = 1
+    for source in queue[: window_queue(lines, shop.items.category[:0], trips.time, shop.window_ms, shop.marks, queue)]:
+        row, since = table.row_of[source.label], f32((trips.time - source.time) / DAY_MS)
+        chances = sales_before(shop.items, source.label, trips.round).total + f32(10)
+        for place in range(table.rows[row].used):
+            if not is_supported(table, row, place) or table.successors[row, place] == source.label:
+                continue
+            note, pair = note_on(profile.items, table.successors[row, place]), table.pairs[row, place]
+            if not note.link:
+                note.link = found.size[0]
+                found.size[0] += 1
+                found.links[note.link] = found.links[0]
+            link, usual, share = found.links[note.link], pair.days / pair.weight, pair.credit / chances
+            spread = max(pair.squares / pair.weight - usual * usual, f32(0))
+            spread += unit * unit + usual * usual / (pair.credit * pair.credit)
+            timely = share * unit * fast_exp2(f32(-0.72) * (since - usual) ** 2 / spread) / np.sqrt(spread)
+            link.item, link.pull, link.timely = table.successors[row, place], link.pull + share, link.timely + timely
+            if timely > link.best:
+                link.best, link.source, link.usual_days = timely, source.label, usual
+                link.factor = f32(1) / fast_log2(abs(since - usual) / unit + f32(2))

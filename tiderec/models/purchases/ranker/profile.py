@@ -1,0 +1,157 @@
+"""One shopper's habits as of a moment, read off their record in a single pass from newest to oldest."""
+
+from collections import namedtuple
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.events import DAY_MS
+from tiderec.kernels import inline, part
+from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64
+
+_WAYS = (
+    "plain trips_2 trips_5 trips_14 trips_50 days_7 days_30 days_120 "
+    "small tiny same_hour same_weekday same_pause weeks_ago spare_1 spare_2"
+)
+Way = namedtuple("Way", _WAYS)(*range(16))  # type: ignore[misc]
+"""Ways to count a shopper's baskets: plainly, fading by trips or days, or by likeness to the trip being asked about."""
+WAYS = len(Way)
+
+NEVER_BOUGHT, LONG_AGO = 0, 1  # places in `Habits` that many items share
+HABIT = np.dtype(
+    [
+        ("label", "<i4"),  # an item or a category
+        ("trips_since", "<i4"),
+        ("trips_since_first", "<i4"),
+        ("days_since", "<f4"),
+        ("days_since_first", "<f4"),
+        ("last_gap_days", "<f4"),
+        ("last_quantity", "<f4"),
+        ("quantity", "<f4"),
+        ("last_price", "<f4"),
+        ("kinds", "<i4"),  # of a category: how many of its items the shopper has bought
+    ]
+)
+NOTE = np.dtype([("stamp", "<i4"), ("habit", "<i4"), ("link", "<i2"), ("listed", "<i2")])
+TRIPS = np.dtype([("lines", "<f4"), ("days_since", "<f4"), ("last_size", "<f4"), ("time", "<i8"), ("round", "<i8")])
+
+
+class Habits(NamedTuple):
+    notes: Array  # by label; valid while the stamp equals that of note 0
+    habits: Array
+    counts: Array  # (habit, way)
+    size: Array
+
+
+class Profile(NamedTuple):
+    items: Habits
+    categories: Habits
+    trips: Array
+    totals: Array  # by way, over all baskets
+    weights: Array  # scratch: by way, of one basket
+
+
+def new_habits(notes: Array, most: int) -> Habits:
+    habits = Habits(notes, np.zeros(most + 2, HABIT), np.zeros((most + 2, WAYS), np.float32), np.zeros(1, np.int64))
+    habits.habits[LONG_AGO] = (0, 200, 200, 365, 365, 0, 1, 1, 0, 0)
+    habits.counts[LONG_AGO, Way.plain] = 1
+    return habits
+
+
+@inline
+def note_on(habits: Habits, label: int) -> Record:
+    """What this list's making has found out about an item or category; blank at first."""
+    note, stamp = habits.notes[label], habits.notes[0].stamp
+    if note.stamp != stamp:
+        note.stamp, note.habit, note.link, note.listed = stamp, NEVER_BOUGHT, 0, 0
+    return note
+
+
+@inline
+def _start_over(habits: Habits) -> None:
+    if habits.notes[0].stamp == 2**31 - 1:
+        for note in habits.notes:
+            note.stamp = 0
+    habits.notes[0].stamp += 1
+    habits.size[0] = LONG_AGO + 1
+
+
+@part
+def read_profile(profile: Profile, older: Array, lines: Array, categories: Array, time: int, round_: int) -> None:
+    """`lines` must be dated no later than `time`. Items' sales will be read as they stood before `round_`."""
+    _start_over(profile.items)
+    _start_over(profile.categories)
+    fill(profile.totals, 0)
+    trips = profile.trips[0]
+    trips.lines, trips.time, trips.round, trips.last_size = len(lines), time, round_, 0
+    trips.days_since = (time - lines[-1].time) / DAY_MS if len(lines) else 365.0
+    stop, trip = len(lines), 0
+    while stop:
+        start, then = stop - 1, lines[stop - 1].time
+        while start and lines[start - 1].time == then:
+            start -= 1
+        days, pause = f32((time - then) / DAY_MS), f32((then - lines[start - 1].time) / DAY_MS if start else 365.0)
+        trips.last_size = trips.last_size if trip else stop - start
+        _weigh_basket(profile.weights, f32(trip), days, f32(stop - start), pause, trips.days_since)
+        for way in range(WAYS):
+            profile.totals[way] += profile.weights[way]
+        for line in lines[start:stop]:
+            _count(profile.items, i64(line.item), line, trip, days, profile.weights)
+            if categories[line.item]:
+                _count(profile.categories, i64(categories[line.item]), line, trip, days, profile.weights)
+        stop, trip = start, trip + 1
+    for habit in profile.items.habits[LONG_AGO + 1 : profile.items.size[0]]:
+        if categories[habit.label]:
+            profile.categories.habits[note_on(profile.categories, categories[habit.label]).habit].kinds += 1
+    for line in older:
+        note = note_on(profile.items, line.item)
+        note.habit = max(note.habit, LONG_AGO)
+
+
+@inline
+def _weigh_basket(weights: Array, trip: float, days: float, size: float, pause: float, pause_now: float) -> None:
+    hours_off = (days - np.floor(days + f32(0.5))) * f32(24)
+    days_off = days - np.floor(days / f32(7) + f32(0.5)) * f32(7)
+    pause_off = fast_log2((pause + f32(0.02)) / (pause_now + f32(0.02)))
+    slowly, log_size = trip * f32(-0.02), fast_log2(size)
+    weights[Way.plain] = 0
+    weights[Way.trips_2], weights[Way.trips_5] = trip * f32(-1), trip * f32(-0.32)
+    weights[Way.trips_14], weights[Way.trips_50] = trip * f32(-0.1), trip * f32(-0.03)
+    weights[Way.days_7], weights[Way.days_30], weights[Way.days_120] = days / f32(-7), days / f32(-30), days / f32(-120)
+    weights[Way.small], weights[Way.tiny] = trip * f32(-0.1) - log_size * f32(0.7), slowly - log_size * f32(0.7)
+    slowly -= log_size * f32(0.5)
+    weights[Way.same_hour] = slowly - min(hours_off * hours_off * f32(0.15), f32(5))
+    weights[Way.same_weekday] = slowly - min(days_off * days_off * f32(3), f32(5))
+    weights[Way.same_pause] = slowly - min(pause_off * pause_off * f32(0.3), f32(5))
+    for way in range(WAYS):
+        weights[way] = fast_exp2(weights[way])
+    weights[Way.weeks_ago] = weights[Way.spare_1] = weights[Way.spare_2] = 0
+
+
+@inline
+def _count(habits: Habits, label: int, line: Record, trip: int, days: float, weights: Array) -> None:
+    note = note_on(habits, label)
+    if note.habit == NEVER_BOUGHT:
+        note.habit = habits.size[0]
+        habits.size[0] += 1
+        new = habits.habits[note.habit]
+        new.label, new.trips_since, new.trips_since_first, new.days_since = label, trip, -1, days
+        new.last_gap_days = new.last_quantity = new.quantity = new.kinds = 0
+        new.last_price = line.price if line.price > 0 else 0
+        for way in range(WAYS):
+            habits.counts[note.habit, way] = 0
+    habit, counts = habits.habits[note.habit], habits.counts[note.habit]
+    habit.quantity += line.quantity
+    habit.last_quantity += line.quantity if trip == habit.trips_since else f32(0)
+    if habit.trips_since_first != trip:
+        habit.last_gap_days = habit.last_gap_days or days - habit.days_since
+        habit.trips_since_first, habit.days_since_first = trip, days
+        for way in range(WAYS):
+            counts[way] += weights[way]
+
+
+@inline
+def usual_gap_days(habits: Habits, place: int) -> float:
+    """The shopper's own mean interval, or 0 if they have bought it once or never."""
+    habit, times = habits.habits[place], habits.counts[place, Way.plain]
+    return (habit.days_since_first - habit.days_since) / (times - f32(1)) if times > 1.5 else f32(0)

@@ -1,0 +1,190 @@
+"""What the network is told about each candidate."""
+
+from collections import namedtuple
+from typing import NamedTuple
+
+from tiderec.events import DAY_MS
+from tiderec.kernels import inline, part
+from tiderec.models.purchases.ranker.links import Links
+from tiderec.models.purchases.ranker.market import Market, shelf_heat, weekday_and_hour
+from tiderec.models.purchases.ranker.profile import NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
+from tiderec.models.ranking.network import Network, Signal
+from tiderec.models.ranking.shortlist import Shortlist
+from tiderec.numerics import Array, Record, dot, f32, fast_exp2, fast_log2
+from tiderec.state.catalogue import HALF_LIVES_DAYS, sales_before
+from tiderec.state.shop import Shop
+
+SIGNALS = {
+    "one": Signal(""),
+    "trips": Signal("", 1),
+    "basket_size": Signal("", 1),
+    "last_basket_size": Signal("", 1),
+    "days_away": Signal("", 0.02),
+    "variety": Signal(""),
+    # The shopper's own purchases of the item. A share is of their baskets, counted in one of the `Way`s.
+    "bought": Signal("habit", 0, 0.5),
+    "times": Signal("habit", 0.5, 0.3),
+    "share_trips_2": Signal("habit", 0.05),
+    "share_trips_5": Signal("habit", 0.02),
+    "share_trips_14": Signal("habit", 0.01, 0.2),
+    "share_trips_50": Signal("habit", 0.005, 0.4),
+    "share_days_7": Signal("habit", 0.02),
+    "share_days_30": Signal("habit", 0.01, 0.2),
+    "share_days_120": Signal("habit", 0.005),
+    "share_since_first": Signal("habit", 0.02),
+    "trips_since": Signal("habit", 0.5),
+    "share_small": Signal("occasion", 0.01),
+    "share_tiny": Signal("occasion", 0.005),
+    "share_same_hour": Signal("occasion", 0.01),
+    "share_same_weekday": Signal("occasion", 0.01),
+    "share_same_pause": Signal("occasion", 0.01),
+    "sells_this_hour": Signal("occasion", 0.1),
+    "sells_this_weekday": Signal("occasion", 0.1),
+    "sells_alone": Signal("occasion", 0.02),
+    "days_since": Signal("due", 0.25),
+    "own_gap": Signal("due", 1),
+    "ripeness": Signal("due", 0.1, 0.2),  # days since, over the usual gap, up to 1
+    "overdue": Signal("due", 1, -0.2),  # and beyond 1
+    "own_interval_factor": Signal("due", 0, 0.5),
+    "last_gap_factor": Signal("due"),
+    "item_gap": Signal("due"),
+    "bulk": Signal("quantity", 0.2),  # the last quantity over the usual one
+    "marginal_utility": Signal("utility", 0.02, 0.3),
+    "repeat_rate": Signal("utility", 0.02),
+    "heat": Signal("popularity", 1e-5, 0.4),  # the item's share of the shop's recent sales
+    "rise_hours": Signal("popularity", 0.1),
+    "rise_days": Signal("popularity", 0.1, 0.3),
+    "rise_week": Signal("popularity", 0.1, 0.2),
+    "rise_month": Signal("popularity", 0.1),
+    "sales": Signal("popularity", 1),
+    "days_unsold": Signal("popularity", 0.25),
+    "days_on_sale": Signal("popularity", 1),
+    "price": Signal("price", 0.1),
+    "markdown": Signal("price"),
+    "cheaper_than_paid": Signal("price"),
+    "category_share": Signal("category", 0.01, 0.1),
+    "category_share_recent": Signal("category", 0.02),
+    "category_days_since": Signal("category", 0.25),
+    "category_ripeness": Signal("category", 0.1),
+    "category_loyalty": Signal("category", 0.05),
+    "category_variety": Signal("category", 0.1),
+    "share_of_category": Signal("category", 0.01),
+    "pull": Signal("intervals", 0.02, 0.2),
+    "timely": Signal("intervals", 0.005, 0.6),
+    "interval_factor": Signal("intervals", 0, 0.3),
+    "taste": Signal("factors", 0, 0.3),
+}
+S = namedtuple("S", SIGNALS)(*range(len(SIGNALS)))  # type: ignore[misc]
+
+
+class Desk(NamedTuple):
+    """All that the ranker's kernels work with, besides the shop."""
+
+    net: Network
+    market: Market
+    profile: Profile
+    links: Links
+    shortlist: Shortlist
+
+
+@part
+def fill_sheet(shop: Shop, desk: Desk, slot: int, rows: Array) -> None:
+    """The profile and links must have been read."""
+    sheet, profile, trips = desk.net.sheet, desk.profile, desk.profile.trips[0]
+    baskets, shop_heat = profile.totals[Way.plain], f32(shelf_heat(desk.market.shelves[0], trips.time) + 10)
+    for at in range(len(rows)):
+        sheet[S.one, at], sheet[S.trips, at], sheet[S.days_away, at] = 1, baskets, trips.days_since
+        sheet[S.basket_size, at], sheet[S.last_basket_size, at] = trips.lines / (baskets + f32(0.1)), trips.last_size
+        sheet[S.variety, at] = profile.items.size[0] / (trips.lines + f32(2))
+    for at in range(len(rows)):
+        item, x = rows[at], sheet[:, at]
+        note, sales = note_on(profile.items, item), sales_before(shop.items, item, trips.round)
+        _own_purchases(x, profile, note.habit, sales, f32(desk.links.unit_days))
+        heat = _sales(x, sales, desk.market.rhythms[item], trips.time, shop_heat)
+        _category(x, desk, shop.items.category[item], note.habit, heat)
+        link = desk.links.links[note.link]
+        x[S.pull], x[S.timely], x[S.interval_factor] = link.pull, link.timely, link.factor
+        x[S.taste] = dot(shop.shoppers.tastes[slot], desk.market.factors[item])
+
+
+@inline
+def _share(profile: Profile, counts: Array, way: int) -> float:
+    return counts[way] / (profile.totals[way] + f32(0.5))
+
+
+@inline
+def _interval_factor(days_since: float, usual_days: float, unit_days: float) -> float:
+    """Eq. 4.8 with the fast logarithm, or 0 if there is no usual interval."""
+    return f32(1) / fast_log2(abs(days_since - usual_days) / unit_days + f32(2)) if usual_days else f32(0)
+
+
+@inline
+def _own_purchases(x: Array, profile: Profile, place: int, sales: Record, unit_days: float) -> None:
+    repeat_rate = (sales.repeats + f32(0.5)) / (sales.repeats + sales.firsts + f32(3))
+    x[S.repeat_rate], x[S.item_gap] = repeat_rate, (sales.log_gap - f32(4)) * sales.repeats / (sales.repeats + f32(2))
+    if place == NEVER_BOUGHT:
+        for signal in range(S.bought, S.sells_this_hour):
+            x[signal] = 0
+        x[S.trips_since], x[S.days_since], x[S.own_gap], x[S.ripeness], x[S.overdue] = 16, 32, 0, 1, 0
+        x[S.own_interval_factor] = x[S.last_gap_factor] = x[S.cheaper_than_paid] = 0
+        x[S.bulk] = x[S.marginal_utility] = 1
+        return
+    habit, counts, gap = profile.items.habits[place], profile.items.counts[place], usual_gap_days(profile.items, place)
+    times = counts[Way.plain]
+    x[S.bought], x[S.times], x[S.trips_since], x[S.days_since] = 1, times, habit.trips_since, habit.days_since
+    for way in range(Way.trips_2, Way.days_120 + 1):
+        x[S.share_trips_2 + way - Way.trips_2] = _share(profile, counts, way)
+    for way in range(Way.small, Way.same_pause + 1):
+        x[S.share_small + way - Way.small] = _share(profile, counts, way)
+    x[S.share_since_first] = (times - f32(0.7)) / (f32(habit.trips_since_first) + f32(2))
+    ripeness = (habit.days_since + f32(0.1)) / (gap + f32(0.1) if gap else fast_exp2(x[S.item_gap] + f32(4)))
+    x[S.own_gap], x[S.ripeness], x[S.overdue] = gap, min(ripeness, f32(1)), max(ripeness - f32(1), f32(0))
+    x[S.own_interval_factor] = _interval_factor(habit.days_since, gap, unit_days)
+    x[S.last_gap_factor] = _interval_factor(habit.days_since, habit.last_gap_days, unit_days)
+    x[S.bulk] = habit.last_quantity * times / habit.quantity
+    # Eq. 4.5's (X + 1)^gamma - X^gamma, with the item's repeat rate for gamma
+    x[S.marginal_utility] = fast_exp2(repeat_rate * fast_log2(times + f32(1))) - fast_exp2(repeat_rate * fast_log2(times))
+    x[S.cheaper_than_paid] = _markdown(sales.price, habit.last_price)
+
+
+@inline
+def _markdown(price: float, before: float) -> float:
+    return min(max(f32(4) * (before - price) / before, f32(-2)), f32(2)) if price and before else f32(0)
+
+
+@inline
+def _sales(x: Array, sales: Record, rhythm: Record, time: int, shop_heat: float) -> float:
+    """Returns the item's heat at the longest half-life."""
+    days_unsold, heat = f32(max(time - sales.time, 0) / DAY_MS), f32(0)
+    for half_life in range(len(HALF_LIVES_DAYS)):
+        heat = sales.heat[half_life] * fast_exp2(days_unsold * f32(-1 / HALF_LIVES_DAYS[half_life]))
+        x[S.rise_hours + half_life] = (heat + f32(0.5)) * f32(30 / HALF_LIVES_DAYS[half_life])
+    days_on_sale = f32(max(time - sales.first_time, 0) / DAY_MS) if sales.total else f32(0)
+    for half_life in range(len(HALF_LIVES_DAYS) - 1):
+        x[S.rise_hours + half_life] /= heat + f32(0.5)
+    x[S.rise_month] = (heat + f32(0.5)) / (sales.total + f32(0.5))
+    x[S.heat], x[S.sales], x[S.days_on_sale] = heat / shop_heat, sales.total, days_on_sale
+    x[S.days_unsold], x[S.price] = min(days_unsold, f32(365)), sales.usual_price
+    x[S.markdown] = _markdown(sales.price, sales.usual_price)
+    weekday, hour = weekday_and_hour(time)
+    x[S.sells_this_weekday] = f32(7) * (rhythm.weekdays[weekday] + f32(4)) / (rhythm.lines + f32(28))
+    x[S.sells_this_hour] = f32(6) * (rhythm.hours[hour] + f32(4)) / (rhythm.lines + f32(24))
+    x[S.sells_alone] = (rhythm.alone + f32(0.5)) / (rhythm.lines + f32(5))
+    return heat
+
+
+@inline
+def _category(x: Array, desk: Desk, category: int, own_place: int, heat: float) -> None:
+    profile = desk.profile
+    place = note_on(profile.categories, category).habit
+    habit, counts = profile.categories.habits[place], profile.categories.counts[place]
+    gap, own = usual_gap_days(profile.categories, place), profile.items.counts[own_place]
+    x[S.category_share] = _share(profile, counts, Way.trips_50)
+    x[S.category_share_recent] = _share(profile, counts, Way.trips_5)
+    x[S.category_days_since] = habit.days_since if place else f32(32)
+    x[S.category_ripeness] = (habit.days_since + f32(0.1)) / (gap + f32(0.1)) if gap else f32(1)
+    x[S.category_loyalty] = own[Way.trips_14] / (counts[Way.trips_14] + f32(0.1))
+    x[S.category_variety] = (f32(habit.kinds) + f32(1)) / (counts[Way.plain] + f32(1))
+    shelf = desk.market.shelves[category]
+    shelf_heat = shelf.heat * fast_exp2(f32(min(shelf.time - profile.trips[0].time, 0) / (30 * DAY_MS)))
+    x[S.share_of_category] = min(heat / (shelf_heat + f32(1)), f32(1))
