@@ -1,4 +1,4 @@
-"""A small network that turns each candidate's signals into a score, and learns from one list at a time.
+"""A small network that turns each candidate's signals into a score.
 
     score = linear . x  +  output . relu(hidden x)
 
@@ -14,18 +14,15 @@ import numpy as np
 
 from tiderec.errors import SettingsError
 from tiderec.kernels import inline, part
-from tiderec.numerics import Array, f32, fast_exp2, fast_log2, fill
+from tiderec.models.ranking.matrices import COLUMNS, multiply
+from tiderec.numerics import Array, f32, fast_log2
 from tiderec.state.columns import Space
 
-HIDDEN = 32
-LINEAR, OUTPUT = HIDDEN, HIDDEN + 1  # rows of the weights, after one for each hidden unit
-SHEET_WIDTH = 512
-"""Candidates that are scored together."""
-
-_SCALE = np.dtype([("floor", "<f4"), ("gain", "<f4"), ("prior", "<f4")])
-_LEARNING_RATE = 0.01
-_SETTLING_STEPS = 1000  # after which the rate falls as one over the root of the step count
-_LEAST_RATE = 0.002
+MAX_SIGNALS = 64
+UNITS = COLUMNS  # unit 0 is the linear part
+OUTPUT = MAX_SIGNALS  # the row of the weights that follows those of the signals
+SHEET_ROWS = 512  # candidates that are scored together
+FLOOR, GAIN, PRIOR = range(3)
 
 
 class Signal(NamedTuple):
@@ -35,19 +32,18 @@ class Signal(NamedTuple):
 
 
 class Network(NamedTuple):
-    weights: Array  # (row, signal)
-    served: Array  # their running average
-    momentum: Array
-    energy: Array  # running mean of squared gradients
+    served: Array  # (signal or OUTPUT, unit)
     centres: Array  # the mean of each signal, which is subtracted from it
-    steps: Array
-    scales: Array
+    scales: Array  # (FLOOR, GAIN or PRIOR, signal)
     # Scratch
-    sheet: Array  # (signal, candidate); the caller fills it
-    hidden: Array  # (unit, candidate)
+    sheet: Array  # (candidate, signal); the caller fills it
+    hidden: Array  # (candidate, unit)
     scores: Array
-    slopes: Array  # of the loss, by candidate
-    gradient: Array
+
+
+def saved(space: Space, name: str, *shape: int) -> Array:
+    """A float32 column that never grows."""
+    return space.column(name, np.float32, shape, length=1).data[0]
 
 
 def new_network(space: Space, name: str, signals: Mapping[str, Signal], without: Collection[str]) -> Network:
@@ -55,159 +51,49 @@ def new_network(space: Space, name: str, signals: Mapping[str, Signal], without:
     families = sorted({signal.family for signal in signals.values()} - {""})
     if unknown := set(without) - set(families):
         raise SettingsError(f"there are no {min(unknown)!r} signals; choose from {', '.join(families)}")
-    width = max(-(-len(signals) // 8) * 8, HIDDEN)
-    scales = np.zeros(width, _SCALE)
+    scales = np.zeros((3, MAX_SIGNALS), np.float32)
     for at, (family, floor, prior) in enumerate(signals.values()):
-        gain = 0.5 if floor else 1.0
-        scales[at] = floor, 0 if family in without else gain, prior * (math.log(2) if floor else 1) / gain
-    shape = (HIDDEN + 2, width)
-    learned = [
-        space.column(f"{name}.{part}", np.float32, length=shape[0] * width).data[: shape[0] * width].reshape(shape)
-        for part in ("weights", "served", "momentum", "energy")
-    ]
-    centres = space.column(f"{name}.centres", np.float32, length=width).data[:width]
-    steps = space.column(f"{name}.steps", np.int64, length=1).data
-    if not steps[0]:
-        for weights in learned[:2]:
-            weights[:HIDDEN] = np.random.RandomState(space.seed).uniform(-1, 1, (HIDDEN, width)) / width**0.5
-            weights[LINEAR] = scales["prior"]
-    row = SHEET_WIDTH + 16  # rows a power of two apart would compete for the same cache lines
-    scratch = [np.zeros(size, np.float32) for size in ((width, row), (HIDDEN + 1, row), row, row, shape)]
-    return Network(*learned, centres, steps, scales, *scratch)
+        scales[:, at] = (floor, 0.5, prior * 2 * math.log(2)) if floor else (0, 1, prior)
+        scales[GAIN, at] *= family not in without
+    served = saved(space, f"{name}.served", MAX_SIGNALS + 1, UNITS)
+    if not served.any():
+        served[:OUTPUT] = np.random.RandomState(space.seed).uniform(-1, 1, (MAX_SIGNALS, UNITS)) / MAX_SIGNALS**0.5
+        served[:OUTPUT, 0], served[OUTPUT, 0] = scales[PRIOR], 1
+    scratch = (np.zeros((SHEET_ROWS, *shape), np.float32) for shape in ((MAX_SIGNALS,), (UNITS,), ()))
+    return Network(served, saved(space, f"{name}.centres", MAX_SIGNALS), scales, *scratch)
+
+
+@inline
+def is_on(hidden: float, unit: int) -> bool:
+    return (hidden > 0) | (unit == 0)
 
 
 @part
 def score_sheet(net: Network, weights: Array, count: int) -> None:
-    """Rescales the first `count` columns of the sheet in place, and scores them."""
-    count = (count + 15) & ~15  # whole vectors; the extra columns hold leftovers, and nobody reads their scores
-    for signal in range(len(net.sheet)):
-        _rescale(net.sheet[signal], count, net.scales[signal].floor, net.scales[signal].gain, net.centres[signal])
-    scores = net.scores
-    _combine(net.sheet, weights[LINEAR], count, scores)
-    for unit in range(HIDDEN):
-        hidden, output = net.hidden[unit], weights[OUTPUT, unit]
-        _combine(net.sheet, weights[unit], count, hidden)
-        for at in range(count):
-            scores[at] += output * max(hidden[at], f32(0))
-
-
-@inline
-def _rescale(values: Array, count: int, floor: float, gain: float, centre: float) -> None:
-    if floor > 0:
-        for at in range(count):
-            values[at] = min(fast_log2(abs(values[at]) + floor), f32(24)) * gain - centre
-    else:
-        for at in range(count):
-            values[at] = min(max(values[at], f32(-8)), f32(8)) * gain - centre
-
-
-@inline
-def _combine(sheet: Array, weights: Array, count: int, sums: Array) -> None:
-    """sums = weights @ sheet, eight signals to a pass so that the sums are seldom stored."""
-    for at in range(count):
-        sums[at] = 0
-    for first in range(0, len(sheet), 8):
-        x, w = sheet[first : first + 8], weights[first : first + 8]
-        a, b, c, d, e, f, g, h = w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7]
-        for at in range(count):
-            sums[at] += (a * x[0, at] + b * x[1, at] + c * x[2, at] + d * x[3, at]) + (
-                e * x[4, at] + f * x[5, at] + g * x[6, at] + h * x[7, at]
-            )
-
-
-@part
-def add_list_loss(net: Network, chosen: Array, start: int, stop: int, wanted: int) -> None:
-    """Adds to `slopes` the softmax loss of one list, in which `wanted` things were chosen, candidates or not.
-
-    Each choice counts for the share of the list's ideal DCG that it stands for, so short baskets count in full.
-    """
-    scores, slopes, chosen = net.scores[start:stop], net.slopes[start:stop], chosen[start:stop]
-    found, highest, total, ideal = f32(0), f32(-1e30), f32(0), 0.0
-    for at in range(len(scores)):
-        found += chosen[at]
-        highest = max(highest, scores[at])
-    for place in range(min(wanted, 10)):
-        ideal += 1 / math.log2(place + 2)
-    for at in range(len(scores)):
-        total += fast_exp2((scores[at] - highest) * f32(1 / math.log(2)))
-    for at in range(len(scores) if found else 0):
-        share = fast_exp2((scores[at] - highest) * f32(1 / math.log(2))) / total
-        slopes[at] += (found * share - chosen[at]) * f32(1 / ideal)
-
-
-@inline
-def is_hit(net: Network, chosen: Array, count: int) -> bool:
-    """Whether something chosen is among the ten best."""
-    best, better = f32(-1e30), 0
-    for at in range(count):
-        best = max(best, net.scores[at] if chosen[at] else f32(-1e30))
-    for at in range(count):
-        better += net.scores[at] > best
-    return better < min(10, count)
-
-
-@part
-def find_gradient(net: Network, count: int) -> None:
-    """Carries `slopes` back to the weights, and clears them."""
-    count = (count + 15) & ~15
-    slopes, through = net.slopes, net.hidden[HIDDEN]
-    _correlate(net.sheet, slopes, count, net.gradient[LINEAR])
-    for unit in range(HIDDEN):
-        hidden, output, total = net.hidden[unit], net.weights[OUTPUT, unit], f32(0)
-        for at in range(count):
-            through[at] = slopes[at] * output if hidden[at] > 0 else f32(0)
-            total += slopes[at] * max(hidden[at], f32(0))
-        net.gradient[OUTPUT, unit] = total
-        _correlate(net.sheet, through, count, net.gradient[unit])
-    fill(slopes, 0)
-
-
-@inline
-def _correlate(sheet: Array, slopes: Array, count: int, sums: Array) -> None:
-    """sums = sheet @ slopes."""
-    for first in range(0, len(sheet), 4):
-        x = sheet[first : first + 4]
-        a = b = c = d = f32(0)
-        for at in range(count):
-            slope = slopes[at]
-            a, b, c, d = a + slope * x[0, at], b + slope * x[1, at], c + slope * x[2, at], d + slope * x[3, at]
-        sums[first], sums[first + 1], sums[first + 2], sums[first + 3] = a, b, c, d
-
-
-@part
-def take_step(net: Network, count: int) -> None:
-    """One step of Adam on the sheet that was scored last."""
-    find_gradient(net, count)
-    net.steps[0] += 1
-    steps = net.steps[0]
-    rate = f32(max(_LEARNING_RATE * min(steps / 100, math.sqrt(_SETTLING_STEPS / steps), 1.0), _LEAST_RATE * (steps > 100)))
-    recall, follow = f32(max(1 / steps, 0.002)), f32(max(8 / (steps + 8), 0.001))
-    for row in range(len(net.weights)):
-        weights, momentum, energy, gradient = net.weights[row], net.momentum[row], net.energy[row], net.gradient[row]
-        for at in range(len(weights)):
-            momentum[at] += f32(0.1) * (gradient[at] - momentum[at]) + f32(1e-20)
-            energy[at] += recall * (gradient[at] * gradient[at] - energy[at]) + f32(1e-20)
-        for at in range(len(weights)):
-            weights[at] -= rate * (momentum[at] / (math.sqrt(energy[at]) + f32(1e-4)) + f32(0.01) * weights[at])
-        served = net.served[row]
-        for at in range(len(weights)):
-            served[at] += follow * (weights[at] - served[at])
-    for signal in range(1, len(net.sheet)):
-        total = f32(0)
-        for at in range(count):
-            total += net.sheet[signal, at]
-        net.centres[signal] += max(1 / steps, 0.001) * total / count
+    """Rescales the first `count` rows of the sheet in place, and scores them."""
+    floors, gains, centres, output = net.scales[FLOOR], net.scales[GAIN], net.centres, weights[OUTPUT]
+    for candidate in range(count):
+        x = net.sheet[candidate]
+        for signal in range(len(x)):
+            logarithm = min(fast_log2(abs(x[signal]) + floors[signal]), f32(24))
+            level = min(max(x[signal], f32(-8)), f32(8))
+            x[signal] = (logarithm if floors[signal] > 0 else level) * gains[signal] - centres[signal]
+    multiply(net.sheet[: (count + 3) & ~3], weights, net.hidden)
+    for candidate in range(count):
+        hidden, score = net.hidden[candidate], f32(0)
+        for unit in range(UNITS):
+            score += output[unit] * max(hidden[unit], f32(0))
+        net.scores[candidate] = score + min(hidden[0], f32(0))
 
 
 @part
 def credit_signals(net: Network, candidate: int, credits: Array) -> None:
-    """How much each signal raises a candidate's score above that of an average one, to first order."""
-    for signal in range(len(credits)):
-        credits[signal] = net.served[LINEAR, signal]
-    for unit in range(HIDDEN):
-        if net.hidden[unit, candidate] > 0:
-            output, weights = net.served[OUTPUT, unit], net.served[unit]
-            for signal in range(len(credits)):
-                credits[signal] += output * weights[signal]
-    for signal in range(len(credits)):
-        credits[signal] *= net.sheet[signal, candidate]
+    """How much each signal raises a scored candidate above an average one, to first order."""
+    hidden, output = net.hidden[candidate], net.served[OUTPUT]
+    for unit in range(UNITS):
+        hidden[unit] = output[unit] if is_on(hidden[unit], unit) else f32(0)
+    for signal in range(MAX_SIGNALS):
+        weights, slope = net.served[signal], f32(0)
+        for unit in range(UNITS):
+            slope += hidden[unit] * weights[unit]
+        credits[signal] = slope * net.sheet[candidate, signal]

@@ -15,37 +15,34 @@ NEIGHBOURS = 128  # the newest on each side are walked from
 EDGES = 8192  # for each kind of walk
 PEERS = 48
 FOLLOWERS = 1024  # the newest are noticed
-MAX_REACHED = 6 * EDGES + FOLLOWERS + 4096
+FOLLOWEES = 8192
+MAX_REACHED = 6 * EDGES + FOLLOWERS + FOLLOWEES + 4096
 
-Path = namedtuple(  # type: ignore[misc]
-    "Path",
-    "friend_of_friend friend_of_friend_weight same_followee same_followee_weight "
-    "same_follower same_follower_weight fan_of_fan fan_of_fan_weight "
-    "via_mutual via_recent peers_follow peers_weight twins_follow follower_rank barred account",
-)(*range(16))
-"""What is tallied for each account reached. For a user u and an account v, through some w:
-
-friend_of_friend  u > w > v        same_followee  u > w < v
-same_follower     u < w > v        fan_of_fan     u < w < v
-"""
+WALKS = ("friend_of_friend", "same_followee", "same_follower", "fan_of_fan", "peers_follow")
+Walk = namedtuple("Walk", WALKS)(*range(len(WALKS)))  # type: ignore[misc]
+TALLIES = ("count", "weight", "trust", "sure")
+Tally = namedtuple("Tally", TALLIES)(*range(len(TALLIES)))  # type: ignore[misc]
+MET = np.dtype([("account", "<i4"), ("follower_rank", "<i2"), ("followed", "i1"), ("listed", "i1")])
 
 
 class Reach(NamedTuple):
     places: Array  # by account: its row in `tallies`, if `accounts` agrees
-    accounts: Array
+    met: Array
     tallies: Array  # (place, path); place 0 is blank
     size: Array  # how many places are in use, and whether any walk was cut short
+    path: Array
+    knobs: Array
 
 
-def new_reach(places: Array) -> Reach:
-    tallies = np.zeros((MAX_REACHED, len(Path)), np.float32)
-    return Reach(places, np.zeros(MAX_REACHED, np.int32), tallies, np.ones(2, np.int64))
+def new_reach(places: Array, knobs) -> Reach:
+    tallies = np.zeros((MAX_REACHED, len(WALKS), len(TALLIES)), np.float32)
+    return Reach(places, np.zeros(MAX_REACHED, MET), tallies, np.ones(3, np.int64), np.zeros(EDGES, np.int32), knobs)
 
 
 @inline
 def place_of(reach: Reach, account: int) -> int:
     place = reach.places[account]
-    return place if place < reach.size[0] and reach.accounts[place] == account else 0
+    return place if place < reach.size[0] and reach.met[place].account == account else 0
 
 
 @inline
@@ -54,9 +51,11 @@ def visit(reach: Reach, account: int) -> int:
     if not place:
         place = reach.places[account] = reach.size[0]
         reach.size[0] += 1
-        reach.accounts[place] = account
-        for path in range(len(Path)):
-            reach.tallies[place, path] = 0
+        met = reach.met[place]
+        met.account, met.follower_rank, met.followed, met.listed = account, 0, 0, 0
+        for walk in range(len(Walk)):
+            for tally in range(len(Tally)):
+                reach.tallies[place, walk, tally] = 0
     return place
 
 
@@ -68,72 +67,51 @@ def newest(lists: Lists, account: int, most: int) -> Array:
 
 @part
 def walk(graph: Graph, reach: Reach, shortlist: Shortlist, user: int) -> None:
-    reach.size[0], reach.size[1] = 1, size_of(graph.following, user) > NEIGHBOURS
+    k = reach.knobs
+    reach.size[0], reach.size[1], reach.size[2] = 1, size_of(graph.following, user) > NEIGHBOURS, 0
     followers = newest(graph.followers, user, FOLLOWERS)
     for at in range(len(followers)):
-        reach.tallies[visit(reach, followers[at].account), Path.follower_rank] = len(followers) - at
+        reach.met[visit(reach, followers[at].account)].follower_rank = len(followers) - at
+    for edge in newest(graph.following, user, FOLLOWEES):
+        reach.met[visit(reach, edge.account)].followed = 1
+    E = int(k[12])
     out, into = newest(graph.following, user, NEIGHBOURS), newest(graph.followers, user, NEIGHBOURS)
-    _friends_of_friends(graph, reach, out)
-    _two_hops(reach, out, graph.followers, i64(Path.same_followee))
-    _two_hops(reach, into, graph.following, i64(Path.same_follower))
-    _two_hops(reach, into, graph.followers, i64(Path.fan_of_fan))
-    _through_peers(graph, reach, shortlist, user)
-
-
-@inline
-def _friends_of_friends(graph: Graph, reach: Reach, out: Array) -> None:
-    most = EDGES // max(len(out), 16)
-    for at in range(len(out)):
-        friend = out[at].account
-        weight = f32(1) / np.sqrt(f32(size_of(graph.following, friend) + 1))
-        mutual = weight if reach.tallies[place_of(reach, friend), Path.follower_rank] else f32(0)
-        recent = weight / f32(len(out) - at)
-        reach.size[1] |= size_of(graph.following, friend) > most
-        for edge in newest(graph.following, friend, most):
-            tallies = reach.tallies[visit(reach, edge.account)]
-            tallies[Path.friend_of_friend] += 1
-            tallies[Path.friend_of_friend_weight] += weight
-            tallies[Path.via_mutual] += mutual
-            tallies[Path.via_recent] += recent
+    for edge in out:
+        _spread(reach, graph.following, i64(edge.account), E // max(len(out), 32), i64(Walk.friend_of_friend))
+        _spread(reach, graph.followers, i64(edge.account), E // max(len(out), 32), i64(Walk.same_followee))
+    for edge in into:
+        _spread(reach, graph.following, i64(edge.account), E // max(len(into), 32), i64(Walk.same_follower))
+        _spread(reach, graph.followers, i64(edge.account), E // max(len(into), 32), i64(Walk.fan_of_fan))
+    _third_hop(reach, shortlist, graph.following, user, i64(Walk.same_followee), i64(Walk.peers_follow), int(k[13]))
 
 
 @part
-def _two_hops(reach: Reach, first_hops: Array, lists: Lists, path: int) -> None:
-    """A path counts for less the more paths its middle account lies on."""
-    most = EDGES // max(len(first_hops), 32)
-    for first in first_hops:
-        weight = f32(1) / np.sqrt(f32(size_of(lists, first.account) + 1))
-        for edge in newest(lists, first.account, most):
-            tallies = reach.tallies[visit(reach, edge.account)]
-            tallies[path] += 1
-            tallies[path + 1] += weight
+def _spread(reach: Reach, lists: Lists, via: int, most: int, walk: int) -> None:
+    edges, followed = newest(lists, via, most), 0
+    for at in range(len(edges)):
+        reach.path[at] = visit(reach, edges[at].account)
+        followed += reach.met[reach.path[at]].followed
+    reach.size[2] += len(edges)
+    weight = f32(1) / np.sqrt(f32(size_of(lists, via) + 1))
+    trust = (f32(followed) + f32(0.2)) / f32(len(edges) + 4)
+    sure = trust * trust * trust
+    for place in reach.path[: len(edges)]:
+        tallies = reach.tallies[place, walk]
+        tallies[Tally.count] += 1
+        tallies[Tally.weight] += weight
+        tallies[Tally.trust] += trust
+        tallies[Tally.sure] += sure
 
 
-@inline
-def _through_peers(graph: Graph, reach: Reach, shortlist: Shortlist, user: int) -> None:
-    """Three hops: whom the accounts most like the user follow."""
+@part
+def _third_hop(reach: Reach, shortlist: Shortlist, lists: Lists, user: int, overlap: int, walk: int, n: int) -> None:
     offers = 0
     for place in range(1, reach.size[0]):
-        if reach.tallies[place, Path.same_followee] and reach.accounts[place] != user:
-            shortlist.offers[offers], shortlist.merits[offers] = place, _likeness(graph, reach, place)
+        shared, account = reach.tallies[place, overlap, Tally.weight], reach.met[place].account
+        if shared and account != user:
+            shortlist.offers[offers], shortlist.merits[offers] = account, shared / np.sqrt(f32(size_of(lists, account) + 10))
             offers += 1
     shortlist.size[0] = 0
-    take_best(shortlist, offers, PEERS)
-    total = f32(1e-9)
-    for place in shortlist.rows[: shortlist.size[0]]:
-        total += _likeness(graph, reach, place) ** 2
-    for place in shortlist.rows[: shortlist.size[0]]:
-        peer, likeness = reach.accounts[place], _likeness(graph, reach, place)
-        share, weight = likeness**2 / total, likeness / np.sqrt(f32(size_of(graph.following, peer)))
-        twin = share * reach.tallies[place, Path.same_follower_weight]
-        for edge in newest(graph.following, peer, 2 * EDGES // PEERS):
-            tallies = reach.tallies[visit(reach, edge.account)]
-            tallies[Path.peers_follow] += share
-            tallies[Path.peers_weight] += weight
-            tallies[Path.twins_follow] += twin
-
-
-@inline
-def _likeness(graph: Graph, reach: Reach, place: int) -> float:
-    following = f32(size_of(graph.following, reach.accounts[place]))
-    return reach.tallies[place, Path.same_followee_weight] / np.sqrt(following + f32(10))
+    take_best(shortlist, offers, n)
+    for peer in shortlist.rows[: shortlist.size[0]]:
+        _spread(reach, lists, i64(peer), i64(256), walk)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
+from tiderec.models.vectors import blend, inner
 from tiderec.numerics import Array, Record, below, dot, f32, sigmoid
 from tiderec.state.catalogue import STEADY, heat_at
 from tiderec.state.shop import MAX_BASKET_LINES, Shop
@@ -89,7 +90,7 @@ def _step_factors(market: Market, taste: Array, item: int, experience: int) -> N
     recent[RECENT_SALES] += 1
     other = recent[below(market.random, min(recent[RECENT_SALES], RECENT_SALES))]
     liked, passed = market.factors[item], market.factors[other]
-    error = f32(sigmoid(dot(taste, passed) - dot(taste, liked)))
+    error = f32(sigmoid(inner(taste, passed) - inner(taste, liked)))
     user_rate = f32(P_U / math.sqrt(1 + experience / P_UE))
     rate = f32(P_I / math.sqrt(1 + market.rhythms[item].lines / P_IE))
     other_rate = f32(P_I / math.sqrt(1 + market.rhythms[other].lines / P_IE))

@@ -10,7 +10,8 @@ from tiderec.models.purchases.ranker.links import find_links, new_links
 from tiderec.models.purchases.ranker.market import RECENT_SALES, RHYTHM, SHELF, SHELF_ITEMS, Market, note_basket
 from tiderec.models.purchases.ranker.profile import NOTE, TRIPS, WAYS, Profile, new_habits, note_on, read_profile
 from tiderec.models.purchases.ranker.signals import SIGNALS, Desk, fill_sheet
-from tiderec.models.ranking.network import SHEET_WIDTH, add_list_loss, is_hit, new_network, score_sheet, take_step
+from tiderec.models.ranking.network import SHEET_ROWS, Network, new_network, score_sheet
+from tiderec.models.ranking.learner import Learner, add_list_loss, is_hit, learn_from_sheet, new_learner
 from tiderec.models.ranking.shortlist import new_shortlist
 from tiderec.numerics import Array, copy, i64, new_stamp, uniform
 from tiderec.settings import Settings
@@ -47,8 +48,8 @@ class Ranker(PurchaseModel):
         self._notes = self.items.scratch(NOTE), categories.scratch(NOTE)
         self._links = new_links(rules.interval_unit_days)
         offers = rules.lines_per_user + len(self._links.links) + SHELVES * SHELF_ITEMS + 2 * LEADERS
-        self._shortlist = new_shortlist(SHEET_WIDTH, offers)
-        self._chosen = np.zeros(SHEET_WIDTH, np.float32)
+        self._shortlist = new_shortlist(SHEET_ROWS, offers)
+        self._learner = new_learner(space, "product-ranker", self._net)
         self._read_for: Ask | None = None
 
     @view
@@ -59,7 +60,7 @@ class Ranker(PurchaseModel):
 
     def learn(self, run: Run) -> None:
         dense = self.settings.ranker.dense_lists
-        _learn(self.store.shop, run, self.desk, self.hits.hits, self._baskets.data, dense, self._chosen)
+        _learn(self.store.shop, run, self.desk, self.hits.hits, self._baskets.data, dense, self._learner)
 
     def propose(self, ask: Ask) -> Array:
         self._read_for = ask
@@ -101,22 +102,22 @@ def _propose(shop: Shop, desk: Desk, slot: int, time: int, own: int, total: int)
 
 @kernel
 def _score(shop: Shop, desk: Desk, slot: int, rows: Array, scores: Array) -> None:
-    for first in range(0, len(rows), SHEET_WIDTH):
-        some = rows[first : first + SHEET_WIDTH]
+    for first in range(0, len(rows), SHEET_ROWS):
+        some = rows[first : first + SHEET_ROWS]
         fill_sheet(shop, desk, slot, some)
         score_sheet(desk.net, desk.net.served, len(some))
         copy(scores[first:], desk.net.scores[: len(some)])
 
 
 @kernel
-def _learn(shop: Shop, run: Run, desk: Desk, hits: Hits, baskets: Array, dense: int, chosen: Array) -> None:
+def _learn(shop: Shop, run: Run, desk: Desk, hits: Hits, baskets: Array, dense: int, learner: Learner) -> None:
     while next_closing(shop, run):
         for slot in closing_slots(shop):
             earlier, basket = open_basket(shop.shoppers, slot)
             if len(earlier) and len(basket) and is_heard(shop, slot):
                 baskets[0] += 1
                 if uniform(desk.market.random) < max(dense / (dense + baskets[0]), 0.02):
-                    _train(shop, desk, hits, i64(slot), earlier, basket, chosen)
+                    _train(shop, desk, hits, i64(slot), earlier, basket, learner)
         for slot in closing_slots(shop):
             earlier, basket = open_basket(shop.shoppers, slot)
             if len(basket) and is_heard(shop, slot):
@@ -124,7 +125,7 @@ def _learn(shop: Shop, run: Run, desk: Desk, hits: Hits, baskets: Array, dense: 
 
 
 @part
-def _train(shop: Shop, desk: Desk, hits: Hits, slot: int, earlier: Array, basket: Array, chosen: Array) -> None:
+def _train(shop: Shop, desk: Desk, hits: Hits, slot: int, earlier: Array, basket: Array, learner: Learner) -> None:
     """Makes the list that the shopper would have been shown just before this basket, and learns from the miss."""
     quotas = i64(_TRAINING_QUOTAS[0]), i64(_TRAINING_QUOTAS[1])
     own = _shortlist(shop, desk, slot, earlier, basket[0].time, shop.state[0].round, *quotas)
@@ -135,14 +136,14 @@ def _train(shop: Shop, desk: Desk, hits: Hits, slot: int, earlier: Array, basket
             marks[line.item] = stamp
             wanted, new = wanted + 1, new + (note_on(desk.profile.items, line.item).habit == 0)
     for at in range(len(rows)):
-        chosen[at] = marks[rows[at]] == stamp
+        learner.chosen[at] = marks[rows[at]] == stamp
         found += marks[rows[at]] == stamp
     if not found:
         record_hit(hits, False)
         return
     fill_sheet(shop, desk, slot, rows)
-    score_sheet(net, net.weights, len(rows))
-    record_hit(hits, is_hit(net, chosen, len(rows)))
-    add_list_loss(net, chosen, i64(0), len(rows), wanted)
-    add_list_loss(net, chosen, own, len(rows), new)
-    take_step(net, len(rows))
+    score_sheet(net, learner.weights, len(rows))
+    record_hit(hits, is_hit(net, learner, len(rows)))
+    add_list_loss(net, learner, i64(0), len(rows), wanted)
+    add_list_loss(net, learner, own, len(rows), new)
+    learn_from_sheet(net, learner, len(rows))

@@ -7,6 +7,7 @@ import numpy as np
 
 from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
+from tiderec.models.vectors import blend
 from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64
 
 _WAYS = (
@@ -93,8 +94,7 @@ def read_profile(profile: Profile, older: Array, lines: Array, categories: Array
         days, pause = f32((time - then) / DAY_MS), f32((then - lines[start - 1].time) / DAY_MS if start else 365.0)
         trips.last_size = trips.last_size if trip else stop - start
         _weigh_basket(profile.weights, f32(trip), days, f32(stop - start), pause, trips.days_since)
-        for way in range(WAYS):
-            profile.totals[way] += profile.weights[way]
+        blend(profile.totals, 1, profile.weights, 1)
         for line in lines[start:stop]:
             _count(profile.items, i64(line.item), line, trip, days, profile.weights)
             if categories[line.item]:
@@ -146,8 +146,7 @@ def _count(habits: Habits, label: int, line: Record, trip: int, days: float, wei
     if habit.trips_since_first != trip:
         habit.last_gap_days = habit.last_gap_days or days - habit.days_since
         habit.trips_since_first, habit.days_since_first = trip, days
-        for way in range(WAYS):
-            counts[way] += weights[way]
+        blend(counts, 1, weights, 1)
 
 
 @inline

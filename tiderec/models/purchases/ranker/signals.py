@@ -10,6 +10,7 @@ from tiderec.models.purchases.ranker.market import Market, shelf_heat, weekday_a
 from tiderec.models.purchases.ranker.profile import NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
 from tiderec.models.ranking.network import Network, Signal
 from tiderec.models.ranking.shortlist import Shortlist
+from tiderec.models.vectors import inner
 from tiderec.numerics import Array, Record, dot, f32, fast_exp2, fast_log2
 from tiderec.state.catalogue import HALF_LIVES_DAYS, sales_before
 from tiderec.state.shop import Shop
@@ -93,18 +94,17 @@ def fill_sheet(shop: Shop, desk: Desk, slot: int, rows: Array) -> None:
     sheet, profile, trips = desk.net.sheet, desk.profile, desk.profile.trips[0]
     baskets, shop_heat = profile.totals[Way.plain], f32(shelf_heat(desk.market.shelves[0], trips.time) + 10)
     for at in range(len(rows)):
-        sheet[S.one, at], sheet[S.trips, at], sheet[S.days_away, at] = 1, baskets, trips.days_since
-        sheet[S.basket_size, at], sheet[S.last_basket_size, at] = trips.lines / (baskets + f32(0.1)), trips.last_size
-        sheet[S.variety, at] = profile.items.size[0] / (trips.lines + f32(2))
-    for at in range(len(rows)):
-        item, x = rows[at], sheet[:, at]
+        item, x = rows[at], sheet[at]
+        x[S.one], x[S.trips], x[S.days_away] = 1, baskets, trips.days_since
+        x[S.basket_size], x[S.last_basket_size] = trips.lines / (baskets + f32(0.1)), trips.last_size
+        x[S.variety] = f32(profile.items.size[0]) / (trips.lines + f32(2))
         note, sales = note_on(profile.items, item), sales_before(shop.items, item, trips.round)
         _own_purchases(x, profile, note.habit, sales, f32(desk.links.unit_days))
         heat = _sales(x, sales, desk.market.rhythms[item], trips.time, shop_heat)
         _category(x, desk, shop.items.category[item], note.habit, heat)
         link = desk.links.links[note.link]
         x[S.pull], x[S.timely], x[S.interval_factor] = link.pull, link.timely, link.factor
-        x[S.taste] = dot(shop.shoppers.tastes[slot], desk.market.factors[item])
+        x[S.taste] = inner(shop.shoppers.tastes[slot], desk.market.factors[item])
 
 
 @inline

@@ -1,0 +1,164 @@
+"""Trains a network one list at a time, on a softmax loss.
+
+Signals such as a count at several half-lives are nearly copies of each other, which plain gradient steps
+untangle only slowly. So steps are taken on whitened signals, which gets more out of each costly list.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.kernels import inline, part
+from tiderec.models.ranking.matrices import multiply
+from tiderec.models.ranking.network import MAX_SIGNALS, OUTPUT, PRIOR, SHEET_ROWS, UNITS, Network, is_on, saved
+from tiderec.models.vectors import blend, inner
+from tiderec.numerics import Array, f32, fast_exp2, fill
+from tiderec.state.columns import Space
+
+_LISTS_PER_STEP = 8
+_LISTS_PER_WHITENING = 64
+_SETTLING_LISTS = 1000  # after which the rate falls with the root of their number
+_TINY = 1e-20  # keeps running means out of the slow subnormal range
+
+
+class Learner(NamedTuple):
+    weights: Array  # shaped as `Network.served`
+    gradient: Array  # summed since the last step
+    energy: Array  # running mean of the squared, whitened gradient
+    moments: Array  # (signal, signal): running mean of their products
+    whitener: Array
+    lists: Array  # how many it has learned from
+    # Scratch
+    chosen: Array  # by candidate: 1 or 0; the caller fills it
+    slopes: Array  # of the loss, by candidate
+    step: Array
+    spare: Array
+    knobs: Array
+
+
+KN = dict(lr=0.02, least=0.003, wd=0.2, avg=0.0015, damp=0.01, a=0, b=0, c=0, e=0, f=0, deg=4000, d=3000, E=6144, peers=32, core=0, near=128)
+
+
+def new_learner(space: Space, name: str, net: Network) -> Learner:
+    like_weights = [saved(space, f"{name}.{part}", *net.served.shape) for part in ("weights", "gradient", "energy")]
+    square = [saved(space, f"{name}.{part}", MAX_SIGNALS, MAX_SIGNALS) for part in ("moments", "whitener")]
+    lists = space.column(f"{name}.lists", np.int64, length=1).data
+    if not lists[0]:
+        like_weights[0][:], square[1][:] = net.served, np.eye(MAX_SIGNALS)
+    scratch = (np.zeros(shape, np.float32) for shape in (SHEET_ROWS, SHEET_ROWS, net.served.shape, net.served.shape))
+    return Learner._make([*like_weights, *square, lists, *scratch, np.array(list(KN.values()), np.float32)])
+
+
+@part
+def add_list_loss(net: Network, learner: Learner, start: int, stop: int, wanted: int) -> None:
+    """Adds the loss of one list of scored candidates, for which `wanted` things were chosen, candidates or not.
+
+    Each choice counts for the share of the list's ideal DCG that it stands for, so short baskets count in full.
+    """
+    scores, slopes, chosen = net.scores[start:stop], learner.slopes[start:stop], learner.chosen[start:stop]
+    found, highest, total, ideal = f32(0), f32(-1e30), f32(0), 0.0
+    for at in range(len(scores)):
+        found += chosen[at]
+        highest = max(highest, scores[at])
+    for place in range(min(wanted, 10)):
+        ideal += 1 / math.log2(place + 2)
+    for at in range(len(scores)):
+        total += fast_exp2((scores[at] - highest) * f32(1 / math.log(2)))
+    for at in range(len(scores) if found else 0):
+        share = fast_exp2((scores[at] - highest) * f32(1 / math.log(2))) / total
+        slopes[at] += (found * share - chosen[at]) * f32(1 / ideal)
+
+
+@inline
+def is_hit(net: Network, learner: Learner, count: int) -> bool:
+    """Whether something chosen is among the ten best."""
+    best, better = f32(-1e30), 0
+    for at in range(count):
+        best = max(best, net.scores[at] if learner.chosen[at] else f32(-1e30))
+    for at in range(count):
+        better += net.scores[at] > best
+    return better < min(10, count)
+
+
+@part
+def learn_from_sheet(net: Network, learner: Learner, count: int) -> None:
+    """The sheet must have been scored with the learner's weights, and its losses added."""
+    learner.lists[0] += 1
+    lists = learner.lists[0]
+    _watch_signals(net, learner, count)
+    add_gradient(net, learner, count)
+    if lists % _LISTS_PER_WHITENING == 0:
+        whiten(learner.moments, learner.knobs[4] + 10 / lists, learner.whitener)
+    if lists % _LISTS_PER_STEP == 0:
+        _take_step(net, learner)
+
+
+@inline
+def _watch_signals(net: Network, learner: Learner, count: int) -> None:
+    """Updates the centres from one candidate in eight, and the moments from a chosen candidate and another."""
+    lists, chosen = learner.lists[0], 0
+    for candidate in range(count):
+        chosen = candidate if learner.slopes[candidate] < learner.slopes[chosen] else chosen
+    for candidate in range(lists % min(8, count), count, 8):
+        blend(net.centres[1:], 1, net.sheet[candidate, 1:], max(1 / lists, 0.0002) / (count // 8 + 1))
+    rate = max(0.5 / lists, 0.0005)
+    for candidate in (chosen, lists * 7919 % count):
+        for signal in range(MAX_SIGNALS):
+            blend(learner.moments[signal], 1 - rate, net.sheet[candidate], rate * net.sheet[candidate, signal])
+
+
+@inline
+def add_gradient(net: Network, learner: Learner, count: int) -> None:
+    """Carries the slopes back to the weights, and clears them."""
+    output, of_output = learner.weights[OUTPUT], learner.gradient[OUTPUT]
+    for candidate in range(count):
+        hidden, slope = net.hidden[candidate], learner.slopes[candidate]
+        for unit in range(len(hidden)):
+            through = slope if is_on(hidden[unit], unit) else f32(0)
+            of_output[unit] += through * hidden[unit]
+            hidden[unit] = through * output[unit]
+    multiply(net.sheet[:count].T, net.hidden, learner.step)
+    for signal in range(MAX_SIGNALS):
+        blend(learner.gradient[signal], 1, learner.step[signal], 1)
+    fill(learner.slopes, 0)
+
+
+@part
+def whiten(moments: Array, damping: float, whitener: Array) -> None:
+    """Sets `whitener` to the inverse of the Cholesky factor of the damped moments."""
+    for row in range(len(moments)):
+        for column in range(row + 1):
+            rest = moments[row, column] - inner(whitener[row, :column], whitener[column, :column])
+            whitener[row, column] = rest / whitener[column, column] if column < row else math.sqrt(max(rest, 0) + damping)
+    for column in range(len(moments)):
+        whitener[column, column] = 1 / whitener[column, column]
+        for row in range(column + 1, len(moments)):
+            total = f32(0)
+            for between in range(column, row):
+                total -= whitener[row, between] * whitener[between, column]
+            whitener[row, column] = total / whitener[row, row]
+
+
+@inline
+def _take_step(net: Network, learner: Learner) -> None:
+    """RMSprop on whitened signals. Decay pulls the linear part back to its prior, and the rest to zero."""
+    lists, weights, white, step = learner.lists[0], learner.weights, learner.spare, learner.step
+    k = learner.knobs
+    rate = max(k[0] * math.sqrt(_SETTLING_LISTS / max(lists, _SETTLING_LISTS)), k[1]) * min(lists / 100, 1.0)
+    recall = f32(_LISTS_PER_STEP * max(1 / lists, 0.002))
+    follow = _LISTS_PER_STEP * max(8 / (lists + 64), k[3])
+    multiply(learner.whitener, learner.gradient, white)
+    blend(white[OUTPUT], 0, learner.gradient[OUTPUT], 1)
+    for row in range(len(weights)):
+        slopes, energy, gradient = white[row], learner.energy[row], learner.gradient[row]
+        for unit in range(len(slopes)):
+            energy[unit] += recall * (slopes[unit] * slopes[unit] - energy[unit]) + f32(_TINY)
+            slopes[unit] /= math.sqrt(energy[unit]) + f32(1e-4)
+            gradient[unit] = 0
+    multiply(learner.whitener.T, white, step)
+    blend(step[OUTPUT], 0, white[OUTPUT], 1)
+    for row in range(len(weights)):
+        blend(weights[row], 1 - rate * k[2], step[row], -rate)
+        weights[row, 0] = weights[row, 0] + rate * k[2] * net.scales[PRIOR, row] if row < OUTPUT else 1
+        blend(net.served[row], 1 - follow, weights[row], follow)
