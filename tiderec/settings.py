@@ -73,7 +73,7 @@ class Sites(Section, frozen=True):
 
 
 class Ranker(Section, frozen=True):
-    dense_lists: Count = 5000  # it trains on about every basket at first, and on half by this many
+    effort: Weight = 1.0  # scales the share of baskets and follows that it trains on
     without_product_signals: tuple[str, ...] = ()  # families to leave out, to see what each adds
     without_follow_signals: tuple[str, ...] = ()
 

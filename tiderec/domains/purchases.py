@@ -15,6 +15,7 @@ from tiderec.lists import Entry, Query
 from tiderec.models import model_class
 from tiderec.models.base import Ask
 from tiderec.models.purchases.base import PurchaseModel
+from tiderec.models.purchases.similar import likeness
 from tiderec.models.purchases.top_pop import TopPop
 from tiderec.numerics import Array, new_stamp, top
 from tiderec.settings import Settings
@@ -98,14 +99,22 @@ class Purchases(Domain):
         return self.catalogue.title_of(row)
 
     def similar(self, item: str, k: int, time: int) -> list[Entry]:
-        if not self.roster.row(item):
+        """By shared buyers, with the item's own category counting double. Popularity fills the list up."""
+        if not (row := self.roster.row(item)):
             return []
-        ask = Ask(0, time, "products")
+        ask, categories = Ask(0, time, "products"), self.catalogue.category.data
         rows = self._allowed(ask, Query("", ask.feed, time, k, exclude=[item]), self.pool(ask))
-        scores = self.fallback.score(ask, rows)
+        shared = likeness(self.store, row, self.settings.purchases.pair_support)[rows]
+        akin, heat = (categories[rows] == categories[row]) & (categories[row] > 0), self.fallback.score(ask, rows)
+        scores = (shared * (1 + akin) + 1e-3 * (akin + heat / (heat.max(initial=0) + 1))).astype(np.float32)
         best = top(scores, k)
+        popular = self.fallback.explain(ask, rows, best)
+        reasons = [
+            f"bought by people who buy {self.catalogue.label(row)}" if shared[at] else "same category" if akin[at] else other
+            for at, other in zip(best.tolist(), popular, strict=True)
+        ]
         chosen = rows[best].tolist()
-        return self._entries(map(self.roster.name, chosen), chosen, scores[best], ["popular"] * len(chosen))
+        return self._entries(map(self.roster.name, chosen), chosen, scores[best], reasons)
 
     def withdrawn(self) -> set[str]:
         return {self.roster.name(row) for row in np.flatnonzero(self.catalogue.withdrawn.data).tolist()}

@@ -43,9 +43,13 @@ class History:
     def ring(self) -> Ring:
         return Ring(self._entries.data, self._written.data, self._capacity)
 
+    def entries(self) -> Array:
+        """In no particular order."""
+        return self._entries.data[: len(self)]
+
     def copy(self) -> Array:
         """The entries in order of arrival."""
-        entries, oldest = self._entries.data[: len(self)], int(self._written.data[0]) % self._capacity
+        entries, oldest = self.entries(), int(self._written.data[0]) % self._capacity
         return np.concatenate([entries[oldest:].view(np.uint8), entries[:oldest].view(np.uint8)]).view(ENTRY)
 
     def erase(self, user: int) -> None:

@@ -18,7 +18,12 @@ from tiderec.state.columns import Space
 
 _LISTS_PER_STEP = 8
 _LISTS_PER_WHITENING = 64
+_RATE, _LEAST_RATE = 0.02, 0.003
 _SETTLING_LISTS = 1000  # after which the rate falls with the root of their number
+_DECAY = 0.2
+_AVERAGED_LISTS = 700
+_DAMPING = 0.01
+_PROGRESS = np.dtype([("lists", "<i8"), ("chances", "<i8"), ("allowance", "<f8")])
 _TINY = 1e-20  # keeps running means out of the slow subnormal range
 
 
@@ -28,26 +33,44 @@ class Learner(NamedTuple):
     energy: Array  # running mean of the squared, whitened gradient
     moments: Array  # (signal, signal): running mean of their products
     whitener: Array
-    lists: Array  # how many it has learned from
+    progress: Array
     # Scratch
     chosen: Array  # by candidate: 1 or 0; the caller fills it
     slopes: Array  # of the loss, by candidate
     step: Array
     spare: Array
-    knobs: Array
-
-
-KN = dict(lr=0.02, least=0.003, wd=0.2, avg=0.0015, damp=0.01, a=0, b=0, c=0, e=0, f=0, deg=4000, d=3000, E=6144, peers=32, core=0, near=128)
 
 
 def new_learner(space: Space, name: str, net: Network) -> Learner:
     like_weights = [saved(space, f"{name}.{part}", *net.served.shape) for part in ("weights", "gradient", "energy")]
     square = [saved(space, f"{name}.{part}", MAX_SIGNALS, MAX_SIGNALS) for part in ("moments", "whitener")]
-    lists = space.column(f"{name}.lists", np.int64, length=1).data
-    if not lists[0]:
+    progress = space.column(f"{name}.progress", _PROGRESS, length=1).data
+    if not progress[0]["lists"]:
         like_weights[0][:], square[1][:] = net.served, np.eye(MAX_SIGNALS)
     scratch = (np.zeros(shape, np.float32) for shape in (SHEET_ROWS, SHEET_ROWS, net.served.shape, net.served.shape))
-    return Learner._make([*like_weights, *square, lists, *scratch, np.array(list(KN.values()), np.float32)])
+    return Learner._make([*like_weights, *square, progress, *scratch])
+
+
+class Pace(NamedTuple):
+    """Making a list costs far more than taking an event in, so only a sample of the chances to train is taken."""
+
+    effort: float  # the work allowed for each chance at first, in lists of ordinary cost
+    dense: int  # by this many chances, that has halved
+    least: float  # but it never falls below this share
+
+
+@inline
+def may_train(learner: Learner, pace: Pace) -> bool:
+    progress = learner.progress[0]
+    progress.chances += 1
+    share = max(pace.dense / (pace.dense + progress.chances), pace.least)
+    progress.allowance = min(progress.allowance + pace.effort * share, 20.0)
+    return progress.allowance > 0
+
+
+@inline
+def spend(learner: Learner, work: float) -> None:
+    learner.progress[0].allowance -= work
 
 
 @part
@@ -84,12 +107,12 @@ def is_hit(net: Network, learner: Learner, count: int) -> bool:
 @part
 def learn_from_sheet(net: Network, learner: Learner, count: int) -> None:
     """The sheet must have been scored with the learner's weights, and its losses added."""
-    learner.lists[0] += 1
-    lists = learner.lists[0]
+    learner.progress[0].lists += 1
+    lists = learner.progress[0].lists
     _watch_signals(net, learner, count)
     add_gradient(net, learner, count)
     if lists % _LISTS_PER_WHITENING == 0:
-        whiten(learner.moments, learner.knobs[4] + 10 / lists, learner.whitener)
+        whiten(learner.moments, _DAMPING + 10 / lists, learner.whitener)
     if lists % _LISTS_PER_STEP == 0:
         _take_step(net, learner)
 
@@ -97,7 +120,7 @@ def learn_from_sheet(net: Network, learner: Learner, count: int) -> None:
 @inline
 def _watch_signals(net: Network, learner: Learner, count: int) -> None:
     """Updates the centres from one candidate in eight, and the moments from a chosen candidate and another."""
-    lists, chosen = learner.lists[0], 0
+    lists, chosen = learner.progress[0].lists, 0
     for candidate in range(count):
         chosen = candidate if learner.slopes[candidate] < learner.slopes[chosen] else chosen
     for candidate in range(lists % min(8, count), count, 8):
@@ -143,11 +166,10 @@ def whiten(moments: Array, damping: float, whitener: Array) -> None:
 @inline
 def _take_step(net: Network, learner: Learner) -> None:
     """RMSprop on whitened signals. Decay pulls the linear part back to its prior, and the rest to zero."""
-    lists, weights, white, step = learner.lists[0], learner.weights, learner.spare, learner.step
-    k = learner.knobs
-    rate = max(k[0] * math.sqrt(_SETTLING_LISTS / max(lists, _SETTLING_LISTS)), k[1]) * min(lists / 100, 1.0)
+    lists, weights, white, step = learner.progress[0].lists, learner.weights, learner.spare, learner.step
+    rate = max(_RATE * math.sqrt(_SETTLING_LISTS / max(lists, _SETTLING_LISTS)), _LEAST_RATE) * min(lists / 100, 1.0)
     recall = f32(_LISTS_PER_STEP * max(1 / lists, 0.002))
-    follow = _LISTS_PER_STEP * max(8 / (lists + 64), k[3])
+    follow = _LISTS_PER_STEP * max(8 / (lists + 64), 1 / _AVERAGED_LISTS)
     multiply(learner.whitener, learner.gradient, white)
     blend(white[OUTPUT], 0, learner.gradient[OUTPUT], 1)
     for row in range(len(weights)):
@@ -159,6 +181,6 @@ def _take_step(net: Network, learner: Learner) -> None:
     multiply(learner.whitener.T, white, step)
     blend(step[OUTPUT], 0, white[OUTPUT], 1)
     for row in range(len(weights)):
-        blend(weights[row], 1 - rate * k[2], step[row], -rate)
-        weights[row, 0] = weights[row, 0] + rate * k[2] * net.scales[PRIOR, row] if row < OUTPUT else 1
+        blend(weights[row], 1 - rate * _DECAY, step[row], -rate)
+        weights[row, 0] = weights[row, 0] + rate * _DECAY * net.scales[PRIOR, row] if row < OUTPUT else 1
         blend(net.served[row], 1 - follow, weights[row], follow)

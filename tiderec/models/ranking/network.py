@@ -84,16 +84,3 @@ def score_sheet(net: Network, weights: Array, count: int) -> None:
         for unit in range(UNITS):
             score += output[unit] * max(hidden[unit], f32(0))
         net.scores[candidate] = score + min(hidden[0], f32(0))
-
-
-@part
-def credit_signals(net: Network, candidate: int, credits: Array) -> None:
-    """How much each signal raises a scored candidate above an average one, to first order."""
-    hidden, output = net.hidden[candidate], net.served[OUTPUT]
-    for unit in range(UNITS):
-        hidden[unit] = output[unit] if is_on(hidden[unit], unit) else f32(0)
-    for signal in range(MAX_SIGNALS):
-        weights, slope = net.served[signal], f32(0)
-        for unit in range(UNITS):
-            slope += hidden[unit] * weights[unit]
-        credits[signal] = slope * net.sheet[candidate, signal]

@@ -6,11 +6,12 @@ import numpy as np
 
 from tiderec.kernels import inline, kernel, part
 from tiderec.models.base import Ask
+from tiderec.models.follows.ranker.reasons import explain
 from tiderec.models.follows.base import FollowModel
 from tiderec.models.follows.ranker.signals import SIGNALS, fill_sheet
 from tiderec.models.follows.ranker.walks import MAX_REACHED, Walk, Tally, Reach, new_reach, newest, place_of, visit, walk
 from tiderec.models.ranking.network import SHEET_ROWS, Network, new_network, score_sheet
-from tiderec.models.ranking.learner import Learner, add_list_loss, is_hit, learn_from_sheet, new_learner
+from tiderec.models.ranking.learner import Learner, Pace, may_train, spend, add_list_loss, is_hit, learn_from_sheet, new_learner
 from tiderec.models.ranking.shortlist import Shortlist, add_row, new_shortlist, take_best
 from tiderec.numerics import Array, Record, copy, f32, i64, uniform
 from tiderec.settings import Settings
@@ -20,9 +21,8 @@ from tiderec.state.graph import Graph, apply_step, is_new_follow
 from tiderec.state.hits import HitRecord, Hits, record_hit
 from tiderec.state.ragged import cells_of, size_of
 
-_NEARBY = 192
+_NEARBY = 128
 _LATELY = 96  # accounts at either end of the latest follows
-_POPULAR = 32
 
 
 class Desk(NamedTuple):
@@ -30,7 +30,6 @@ class Desk(NamedTuple):
     reach: Reach
     shortlist: Shortlist
     lately: Array  # a ring; its last cell counts the entries
-    random: Array
     learner: Learner
 
 
@@ -41,18 +40,16 @@ class Ranker(FollowModel):
         self._learner = new_learner(self.space, "follow-ranker", self._net)
         self._places = self.accounts.scratch(np.int32)
         self._lately = self.space.column("follow-ranker.lately", np.int64, length=_LATELY + 1)
-        self._random = self.space.random("follow-ranker.random")
-        self._follows = self.space.column("follow-ranker.follows", np.float64, length=2)
+        self._pace = Pace(settings.ranker.effort, dense=15_000, least=0.03)
         self._read_for: Ask | None = None
 
     @view
     def desk(self) -> Desk:
-        scratch = new_reach(self._places.data, self._learner.knobs), new_shortlist(SHEET_ROWS, MAX_REACHED)
-        return Desk(self._net, *scratch, self._lately.data, self._random.data, self._learner)
+        scratch = new_reach(self._places.data), new_shortlist(SHEET_ROWS, MAX_REACHED)
+        return Desk(self._net, *scratch, self._lately.data, self._learner)
 
     def learn(self, steps: Array) -> None:
-        dense = self.settings.ranker.dense_lists
-        _learn(self.network.graph, steps, self.desk, self.hits.hits, self._follows.data, dense)
+        _learn(self.network.graph, steps, self.desk, self.hits.hits, self._pace)
 
     def propose(self, ask: Ask) -> Array:
         self._read_for, desk = ask, self.desk
@@ -66,7 +63,7 @@ class Ranker(FollowModel):
         return scores
 
     def explain(self, ask: Ask, rows: Array, best: Array) -> list[str]:
-        return [""] * len(best)
+        return explain(self.network.graph, self.desk.reach, self._net, ask.user, ask.time // 1000, rows[best])
 
 
 @kernel
@@ -84,11 +81,11 @@ def _propose(graph: Graph, desk: Desk, user: int) -> int:
         if not met.listed and not met.followed:
             met.listed = 1
             add_row(shortlist, met.account)
-    for place in range(1, reach.size[0]):
+    for place in range(1, reach.state[0].places):
         met = reach.met[place]
         shortlist.offers[offers], shortlist.merits[offers] = met.account, _merit(reach.tallies[place], met.follower_rank)
         offers += not met.listed and not met.followed
-    take_best(shortlist, offers, int(desk.learner.knobs[15]))
+    take_best(shortlist, offers, _NEARBY)
     return shortlist.size[0]
 
 
@@ -110,16 +107,11 @@ def _score(graph: Graph, desk: Desk, user: int, second: int, rows: Array, scores
 
 
 @kernel
-def _learn(graph: Graph, steps: Array, desk: Desk, hits: Hits, follows: Array, dense: int) -> None:
+def _learn(graph: Graph, steps: Array, desk: Desk, hits: Hits, pace: Pace) -> None:
     for step in steps:
         if is_new_follow(graph, step):
-            k = desk.learner.knobs
-            follows[0] += 1
-            follows[1] = min(follows[1] + k[10] / np.sqrt(1 + follows[0] / k[11]), 1e5)
-            if follows[1] > 0:
-                desk.reach.size[2] = 0
+            if may_train(desk.learner, pace):
                 _train(graph, desk, hits, step)
-                follows[1] -= 3000 + desk.reach.size[2]
             for account in (step.user, step.target):
                 desk.lately[desk.lately[_LATELY] % _LATELY] = account
                 desk.lately[_LATELY] += 1
@@ -133,6 +125,7 @@ def _train(graph: Graph, desk: Desk, hits: Hits, step: Record) -> None:
     if not size_of(graph.following, user) + size_of(graph.followers, user) or step.target > graph.met[0]:
         return
     rows = desk.shortlist.rows[: _propose(graph, desk, user)]
+    spend(learner, 0.5 + desk.reach.state[0].edges / 6000)
     for at in range(len(rows)):
         learner.chosen[at] = rows[at] == step.target
         found |= rows[at] == step.target

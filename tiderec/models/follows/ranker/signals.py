@@ -3,7 +3,7 @@
 from collections import namedtuple
 
 from tiderec.kernels import inline, part
-from tiderec.models.follows.ranker.walks import FOLLOWERS, WALKS, TALLIES, Walk, Tally, Reach, newest, place_of
+from tiderec.models.follows.ranker.walks import WALKS, TALLIES, Walk, Tally, Reach, newest, place_of
 from tiderec.models.ranking.network import Signal
 from tiderec.numerics import Array, f32, fast_log2
 from tiderec.state.graph import Graph
@@ -19,7 +19,7 @@ SIGNALS = {
     "my_idle_hours": Signal("recency", 0.01),
     **{
         f"{walk}_{tally}": Signal(walk, floor, prior if tally == "trust" else 0)
-        for walk, prior in zip(WALKS, (0.5, 0.1, 0.3, 0.0, 0.7, 0.0))
+        for walk, prior in zip(WALKS, (0.5, 0.1, 0.3, 0.0, 0.7), strict=True)
         for tally, floor in zip(TALLIES, (0.5, 0.05, 0.05, 0.003))
     },
     "follows_me": Signal("reciprocity", 0, 2.5),
@@ -35,10 +35,10 @@ SIGNALS = {
     "my_odds_of_being_followed_back": Signal("reciprocity", 0, 0.0),
     "followers": Signal("popularity", 1, 0.1),
     "following": Signal("popularity", 1),
-    "share_of_followers": Signal("two-hops", 0.02),  # that the user follows
-    "share_of_following": Signal("two-hops", 0.02),  # that the user follows too
-    "share_of_friends": Signal("two-hops", 0.02),  # of the user's followees, that follow the account
-    "share_of_fans": Signal("two-hops", 0.02),  # of its followers, that follow the user too
+    "share_of_followers": Signal("friend_of_friend", 0.02),  # that the user follows
+    "share_of_following": Signal("same_followee", 0.02),  # that the user follows too
+    "share_of_friends": Signal("friend_of_friend", 0.02),  # of the user's followees, that follow the account
+    "share_of_fans": Signal("same_follower", 0.02),  # of its followers, that follow the user too
     "hours_since_followed": Signal("recency", 0.01),
     "hours_for_three_followers": Signal("recency", 1, -0.1),
     "hours_for_ten_followers": Signal("recency", 1),
@@ -68,11 +68,11 @@ def fill_sheet(graph: Graph, reach: Reach, user: int, second: int, rows: Array, 
         tallies, rank = reach.tallies[place], reach.met[place].follower_rank
         for walk in range(len(Walk)):
             for tally in range(len(Tally)):
-                x[S.friend_of_friend_count + walk * len(Tally) + tally] = tallies[walk, tally]
+                x[S.friend_of_friend_paths + walk * len(Tally) + tally] = tallies[walk, tally]
         hours = _hours_since(graph.followers, user, rank, second) if rank else f32(100)
         x[S.follows_me], x[S.follower_rank], x[S.hours_since_followed_me] = rank > 0, rank or 8, hours
         x[S.followed_me_lately] = rank > 0 and hours <= idle_hours
-        x[S.share_of_friends] = tallies[Walk.friend_of_friend, Tally.count] / (following + f32(2))
+        x[S.share_of_friends] = tallies[Walk.friend_of_friend, Tally.paths] / (following + f32(2))
         _account(x, graph, account, tallies, second)
         x[S.my_odds_of_following_back] = _log_odds(mutual, x[S.my_fans]) if rank else f32(0)
         x[S.its_odds_of_being_followed_back] = _log_odds(x[S.mutuals], x[S.idols]) if rank else f32(0)
@@ -91,9 +91,9 @@ def _account(x: Array, graph: Graph, account: int, tallies: Array, second: int) 
     mutual = f32(graph.mutual[account])
     x[S.following], x[S.followers], x[S.mutuals] = following, followers, mutual
     x[S.fans], x[S.idols] = followers - mutual, following - mutual
-    x[S.share_of_followers] = tallies[Walk.friend_of_friend, Tally.count] / (followers + f32(2))
-    x[S.share_of_fans] = tallies[Walk.same_follower, Tally.count] / (followers + f32(2))
-    x[S.share_of_following] = tallies[Walk.same_followee, Tally.count] / (following + f32(2))
+    x[S.share_of_followers] = tallies[Walk.friend_of_friend, Tally.paths] / (followers + f32(2))
+    x[S.share_of_fans] = tallies[Walk.same_follower, Tally.paths] / (followers + f32(2))
+    x[S.share_of_following] = tallies[Walk.same_followee, Tally.paths] / (following + f32(2))
     x[S.hours_since_followed] = _hours_since(graph.followers, account, 1, second)
     x[S.hours_for_three_followers] = _hours_since(graph.followers, account, 3, second)
     x[S.hours_for_ten_followers] = _hours_since(graph.followers, account, 10, second)

@@ -9,53 +9,63 @@ from tiderec.kernels import inline, part, slices
 from tiderec.models.ranking.shortlist import Shortlist, take_best
 from tiderec.numerics import Array, f32, i64
 from tiderec.state.graph import Graph
-from tiderec.state.ragged import Lists, cells_of, size_of
+from tiderec.state.ragged import Lists, size_of
 
-NEIGHBOURS = 128  # the newest on each side are walked from
-EDGES = 8192  # for each kind of walk
-PEERS = 48
-FOLLOWERS = 1024  # the newest are noticed
-FOLLOWEES = 8192
-MAX_REACHED = 6 * EDGES + FOLLOWERS + FOLLOWEES + 4096
+_NEIGHBOURS = 128  # the newest on each side are walked from
+_EDGES = 6144  # for each kind of walk
+_PEERS = 32
+_FOLLOWERS, _FOLLOWEES = 1024, 8192  # the newest are noticed
+MAX_REACHED = 5 * _EDGES + _FOLLOWERS + _FOLLOWEES + 1024
 
-WALKS = ("friend_of_friend", "same_followee", "same_follower", "fan_of_fan", "peers_follow")
+WALKS = (  # from a user u to an account v
+    "friend_of_friend",  # u > w > v
+    "same_followee",  # u > w < v
+    "same_follower",  # u < w > v
+    "fan_of_fan",  # u < w < v
+    "peers_follow",  # w > v, for the w who follow most nearly what u follows
+)
+TALLIES = (  # each is summed over the paths to v
+    "paths",
+    "weight",  # less the more paths w lies on
+    "trust",  # the share of the accounts reached through w that u follows
+    "sure",  # its cube, which picks out the best w
+)
 Walk = namedtuple("Walk", WALKS)(*range(len(WALKS)))  # type: ignore[misc]
-TALLIES = ("count", "weight", "trust", "sure")
 Tally = namedtuple("Tally", TALLIES)(*range(len(TALLIES)))  # type: ignore[misc]
-MET = np.dtype([("account", "<i4"), ("follower_rank", "<i2"), ("followed", "i1"), ("listed", "i1")])
+_MET = np.dtype([("account", "<i4"), ("follower_rank", "<i2"), ("followed", "i1"), ("listed", "i1")])
+_STATE = np.dtype([("places", "<i8"), ("edges", "<i8"), ("cut_short", "<i8")])
 
 
 class Reach(NamedTuple):
-    places: Array  # by account: its row in `tallies`, if `accounts` agrees
-    met: Array
-    tallies: Array  # (place, path); place 0 is blank
-    size: Array  # how many places are in use, and whether any walk was cut short
+    places: Array  # by account: its place in `met` and `tallies`, if `met` agrees
+    met: Array  # place 0 is blank. Rank 1 is the user's newest follower
+    tallies: Array  # (place, walk, tally)
+    state: Array
     path: Array
-    knobs: Array
 
 
-def new_reach(places: Array, knobs) -> Reach:
+def new_reach(places: Array) -> Reach:
     tallies = np.zeros((MAX_REACHED, len(WALKS), len(TALLIES)), np.float32)
-    return Reach(places, np.zeros(MAX_REACHED, MET), tallies, np.ones(3, np.int64), np.zeros(EDGES, np.int32), knobs)
+    return Reach(places, np.zeros(MAX_REACHED, _MET), tallies, np.zeros(1, _STATE), np.zeros(_EDGES, np.int32))
 
 
 @inline
 def place_of(reach: Reach, account: int) -> int:
     place = reach.places[account]
-    return place if place < reach.size[0] and reach.met[place].account == account else 0
+    return place if place < reach.state[0].places and reach.met[place].account == account else 0
 
 
 @inline
 def visit(reach: Reach, account: int) -> int:
-    place = place_of(reach, account)
+    place, state = place_of(reach, account), reach.state[0]
     if not place:
-        place = reach.places[account] = reach.size[0]
-        reach.size[0] += 1
-        met = reach.met[place]
+        place = reach.places[account] = state.places
+        state.places += 1
+        met, tallies = reach.met[place], reach.tallies[place]
         met.account, met.follower_rank, met.followed, met.listed = account, 0, 0, 0
         for walk in range(len(Walk)):
             for tally in range(len(Tally)):
-                reach.tallies[place, walk, tally] = 0
+                tallies[walk, tally] = 0
     return place
 
 
@@ -67,51 +77,55 @@ def newest(lists: Lists, account: int, most: int) -> Array:
 
 @part
 def walk(graph: Graph, reach: Reach, shortlist: Shortlist, user: int) -> None:
-    k = reach.knobs
-    reach.size[0], reach.size[1], reach.size[2] = 1, size_of(graph.following, user) > NEIGHBOURS, 0
-    followers = newest(graph.followers, user, FOLLOWERS)
+    state, followers = reach.state[0], newest(graph.followers, user, _FOLLOWERS)
+    state.places, state.edges = 1, 0
+    state.cut_short = max(size_of(graph.following, user), len(followers)) > _NEIGHBOURS
     for at in range(len(followers)):
         reach.met[visit(reach, followers[at].account)].follower_rank = len(followers) - at
-    for edge in newest(graph.following, user, FOLLOWEES):
+    for edge in newest(graph.following, user, _FOLLOWEES):
         reach.met[visit(reach, edge.account)].followed = 1
-    E = int(k[12])
-    out, into = newest(graph.following, user, NEIGHBOURS), newest(graph.followers, user, NEIGHBOURS)
-    for edge in out:
-        _spread(reach, graph.following, i64(edge.account), E // max(len(out), 32), i64(Walk.friend_of_friend))
-        _spread(reach, graph.followers, i64(edge.account), E // max(len(out), 32), i64(Walk.same_followee))
-    for edge in into:
-        _spread(reach, graph.following, i64(edge.account), E // max(len(into), 32), i64(Walk.same_follower))
-        _spread(reach, graph.followers, i64(edge.account), E // max(len(into), 32), i64(Walk.fan_of_fan))
-    _third_hop(reach, shortlist, graph.following, user, i64(Walk.same_followee), i64(Walk.peers_follow), int(k[13]))
+    out, into = newest(graph.following, user, _NEIGHBOURS), newest(graph.followers, user, _NEIGHBOURS)
+    _spread(reach, out, graph.following, i64(Walk.friend_of_friend))
+    _spread(reach, out, graph.followers, i64(Walk.same_followee))
+    _spread(reach, into, graph.following, i64(Walk.same_follower))
+    _spread(reach, into, graph.followers, i64(Walk.fan_of_fan))
+    _find_peers(graph, reach, shortlist, user)
+    for peer in shortlist.rows[: shortlist.size[0]]:
+        _spread_from(reach, graph.following, i64(peer), i64(_EDGES // _PEERS), i64(Walk.peers_follow))
+
+
+@inline
+def _spread(reach: Reach, first_hops: Array, lists: Lists, walk: int) -> None:
+    most = _EDGES // max(len(first_hops), 32)
+    for edge in first_hops:
+        reach.state[0].cut_short |= size_of(lists, edge.account) > most
+        _spread_from(reach, lists, i64(edge.account), most, walk)
 
 
 @part
-def _spread(reach: Reach, lists: Lists, via: int, most: int, walk: int) -> None:
+def _spread_from(reach: Reach, lists: Lists, via: int, most: int, walk: int) -> None:
     edges, followed = newest(lists, via, most), 0
     for at in range(len(edges)):
         reach.path[at] = visit(reach, edges[at].account)
         followed += reach.met[reach.path[at]].followed
-    reach.size[2] += len(edges)
-    weight = f32(1) / np.sqrt(f32(size_of(lists, via) + 1))
-    trust = (f32(followed) + f32(0.2)) / f32(len(edges) + 4)
-    sure = trust * trust * trust
+    reach.state[0].edges += len(edges)
+    weight, trust = f32(1) / np.sqrt(f32(size_of(lists, via) + 1)), (f32(followed) + f32(0.2)) / f32(len(edges) + 4)
     for place in reach.path[: len(edges)]:
         tallies = reach.tallies[place, walk]
-        tallies[Tally.count] += 1
+        tallies[Tally.paths] += f32(1)
         tallies[Tally.weight] += weight
         tallies[Tally.trust] += trust
-        tallies[Tally.sure] += sure
+        tallies[Tally.sure] += trust * trust * trust
 
 
-@part
-def _third_hop(reach: Reach, shortlist: Shortlist, lists: Lists, user: int, overlap: int, walk: int, n: int) -> None:
+@inline
+def _find_peers(graph: Graph, reach: Reach, shortlist: Shortlist, user: int) -> None:
     offers = 0
-    for place in range(1, reach.size[0]):
-        shared, account = reach.tallies[place, overlap, Tally.weight], reach.met[place].account
+    for place in range(1, reach.state[0].places):
+        shared, account = reach.tallies[place, Walk.same_followee, Tally.weight], reach.met[place].account
         if shared and account != user:
-            shortlist.offers[offers], shortlist.merits[offers] = account, shared / np.sqrt(f32(size_of(lists, account) + 10))
+            likeness = shared / np.sqrt(f32(size_of(graph.following, account) + 10))
+            shortlist.offers[offers], shortlist.merits[offers] = account, likeness
             offers += 1
     shortlist.size[0] = 0
-    take_best(shortlist, offers, n)
-    for peer in shortlist.rows[: shortlist.size[0]]:
-        _spread(reach, lists, i64(peer), i64(256), walk)
+    take_best(shortlist, offers, _PEERS)

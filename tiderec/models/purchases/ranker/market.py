@@ -8,10 +8,14 @@ import numpy as np
 from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
 from tiderec.models.vectors import blend, inner
-from tiderec.numerics import Array, Record, below, dot, f32, sigmoid
+from tiderec.state.shoppers import recent_lines
+from tiderec.models.groups.lda import fold_in
+from tiderec.models.vectors import blend
+from tiderec.numerics import i64, Array, Record, below, dot, f32, sigmoid
 from tiderec.state.catalogue import STEADY, heat_at
 from tiderec.state.shop import MAX_BASKET_LINES, Shop
 
+FOLDED_LINES = 64  # a shopper's latest, from which their memberships are worked out
 SHELF_ITEMS = 16
 RECENT_SALES = 16_384
 RHYTHM = np.dtype(
@@ -20,10 +24,10 @@ RHYTHM = np.dtype(
         ("hours", "<f4", (6,)),  # four to a bucket
         ("lines", "<f4"),
         ("alone", "<f4"),  # sum of one over the size of the basket
-        ("steps", "<f4"),  # of its factors
     ]
 )
 SHELF = np.dtype([("items", "<i4", (SHELF_ITEMS,)), ("hand", "<i4"), ("heat", "<f4"), ("time", "<i8")])
+_DECAY = 0.02
 _SHELF_HALF_LIFE_MS = 30 * DAY_MS
 
 
@@ -31,9 +35,11 @@ class Market(NamedTuple):
     rhythms: Array  # by item
     shelves: Array  # by category; shelf 0 keeps the heat of the whole shop
     factors: Array  # (item, factor)
-    contexts: Array
+    lifts: Array  # (item, group)
     recent: Array  # a ring of sold items to draw negatives from; its last cell counts them
     random: Array
+    words: Array  # scratch for folding a shopper into the groups
+    pulls: Array
 
 
 @inline
@@ -61,6 +67,10 @@ def note_basket(shop: Shop, market: Market, slot: int, earlier: Array, basket: A
         if shop.items.category[line.item]:
             _shelve(shop, market.shelves[shop.items.category[line.item]], line.item, time)
         _step_factors(market, shop.shoppers.tastes[slot], line.item, len(earlier))
+    lines = recent_lines(shop.shoppers, slot)[-FOLDED_LINES:]
+    for at in range(len(lines)):
+        market.words[at] = lines[at].item
+    fold_in(market.lifts, market.words[: len(lines)], shop.shoppers.memberships[slot], market.pulls, i64(2))
 
 
 @inline
@@ -90,13 +100,15 @@ def _step_factors(market: Market, taste: Array, item: int, experience: int) -> N
     recent[RECENT_SALES] += 1
     other = recent[below(market.random, min(recent[RECENT_SALES], RECENT_SALES))]
     liked, passed = market.factors[item], market.factors[other]
-    error = f32(sigmoid(inner(taste, passed) - inner(taste, liked)))
-    user_rate = f32(P_U / math.sqrt(1 + experience / P_UE))
-    rate = f32(P_I / math.sqrt(1 + market.rhythms[item].lines / P_IE))
-    other_rate = f32(P_I / math.sqrt(1 + market.rhythms[other].lines / P_IE))
-    for at in range(len(taste)):
-        mine, gap = taste[at], liked[at] - passed[at]
-        taste[at] += user_rate * (error * gap - f32(P_R) * mine)
-        liked[at] += rate * (error * mine - f32(P_R) * liked[at])
-        passed[at] -= other_rate * (error * mine + f32(P_R) * passed[at])
-P_U, P_UE, P_I, P_IE, P_R = 0.3, 10.0, 0.2, 10.0, 0.02
+    error = sigmoid(inner(taste, passed) - inner(taste, liked))
+    own_rate, liked_rate = 0.3 * _slowing(experience), 0.2 * _slowing(market.rhythms[item].lines)
+    passed_rate = 0.2 * _slowing(market.rhythms[other].lines)
+    blend(taste, 1 - own_rate * _DECAY, liked, own_rate * error)
+    blend(taste, 1, passed, -own_rate * error)
+    blend(liked, 1 - liked_rate * _DECAY, taste, liked_rate * error)
+    blend(passed, 1 - passed_rate * _DECAY, taste, -passed_rate * error)
+
+
+@inline
+def _slowing(steps: float) -> float:
+    return 1 / math.sqrt(1 + steps / 10)

@@ -3,15 +3,17 @@
 import numpy as np
 
 from tiderec.kernels import inline, kernel, part
-from tiderec.models.base import Ask
+from tiderec.models.base import Ask, Arrays, Group
+from tiderec.models.purchases.ranker.groups import ShopperGroups
+from tiderec.models.purchases.ranker.reasons import explain
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.ranker.candidates import SHELVES, shortlist_new, shortlist_own
 from tiderec.models.purchases.ranker.links import find_links, new_links
-from tiderec.models.purchases.ranker.market import RECENT_SALES, RHYTHM, SHELF, SHELF_ITEMS, Market, note_basket
+from tiderec.models.purchases.ranker.market import FOLDED_LINES, RECENT_SALES, RHYTHM, SHELF, SHELF_ITEMS, Market, note_basket
 from tiderec.models.purchases.ranker.profile import NOTE, TRIPS, WAYS, Profile, new_habits, note_on, read_profile
 from tiderec.models.purchases.ranker.signals import SIGNALS, Desk, fill_sheet
 from tiderec.models.ranking.network import SHEET_ROWS, Network, new_network, score_sheet
-from tiderec.models.ranking.learner import Learner, add_list_loss, is_hit, learn_from_sheet, new_learner
+from tiderec.models.ranking.learner import Learner, Pace, may_train, spend, add_list_loss, is_hit, learn_from_sheet, new_learner
 from tiderec.models.ranking.shortlist import new_shortlist
 from tiderec.numerics import Array, copy, i64, new_stamp, uniform
 from tiderec.settings import Settings
@@ -30,21 +32,22 @@ _TRAINING_QUOTAS = (96, 320)
 class Ranker(PurchaseModel):
     @classmethod
     def needs(cls, settings: Settings) -> Needs:
-        return Needs(taste_size=settings.purchases.factors)
+        return Needs(groups=settings.purchases.groups, taste_size=settings.purchases.factors)
 
     def __init__(self, store: ShopState, settings: Settings, hits: HitRecord) -> None:
         super().__init__(store, settings, hits)
         space, categories, rules = self.space, store.catalogue.categories, settings.purchases
         self._net = new_network(space, "product-ranker", SIGNALS, settings.ranker.without_product_signals)
+        self._groups = ShopperGroups(store, rules.groups)
         self._market = (
             self.items.column("rhythms", RHYTHM),
             categories.column("shelves", SHELF),
             self.items.column("factors", np.float32, (rules.factors,), spread=0.1),
-            self.items.column("contexts", np.float32, (1,), spread=0.1),
+            self._groups.lifts,
             space.column("product-ranker.recent", np.int64, length=RECENT_SALES + 1),
             space.random("product-ranker.random"),
         )
-        self._baskets = space.column("product-ranker.baskets", np.int64, length=1)
+        self._pace = Pace(settings.ranker.effort, dense=4000, least=0.04)
         self._notes = self.items.scratch(NOTE), categories.scratch(NOTE)
         self._links = new_links(rules.interval_unit_days)
         offers = rules.lines_per_user + len(self._links.links) + SHELVES * SHELF_ITEMS + 2 * LEADERS
@@ -56,11 +59,11 @@ class Ranker(PurchaseModel):
     def desk(self) -> Desk:
         habits = (new_habits(notes.data, self.settings.purchases.lines_per_user) for notes in self._notes)
         profile = Profile(*habits, np.zeros(1, TRIPS), np.zeros(WAYS, np.float32), np.zeros(WAYS, np.float32))
-        return Desk(self._net, Market(*(column.data for column in self._market)), profile, self._links, self._shortlist)
+        folding = np.zeros(FOLDED_LINES, np.int32), np.zeros(self.settings.purchases.groups, np.float32)
+        return Desk(self._net, Market._make([*(column.data for column in self._market), *folding]), profile, self._links, self._shortlist)
 
     def learn(self, run: Run) -> None:
-        dense = self.settings.ranker.dense_lists
-        _learn(self.store.shop, run, self.desk, self.hits.hits, self._baskets.data, dense, self._learner)
+        _learn(self.store.shop, run, self.desk, self.hits.hits, self._learner, self._pace)
 
     def propose(self, ask: Ask) -> Array:
         self._read_for = ask
@@ -75,7 +78,20 @@ class Ranker(PurchaseModel):
         return scores
 
     def explain(self, ask: Ask, rows: Array, best: Array) -> list[str]:
-        return [""] * len(best)
+        return explain(self.store.shop, self.desk, ask.user, rows[best], self.store.catalogue)
+
+    def refit_inputs(self) -> Arrays:
+        return self._groups.inputs()
+
+    @classmethod
+    def fit(cls, inputs: Arrays, settings: Settings) -> Arrays:
+        return ShopperGroups.fit(inputs, settings)
+
+    def adopt(self, fitted: Arrays) -> None:
+        self._groups.adopt(fitted)
+
+    def groups(self) -> list[Group]:
+        return self._groups.describe()
 
 
 @part
@@ -110,14 +126,13 @@ def _score(shop: Shop, desk: Desk, slot: int, rows: Array, scores: Array) -> Non
 
 
 @kernel
-def _learn(shop: Shop, run: Run, desk: Desk, hits: Hits, baskets: Array, dense: int, learner: Learner) -> None:
+def _learn(shop: Shop, run: Run, desk: Desk, hits: Hits, learner: Learner, pace: Pace) -> None:
     while next_closing(shop, run):
         for slot in closing_slots(shop):
             earlier, basket = open_basket(shop.shoppers, slot)
-            if len(earlier) and len(basket) and is_heard(shop, slot):
-                baskets[0] += 1
-                if uniform(desk.market.random) < max(dense / (dense + baskets[0]), 0.02):
-                    _train(shop, desk, hits, i64(slot), earlier, basket, learner)
+            if len(earlier) and len(basket) and is_heard(shop, slot) and may_train(learner, pace):
+                _train(shop, desk, hits, i64(slot), earlier, basket, learner)
+                spend(learner, 1.0)
         for slot in closing_slots(shop):
             earlier, basket = open_basket(shop.shoppers, slot)
             if len(basket) and is_heard(shop, slot):

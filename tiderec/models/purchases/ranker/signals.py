@@ -74,6 +74,7 @@ SIGNALS = {
     "timely": Signal("intervals", 0.005, 0.6),
     "interval_factor": Signal("intervals", 0, 0.3),
     "taste": Signal("factors", 0, 0.3),
+    "group_lift": Signal("groups", 0.2, 0.3),
 }
 S = namedtuple("S", SIGNALS)(*range(len(SIGNALS)))  # type: ignore[misc]
 
@@ -105,6 +106,8 @@ def fill_sheet(shop: Shop, desk: Desk, slot: int, rows: Array) -> None:
         link = desk.links.links[note.link]
         x[S.pull], x[S.timely], x[S.interval_factor] = link.pull, link.timely, link.factor
         x[S.taste] = inner(shop.shoppers.tastes[slot], desk.market.factors[item])
+        lift = inner(shop.shoppers.memberships[slot], desk.market.lifts[item])
+        x[S.group_lift] = (lift * sales.total + f32(5)) / (sales.total + f32(5)) if lift else f32(1)
 
 
 @inline

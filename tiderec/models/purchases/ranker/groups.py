@@ -1,0 +1,55 @@
+"""LDA groups of shoppers, retrained at each refit, as one of the ranker's signals."""
+
+import numpy as np
+
+from tiderec.models.base import Arrays, Group
+from tiderec.models.groups import lda
+from tiderec.models.groups.documents import Documents
+from tiderec.numerics import Array, top
+from tiderec.settings import Settings
+from tiderec.state.history import by_shopper
+from tiderec.state.shop import ShopState
+
+_MEMBER = 0.25  # the membership from which a shopper or item is counted in a group's description
+
+
+class ShopperGroups:
+    def __init__(self, store: ShopState, count: int) -> None:
+        self._store = store
+        self.lifts = store.catalogue.roster.column("lifts", np.float32, (count,))  # Pr(item | group) / Pr(item)
+        self._sizes = store.space.column("product-ranker.group-sizes", np.int64, (3, count), length=1)
+
+    def inputs(self) -> Arrays:
+        lifts = self.lifts.data[: self._store.catalogue.roster.known]
+        return {"history": self._store.history.copy(), "lifts": lifts.copy()}
+
+    @staticmethod
+    def fit(inputs: Arrays, settings: Settings) -> Arrays:
+        histories, lifts = by_shopper(inputs["history"]), inputs["lifts"]
+        documents = Documents(histories.starts, np.ascontiguousarray(histories.lines["item"]))
+        shares = (np.bincount(documents.words, minlength=len(lifts)) / max(len(documents.words), 1))[:, None]
+        topics, memberships = lda.fit(documents, (lifts * shares).astype(np.float32), settings.seed)
+        lifts = (topics / np.maximum(shares, 1e-12)).astype(np.float32)
+        return {"lifts": lifts, "sizes": _measure(documents, memberships >= _MEMBER, lifts >= 1)}
+
+    def adopt(self, fitted: Arrays) -> None:
+        self.lifts.data[: len(fitted["lifts"])] = fitted["lifts"]
+        self._sizes.data[0] = fitted["sizes"]
+
+    def describe(self) -> list[Group]:
+        known = self._store.catalogue.roster.known
+        lifts, sales = self.lifts.data[:known], self._store.catalogue.sales.data["total"][:known]
+        typical = (lifts * np.log(np.maximum(lifts, 1)) * sales[:, None]).T.copy()
+        return [
+            Group(members, items, min(lines / (members * items), 1.0), [row for row in top(ranks, 10).tolist() if ranks[row]])
+            for (members, items, lines), ranks in zip(self._sizes.data[0].T.tolist(), typical, strict=True)
+            if members and items
+        ]
+
+
+def _measure(documents: Documents, members: Array, items: Array) -> Array:
+    """Each group's members, items and purchases between the two, the last from a sample."""
+    stride = len(documents.words) // 50_000 + 1
+    places = np.arange(0, len(documents.words), stride)
+    inside = members[np.searchsorted(documents.starts, places, "right") - 1] & items[documents.words[places]]
+    return np.stack([members.sum(0), items.sum(0), inside.sum(0) * stride])

@@ -1,0 +1,116 @@
+"""Why an item is on the list: of the things that are true of it, the one that did most for its score.
+
+A reason speaks of the shopper's own purchases, or of sums over several people. It never tells of one other person.
+"""
+
+from collections import namedtuple
+
+import numpy as np
+
+from tiderec.kernels import inline, kernel
+from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Way, note_on, usual_gap_days
+from tiderec.models.purchases.ranker.signals import SIGNALS, Desk, fill_sheet
+from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, strongest
+from tiderec.models.ranking.network import SHEET_ROWS, score_sheet
+from tiderec.models.vectors import inner
+from tiderec.numerics import Array, Record
+from tiderec.state.catalogue import STEADY, TRENDING, Catalogue, heat_at
+from tiderec.state.shop import Shop
+from tiderec.wording import duration
+
+_FAMILIES = {
+    "due": ("due", "quantity"),
+    "habit": ("habit", "occasion", "utility"),
+    "after": ("intervals",),
+    "cheaper": ("price",),
+    "category": ("category",),
+    "taste": ("factors", "groups"),
+    "popular": ("popularity",),
+}
+Why = namedtuple("Why", [*_FAMILIES, "other", "once", "long_ago", "rising"])(*range(len(_FAMILIES) + 4))  # type: ignore[misc]
+_OWNERS = reasons_by_signal(SIGNALS, list(_FAMILIES.values()))
+_FACT = np.dtype([("why", "<i4"), ("about", "<i4"), ("amount", "<f4")])
+
+
+def explain(shop: Shop, desk: Desk, slot: int, rows: Array, catalogue: Catalogue) -> list[str]:
+    facts = np.empty(len(rows), _FACT)
+    _find_facts(shop, desk, slot, rows, _OWNERS, np.empty(len(Why), np.float32), facts)
+    return [_in_words(catalogue, *fact) for fact in facts.tolist()]
+
+
+def _in_words(catalogue: Catalogue, why: int, about: int, amount: float) -> str:
+    match why:
+        case Why.habit:
+            return f"bought on {amount:.0f} of your last {about} visits"
+        case Why.due:
+            return f"due: you buy this about every {duration(amount).removeprefix('1 ')}"
+        case Why.once:
+            return f"you bought this {duration(amount)} ago" if amount > 0.04 else "you have just bought this"
+        case Why.after:
+            return f"usually bought {duration(amount)} after {catalogue.label(about)}"
+        case Why.cheaper:
+            return f"{amount:.0%} below its usual price"
+        case Why.category:
+            return f"you buy from {catalogue.categories.name(about)}"
+    return _FIXED_WORDS[why]
+
+
+_FIXED_WORDS = {
+    Why.long_ago: "you have bought this before",
+    Why.taste: "liked by shoppers with your taste",
+    Why.rising: "selling faster than usual",
+    Why.popular: "popular",
+    Why.other: "something new to try",
+}
+
+
+@kernel
+def _find_facts(shop: Shop, desk: Desk, slot: int, rows: Array, owners: Array, credits: Array, facts: Array) -> None:
+    for first in range(0, len(rows), SHEET_ROWS):
+        some = rows[first : first + SHEET_ROWS]
+        fill_sheet(shop, desk, slot, some)
+        score_sheet(desk.net, desk.net.served, len(some))
+        for at in range(len(some)):
+            credit_reasons(desk.net, at, owners, credits)
+            _choose(shop, desk, slot, some[at], credits, facts[first + at])
+
+
+@inline
+def _choose(shop: Shop, desk: Desk, slot: int, item: int, credits: Array, fact: Record) -> None:
+    own, time = desk.profile.items, desk.profile.trips[0].time
+    note, sales, category = note_on(own, item), shop.items.sales[item], shop.items.category[item]
+    habit, gap, link = own.habits[note.habit], usual_gap_days(own, note.habit), desk.links.links[note.link]
+    is_new, is_common = note.habit == NEVER_BOUGHT, sales.firsts >= shop.intervals.support
+    is_due = own.counts[note.habit, Way.plain] > 2.5 and gap > 0.04 and 0.75 * gap <= habit.days_since <= 2 * gap
+    credits[Why.due] = max(credits[Why.due], 0) + credits[Why.habit]  # being due says that it is a habit, too
+    holds = (
+        is_due,
+        not is_new,
+        link.best > 0.05 * link.pull / (1 + link.usual_days),
+        0 < sales.price < 0.95 * sales.usual_price,
+        is_new and note_on(desk.profile.categories, category).habit != NEVER_BOUGHT,
+        is_new and is_common and inner(shop.shoppers.memberships[slot], desk.market.lifts[item]) > 1.2,
+        is_new and is_common,
+    )
+    fact.why = why = strongest(credits, holds)
+    if why == Why.due:
+        fact.amount = gap
+    elif why == Why.habit and own.counts[note.habit, Way.plain] > 1.5:
+        fact.about, fact.amount = habit.trips_since_first + 1, own.counts[note.habit, Way.plain]
+    elif why == Why.habit:
+        fact.why, fact.amount = Why.long_ago if note.habit == LONG_AGO else Why.once, habit.days_since
+    elif why == Why.after:
+        fact.about, fact.amount = link.source, link.usual_days
+    elif why == Why.cheaper:
+        fact.amount = 1 - sales.price / sales.usual_price
+    elif why == Why.category:
+        fact.about = category
+    elif why == Why.popular and _is_rising(desk, sales, time):
+        fact.why = Why.rising
+
+
+@inline
+def _is_rising(desk: Desk, sales: Record, time: int) -> bool:
+    """Its last days against its last month, unless it is too new to have a usual pace."""
+    aged = time - sales.first_time > 30 * 86_400_000
+    return aged and heat_at(sales, TRENDING, time) > max(3.0, 0.2 * heat_at(sales, STEADY, time))

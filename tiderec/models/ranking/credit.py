@@ -1,0 +1,40 @@
+"""Which family of signals carried a candidate."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tiderec.kernels import part
+from tiderec.models.ranking.network import MAX_SIGNALS, UNITS, Network, Signal, OUTPUT, is_on
+from tiderec.numerics import Array, f32, fill
+
+
+def reasons_by_signal(signals: Mapping[str, Signal], families: Sequence[Sequence[str]]) -> Array:
+    """For each signal, the place in `families` of the group that holds its family, or one past the end."""
+    places = {family: at for at, group in enumerate(families) for family in group}
+    owners = [places.get(signal.family, len(families)) for signal in signals.values()]
+    return np.array(owners + [len(families)] * (MAX_SIGNALS - len(owners)), np.int32)
+
+
+@part
+def credit_reasons(net: Network, candidate: int, owners: Array, credits: Array) -> None:
+    """How far the signals behind each reason raise a scored candidate above an average one, to first order."""
+    hidden, output = net.hidden[candidate], net.served[OUTPUT]
+    for unit in range(len(hidden)):
+        hidden[unit] = output[unit] if is_on(hidden[unit], unit) else f32(0)
+    fill(credits, 0)
+    for signal in range(MAX_SIGNALS):
+        weights, slope = net.served[signal], f32(0)
+        for unit in range(UNITS):
+            slope += hidden[unit] * weights[unit]
+        credits[owners[signal]] += slope * net.sheet[candidate, signal]
+
+
+@part
+def strongest(credits: Array, holds: tuple[bool, ...]) -> int:
+    """The reason with the most credit among those that are true. If none is, one past the last."""
+    best = len(holds)
+    for reason in range(len(holds)):
+        if holds[reason] and (best == len(holds) or credits[reason] > credits[best]):
+            best = reason
+    return best
