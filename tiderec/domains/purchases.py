@@ -110,7 +110,11 @@ class Purchases(Domain):
         best = top(scores, k)
         popular = self.fallback.explain(ask, rows, best)
         reasons = [
-            f"bought by people who buy {self.catalogue.label(row)}" if shared[at] else "same category" if akin[at] else other
+            f"bought by people who buy {self.catalogue.label(row)}"
+            if shared[at]
+            else "same category"
+            if akin[at]
+            else other
             for at, other in zip(best.tolist(), popular, strict=True)
         ]
         chosen = rows[best].tolist()

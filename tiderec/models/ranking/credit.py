@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tiderec.kernels import part
-from tiderec.models.ranking.network import MAX_SIGNALS, UNITS, Network, Signal, OUTPUT, is_on
+from tiderec.models.ranking.network import MAX_SIGNALS, OUTPUT, UNITS, Network, Signal, is_on
 from tiderec.numerics import Array, f32, fill
 
 
@@ -31,7 +31,7 @@ def credit_reasons(net: Network, candidate: int, owners: Array, credits: Array) 
 
 
 @part
-def strongest(credits: Array, holds: tuple[bool, ...]) -> int:
+def strongest(credits: Array, holds: tuple) -> int:
     """The reason with the most credit among those that are true. If none is, one past the last."""
     best = len(holds)
     for reason in range(len(holds)):

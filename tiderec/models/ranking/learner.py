@@ -11,7 +11,7 @@ import numpy as np
 
 from tiderec.kernels import inline, part
 from tiderec.models.ranking.matrices import multiply
-from tiderec.models.ranking.network import MAX_SIGNALS, OUTPUT, PRIOR, SHEET_ROWS, UNITS, Network, is_on, saved
+from tiderec.models.ranking.network import MAX_SIGNALS, OUTPUT, PRIOR, SHEET_ROWS, Network, is_on, saved
 from tiderec.models.vectors import blend, inner
 from tiderec.numerics import Array, f32, fast_exp2, fill
 from tiderec.state.columns import Space
@@ -153,7 +153,9 @@ def whiten(moments: Array, damping: float, whitener: Array) -> None:
     for row in range(len(moments)):
         for column in range(row + 1):
             rest = moments[row, column] - inner(whitener[row, :column], whitener[column, :column])
-            whitener[row, column] = rest / whitener[column, column] if column < row else math.sqrt(max(rest, 0) + damping)
+            whitener[row, column] = (
+                rest / whitener[column, column] if column < row else math.sqrt(max(rest, 0) + damping)
+            )
     for column in range(len(moments)):
         whitener[column, column] = 1 / whitener[column, column]
         for row in range(column + 1, len(moments)):

@@ -33,7 +33,9 @@ def _zeros(context: Any) -> Any:
 
 @intrinsic
 def _load(context: Any, array: Any) -> Any:
-    return _ROW(array), lambda context, builder, _, args: builder.load(_address(context, builder, array, args[0]), align=4)
+    return _ROW(array), lambda context, builder, _, args: builder.load(
+        _address(context, builder, array, args[0]), align=4
+    )
 
 
 @intrinsic

@@ -6,20 +6,38 @@ import numpy as np
 
 from tiderec.kernels import inline, kernel, part
 from tiderec.models.base import Ask
-from tiderec.models.follows.ranker.reasons import explain
 from tiderec.models.follows.base import FollowModel
+from tiderec.models.follows.ranker.reasons import explain
 from tiderec.models.follows.ranker.signals import SIGNALS, fill_sheet
-from tiderec.models.follows.ranker.walks import MAX_REACHED, Walk, Tally, Reach, new_reach, newest, place_of, visit, walk
+from tiderec.models.follows.ranker.walks import (
+    MAX_REACHED,
+    Reach,
+    Tally,
+    Walk,
+    new_reach,
+    place_of,
+    visit,
+    walk,
+)
+from tiderec.models.ranking.learner import (
+    Learner,
+    Pace,
+    add_list_loss,
+    is_hit,
+    learn_from_sheet,
+    may_train,
+    new_learner,
+    spend,
+)
 from tiderec.models.ranking.network import SHEET_ROWS, Network, new_network, score_sheet
-from tiderec.models.ranking.learner import Learner, Pace, may_train, spend, add_list_loss, is_hit, learn_from_sheet, new_learner
 from tiderec.models.ranking.shortlist import Shortlist, add_row, new_shortlist, take_best
-from tiderec.numerics import Array, Record, copy, f32, i64, uniform
+from tiderec.numerics import Array, Record, copy, f32, i64
 from tiderec.settings import Settings
 from tiderec.state import graph as graphs
 from tiderec.state.columns import view
 from tiderec.state.graph import Graph, apply_step, is_new_follow
 from tiderec.state.hits import HitRecord, Hits, record_hit
-from tiderec.state.ragged import cells_of, size_of
+from tiderec.state.ragged import size_of
 
 _NEARBY = 128
 _LATELY = 96  # accounts at either end of the latest follows
@@ -83,7 +101,10 @@ def _propose(graph: Graph, desk: Desk, user: int) -> int:
             add_row(shortlist, met.account)
     for place in range(1, reach.state[0].places):
         met = reach.met[place]
-        shortlist.offers[offers], shortlist.merits[offers] = met.account, _merit(reach.tallies[place], met.follower_rank)
+        shortlist.offers[offers], shortlist.merits[offers] = (
+            met.account,
+            _merit(reach.tallies[place], met.follower_rank),
+        )
         offers += not met.listed and not met.followed
     take_best(shortlist, offers, _NEARBY)
     return shortlist.size[0]

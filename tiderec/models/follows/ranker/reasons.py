@@ -3,16 +3,15 @@
 A reason gives counts and never names, so erasing someone leaves nothing of them in other people's reasons.
 """
 
-from collections import namedtuple
-
 import numpy as np
 
 from tiderec.kernels import inline, kernel
 from tiderec.models.follows.ranker.signals import SIGNALS, fill_sheet
 from tiderec.models.follows.ranker.walks import Reach, Tally, Walk, place_of
 from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, strongest
+from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import SHEET_ROWS, Network, score_sheet
-from tiderec.numerics import Array
+from tiderec.numerics import Array, i64
 from tiderec.state.graph import Graph
 from tiderec.state.ragged import size_of
 from tiderec.wording import people
@@ -24,7 +23,7 @@ _FAMILIES = {
     "followers": ("same_follower", "fan_of_fan"),
     "followees": ("same_followee",),
 }
-Why = namedtuple("Why", [*_FAMILIES, "popular"])(*range(len(_FAMILIES) + 1))  # type: ignore[misc]
+Why = numbered([*_FAMILIES, "popular"])
 _OWNERS = reasons_by_signal(SIGNALS, list(_FAMILIES.values()))
 
 
@@ -52,7 +51,15 @@ def _in_words(why: int, count: int, about: str) -> str:
 
 @kernel
 def _find_facts(
-    graph: Graph, reach: Reach, net: Network, user: int, second: int, rows: Array, owners: Array, credits: Array, facts: Array
+    graph: Graph,
+    reach: Reach,
+    net: Network,
+    user: int,
+    second: int,
+    rows: Array,
+    owners: Array,
+    credits: Array,
+    facts: Array,
 ) -> None:
     for first in range(0, len(rows), SHEET_ROWS):
         some = rows[first : first + SHEET_ROWS]
@@ -68,7 +75,7 @@ def _choose(reach: Reach, account: int, followers: int, credits: Array, fact: Ar
     place = place_of(reach, account)
     paths = reach.tallies[place, :, Tally.paths]
     counts = (
-        int(reach.met[place].follower_rank) + 0,
+        i64(reach.met[place].follower_rank),
         int(paths[Walk.friend_of_friend]),
         int(paths[Walk.peers_follow]),
         int(paths[Walk.same_follower]),

@@ -1,9 +1,8 @@
 """What the network is told about each candidate."""
 
-from collections import namedtuple
-
 from tiderec.kernels import inline, part
-from tiderec.models.follows.ranker.walks import WALKS, TALLIES, Walk, Tally, Reach, newest, place_of
+from tiderec.models.follows.ranker.walks import TALLIES, WALKS, Reach, Tally, Walk, newest, place_of
+from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Signal
 from tiderec.numerics import Array, f32, fast_log2
 from tiderec.state.graph import Graph
@@ -20,7 +19,7 @@ SIGNALS = {
     **{
         f"{walk}_{tally}": Signal(walk, floor, prior if tally == "trust" else 0)
         for walk, prior in zip(WALKS, (0.5, 0.1, 0.3, 0.0, 0.7), strict=True)
-        for tally, floor in zip(TALLIES, (0.5, 0.05, 0.05, 0.003))
+        for tally, floor in zip(TALLIES, (0.5, 0.05, 0.05, 0.003), strict=True)
     },
     "follows_me": Signal("reciprocity", 0, 2.5),
     "follower_rank": Signal("recency", 0.5),
@@ -44,7 +43,7 @@ SIGNALS = {
     "hours_for_ten_followers": Signal("recency", 1),
     "idle_hours": Signal("recency", 0.01),
 }
-S = namedtuple("S", SIGNALS)(*range(len(SIGNALS)))  # type: ignore[misc]
+S = numbered(SIGNALS)
 _LONG_AGO_HOURS = 10_000
 
 

@@ -1,11 +1,11 @@
 """Short walks from a user through the graph. Each has a budget of edges, so a celebrity costs what anyone does."""
 
-from collections import namedtuple
 from typing import NamedTuple
 
 import numpy as np
 
 from tiderec.kernels import inline, part, slices
+from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.shortlist import Shortlist, take_best
 from tiderec.numerics import Array, f32, i64
 from tiderec.state.graph import Graph
@@ -30,8 +30,8 @@ TALLIES = (  # each is summed over the paths to v
     "trust",  # the share of the accounts reached through w that u follows
     "sure",  # its cube, which picks out the best w
 )
-Walk = namedtuple("Walk", WALKS)(*range(len(WALKS)))  # type: ignore[misc]
-Tally = namedtuple("Tally", TALLIES)(*range(len(TALLIES)))  # type: ignore[misc]
+Walk = numbered(WALKS)
+Tally = numbered(TALLIES)
 _MET = np.dtype([("account", "<i4"), ("follower_rank", "<i2"), ("followed", "i1"), ("listed", "i1")])
 _STATE = np.dtype([("places", "<i8"), ("edges", "<i8"), ("cut_short", "<i8")])
 

@@ -74,7 +74,9 @@ def _weigh_offers(shop: Shop, desk: Desk, offers: int) -> None:
         item = desk.shortlist.offers[at]
         sales, category = sales_before(shop.items, item, trips.round), shop.items.category[item]
         days = f32(max(trips.time - sales.time, 0) / DAY_MS)
-        heat = sales.heat[TRENDING] * fast_exp2(days / f32(-2)) * f32(7) + sales.heat[STEADY] * fast_exp2(days / f32(-30))
+        heat = sales.heat[TRENDING] * fast_exp2(days / f32(-2)) * f32(7) + sales.heat[STEADY] * fast_exp2(
+            days / f32(-30)
+        )
         place = note_on(profile.categories, category).habit
         liking = profile.categories.counts[place, Way.trips_50] * _variety(desk, place) / lines
         link = desk.links.links[note_on(profile.items, item).link]

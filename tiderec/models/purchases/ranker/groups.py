@@ -41,7 +41,12 @@ class ShopperGroups:
         lifts, sales = self.lifts.data[:known], self._store.catalogue.sales.data["total"][:known]
         typical = (lifts * np.log(np.maximum(lifts, 1)) * sales[:, None]).T.copy()
         return [
-            Group(members, items, min(lines / (members * items), 1.0), [row for row in top(ranks, 10).tolist() if ranks[row]])
+            Group(
+                members,
+                items,
+                min(lines / (members * items), 1.0),
+                [row for row in top(ranks, 10).tolist() if ranks[row]],
+            )
             for (members, items, lines), ranks in zip(self._sizes.data[0].T.tolist(), typical, strict=True)
             if members and items
         ]

@@ -7,13 +7,12 @@ import numpy as np
 
 from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
-from tiderec.models.vectors import blend, inner
-from tiderec.state.shoppers import recent_lines
 from tiderec.models.groups.lda import fold_in
-from tiderec.models.vectors import blend
-from tiderec.numerics import i64, Array, Record, below, dot, f32, sigmoid
+from tiderec.models.vectors import blend, inner
+from tiderec.numerics import Array, Record, below, i64, sigmoid
 from tiderec.state.catalogue import STEADY, heat_at
 from tiderec.state.shop import MAX_BASKET_LINES, Shop
+from tiderec.state.shoppers import recent_lines
 
 FOLDED_LINES = 64  # a shopper's latest, from which their memberships are worked out
 SHELF_ITEMS = 16
@@ -94,7 +93,7 @@ def _shelve(shop: Shop, shelf: Record, item: int, time: int) -> None:
 
 @inline
 def _step_factors(market: Market, taste: Array, item: int, experience: int) -> None:
-    """One step of pairwise logistic loss against another recent sale, so that the factors learn taste, not popularity."""
+    """A step of pairwise logistic loss against another recent sale, so the factors learn taste, not popularity."""
     recent = market.recent
     recent[recent[RECENT_SALES] % RECENT_SALES] = item
     recent[RECENT_SALES] += 1

@@ -2,20 +2,37 @@
 
 import numpy as np
 
-from tiderec.kernels import inline, kernel, part
-from tiderec.models.base import Ask, Arrays, Group
-from tiderec.models.purchases.ranker.groups import ShopperGroups
-from tiderec.models.purchases.ranker.reasons import explain
+from tiderec.kernels import kernel, part
+from tiderec.models.base import Arrays, Ask, Group
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.ranker.candidates import SHELVES, shortlist_new, shortlist_own
+from tiderec.models.purchases.ranker.groups import ShopperGroups
 from tiderec.models.purchases.ranker.links import find_links, new_links
-from tiderec.models.purchases.ranker.market import FOLDED_LINES, RECENT_SALES, RHYTHM, SHELF, SHELF_ITEMS, Market, note_basket
+from tiderec.models.purchases.ranker.market import (
+    FOLDED_LINES,
+    RECENT_SALES,
+    RHYTHM,
+    SHELF,
+    SHELF_ITEMS,
+    Market,
+    note_basket,
+)
 from tiderec.models.purchases.ranker.profile import NOTE, TRIPS, WAYS, Profile, new_habits, note_on, read_profile
+from tiderec.models.purchases.ranker.reasons import explain
 from tiderec.models.purchases.ranker.signals import SIGNALS, Desk, fill_sheet
-from tiderec.models.ranking.network import SHEET_ROWS, Network, new_network, score_sheet
-from tiderec.models.ranking.learner import Learner, Pace, may_train, spend, add_list_loss, is_hit, learn_from_sheet, new_learner
+from tiderec.models.ranking.learner import (
+    Learner,
+    Pace,
+    add_list_loss,
+    is_hit,
+    learn_from_sheet,
+    may_train,
+    new_learner,
+    spend,
+)
+from tiderec.models.ranking.network import SHEET_ROWS, new_network, score_sheet
 from tiderec.models.ranking.shortlist import new_shortlist
-from tiderec.numerics import Array, copy, i64, new_stamp, uniform
+from tiderec.numerics import Array, copy, i64, new_stamp
 from tiderec.settings import Settings
 from tiderec.state.baskets import Run, closing_slots, is_heard, next_closing
 from tiderec.state.columns import view
@@ -57,10 +74,16 @@ class Ranker(PurchaseModel):
 
     @view
     def desk(self) -> Desk:
-        habits = (new_habits(notes.data, self.settings.purchases.lines_per_user) for notes in self._notes)
-        profile = Profile(*habits, np.zeros(1, TRIPS), np.zeros(WAYS, np.float32), np.zeros(WAYS, np.float32))
+        items, categories = (new_habits(notes.data, self.settings.purchases.lines_per_user) for notes in self._notes)
+        profile = Profile(items, categories, np.zeros(1, TRIPS), np.zeros(WAYS, np.float32), np.zeros(WAYS, np.float32))
         folding = np.zeros(FOLDED_LINES, np.int32), np.zeros(self.settings.purchases.groups, np.float32)
-        return Desk(self._net, Market._make([*(column.data for column in self._market), *folding]), profile, self._links, self._shortlist)
+        return Desk(
+            self._net,
+            Market._make([*(column.data for column in self._market), *folding]),
+            profile,
+            self._links,
+            self._shortlist,
+        )
 
     def learn(self, run: Run) -> None:
         _learn(self.store.shop, run, self.desk, self.hits.hits, self._learner, self._pace)

@@ -1,22 +1,23 @@
 """One shopper's habits as of a moment, read off their record in a single pass from newest to oldest."""
 
-from collections import namedtuple
 from typing import NamedTuple
 
 import numpy as np
 
 from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
+from tiderec.models.ranking.names import numbered
 from tiderec.models.vectors import blend
 from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64
 
-_WAYS = (
-    "plain trips_2 trips_5 trips_14 trips_50 days_7 days_30 days_120 "
-    "small tiny same_hour same_weekday same_pause weeks_ago spare_1 spare_2"
+Way = numbered(
+    [
+        *("plain", "trips_2", "trips_5", "trips_14", "trips_50", "days_7", "days_30", "days_120"),
+        *("small", "tiny", "same_hour", "same_weekday", "same_pause"),
+    ]
 )
-Way = namedtuple("Way", _WAYS)(*range(16))  # type: ignore[misc]
 """Ways to count a shopper's baskets: plainly, fading by trips or days, or by likeness to the trip being asked about."""
-WAYS = len(Way)
+WAYS = 16  # with room to spare, as whole vectors are faster
 
 NEVER_BOUGHT, LONG_AGO = 0, 1  # places in `Habits` that many items share
 HABIT = np.dtype(
@@ -123,9 +124,8 @@ def _weigh_basket(weights: Array, trip: float, days: float, size: float, pause: 
     weights[Way.same_hour] = slowly - min(hours_off * hours_off * f32(0.15), f32(5))
     weights[Way.same_weekday] = slowly - min(days_off * days_off * f32(3), f32(5))
     weights[Way.same_pause] = slowly - min(pause_off * pause_off * f32(0.3), f32(5))
-    for way in range(WAYS):
+    for way in range(len(Way)):
         weights[way] = fast_exp2(weights[way])
-    weights[Way.weeks_ago] = weights[Way.spare_1] = weights[Way.spare_2] = 0
 
 
 @inline

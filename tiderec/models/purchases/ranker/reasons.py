@@ -3,14 +3,13 @@
 A reason speaks of the shopper's own purchases, or of sums over several people. It never tells of one other person.
 """
 
-from collections import namedtuple
-
 import numpy as np
 
 from tiderec.kernels import inline, kernel
 from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Way, note_on, usual_gap_days
 from tiderec.models.purchases.ranker.signals import SIGNALS, Desk, fill_sheet
 from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, strongest
+from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import SHEET_ROWS, score_sheet
 from tiderec.models.vectors import inner
 from tiderec.numerics import Array, Record
@@ -27,7 +26,7 @@ _FAMILIES = {
     "taste": ("factors", "groups"),
     "popular": ("popularity",),
 }
-Why = namedtuple("Why", [*_FAMILIES, "other", "once", "long_ago", "rising"])(*range(len(_FAMILIES) + 4))  # type: ignore[misc]
+Why = numbered([*_FAMILIES, "other", "once", "long_ago", "rising"])
 _OWNERS = reasons_by_signal(SIGNALS, list(_FAMILIES.values()))
 _FACT = np.dtype([("why", "<i4"), ("about", "<i4"), ("amount", "<f4")])
 

@@ -1,6 +1,5 @@
 """What the network is told about each candidate."""
 
-from collections import namedtuple
 from typing import NamedTuple
 
 from tiderec.events import DAY_MS
@@ -8,10 +7,11 @@ from tiderec.kernels import inline, part
 from tiderec.models.purchases.ranker.links import Links
 from tiderec.models.purchases.ranker.market import Market, shelf_heat, weekday_and_hour
 from tiderec.models.purchases.ranker.profile import NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
+from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Network, Signal
 from tiderec.models.ranking.shortlist import Shortlist
 from tiderec.models.vectors import inner
-from tiderec.numerics import Array, Record, dot, f32, fast_exp2, fast_log2
+from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2
 from tiderec.state.catalogue import HALF_LIVES_DAYS, sales_before
 from tiderec.state.shop import Shop
 
@@ -76,7 +76,7 @@ SIGNALS = {
     "taste": Signal("factors", 0, 0.3),
     "group_lift": Signal("groups", 0.2, 0.3),
 }
-S = namedtuple("S", SIGNALS)(*range(len(SIGNALS)))  # type: ignore[misc]
+S = numbered(SIGNALS)
 
 
 class Desk(NamedTuple):
@@ -146,7 +146,9 @@ def _own_purchases(x: Array, profile: Profile, place: int, sales: Record, unit_d
     x[S.last_gap_factor] = _interval_factor(habit.days_since, habit.last_gap_days, unit_days)
     x[S.bulk] = habit.last_quantity * times / habit.quantity
     # Eq. 4.5's (X + 1)^gamma - X^gamma, with the item's repeat rate for gamma
-    x[S.marginal_utility] = fast_exp2(repeat_rate * fast_log2(times + f32(1))) - fast_exp2(repeat_rate * fast_log2(times))
+    x[S.marginal_utility] = fast_exp2(repeat_rate * fast_log2(times + f32(1))) - fast_exp2(
+        repeat_rate * fast_log2(times)
+    )
     x[S.cheaper_than_paid] = _markdown(sales.price, habit.last_price)
 
 
