@@ -5,9 +5,11 @@ import os
 import secrets
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from confluent_kafka import Producer
+from kafka import KafkaAdminClient
 
 from tiderec import settings
 from tiderec.stream.kafka.confluent import ConfluentLog
@@ -25,6 +27,7 @@ class Brokers:
         self._mock = None if REAL else Producer({"test.mock.num.brokers": 1, "logger": logging.getLogger("mock")})
         self.address = REAL or str(next(iter(self._mock.list_topics(timeout=10).brokers.values()))).partition("/")[0]
         self.options = {"brokers": self.address, "prefix": f"test-{secrets.token_hex(4)}", "partitions": 4}
+        self.options["session_seconds"] = 6 if REAL else 3  # Kafka allows no less than 6
         if not REAL:
             self.options |= {"create_topics": False, "api_version": "2.1"}
         self.kafka = settings.build(settings.gather(flags={"kafka": self.options})).kafka
@@ -33,6 +36,14 @@ class Brokers:
             ensure_topics(self.kafka, self.topics)
         self.log = ConfluentLog(self.kafka)
         self._processes = []
+
+    def create(self, name):
+        """A shop's own topic."""
+        topic = f"{self.kafka.prefix}.{name}"
+        if REAL:
+            with closing(KafkaAdminClient(bootstrap_servers=REAL)) as admin:
+                admin.create_topics({topic: {"num_partitions": 3}}, wait_for_metadata=True)
+        return topic
 
     def records(self, topic):
         places = [(topic, partition) for partition in range(self.log.partitions(topic))]
@@ -44,10 +55,10 @@ class Brokers:
             if not record.is_end
         ]
 
-    def start(self, *arguments, module="tiderec", **how):
+    def start(self, *arguments, module="tiderec", environment=(), **how):
         """Runs a command with these brokers in its environment."""
         given = {f"TIDEREC_KAFKA_{name.upper()}": str(value).lower() for name, value in self.options.items()}
-        environment = os.environ | given | {"PYTHONPATH": str(ROOT)}
+        environment = os.environ | given | {"PYTHONPATH": str(ROOT)} | dict(environment)
         command = [sys.executable, "-m", module, *map(str, arguments)]
         self._processes.append(subprocess.Popen(command, env=environment, text=True, **how))
         return self._processes[-1]

@@ -1,0 +1,134 @@
+"""Real worker processes, RocksDB and the Kafka protocol."""
+
+import json
+import random
+import signal
+import time
+
+import httpx
+import pytest
+
+from tests.cluster.test_faults import USERS, facts, stream
+from tests.worlds import buy, feed, follow
+from tiderec.stream.kafka.client import KafkaClient
+from tiderec.stream.kafka.transport import BY_KEY
+from tiderec.workers.host import Host
+
+PATIENCE_SECONDS = 50  # the first run compiles kernels
+MOCK_QUIRK = "Unexpected error from SyncGroup"  # the mock refuses a member that syncs late, and aiokafka gives up
+
+
+class Workers:
+    def __init__(self, brokers, folder, runtime="worker"):
+        self.brokers, self.folder, self.runtime, self.running = brokers, folder, runtime, {}
+
+    def start(self, name, *options):
+        faust = {"module": "tests.cluster.faust_app"} if self.runtime == "faust" else {}
+        options = ("-l", "info", "--without-web") if faust else ("--set", "kafka.checkpoint_seconds=1", *options)
+        with open(self.folder / f"{name}.log", "w") as log:
+            environment = {"TIDEREC_STATE": str(self.folder / name)}
+            self.running[name] = self.brokers.start(
+                "worker", *options, environment=environment, stdout=log, stderr=log, **faust
+            )
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def notes(self, name, message):
+        lines = (json.loads(line) for line in self.log(name).splitlines() if line.endswith("}"))
+        return [line for line in lines if line["message"] == message]
+
+    def owns(self, name, count):
+        return f"ready with {count} partitions" in self.log(name).rpartition("restoring")[2]
+
+    def until(self, condition):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (result := condition()):
+            ended = [name for name, process in self.running.items() if process.poll() is not None]
+            assert not ended and time.monotonic() < deadline, {name: self.log(name)[-3000:] for name in self.running}
+            for name in [name for name in self.running if MOCK_QUIRK in self.log(name)]:
+                self.end(name, signal.SIGKILL)
+                self.start(name)
+            time.sleep(0.1)
+        return result
+
+    def end(self, name, how=signal.SIGTERM):
+        process = self.running.pop(name)
+        process.send_signal(how)
+        assert process.wait(60) == 0 or how == signal.SIGKILL, self.log(name)
+
+    def lists(self):
+        records = self.brokers.records(self.brokers.topics.recommendations)
+        return [json.loads(record.value) for record in records if record.value]
+
+    def answered(self, events):
+        asked = {one["id"] for one in events if one["type"] == "request"}
+        return asked <= {one["request"] for one in self.lists()}
+
+
+@pytest.mark.parametrize("runtime", ["worker", "faust"])
+def test_kills_a_pause_a_join_and_a_wiped_disk(brokers, tmp_path, runtime):
+    workers, events = Workers(brokers, tmp_path, runtime), stream(3000, 3)
+    events += [{"type": "request", "id": user, "user": user, "time": events[-1]["time"]} for user in USERS]
+    parts, draw = [events[at : at + 600] for at in range(0, len(events), 600)], random.Random(0)
+    with KafkaClient(brokers.kafka) as client:
+
+        def send_and(strike):
+            client.send(parts.pop(0))
+            time.sleep(draw.uniform(0, 0.1))
+            strike()
+
+        workers.start("a")
+        workers.start("b")
+        workers.until(lambda: workers.owns("a", 2) and workers.owns("b", 2))
+        client.send(first := parts.pop(0))
+        workers.until(lambda: workers.answered(first))
+        send_and(lambda: workers.running["a"].send_signal(signal.SIGSTOP))
+        workers.until(lambda: workers.owns("b", 4))
+        send_and(lambda: workers.running["a"].send_signal(signal.SIGCONT))
+        send_and(lambda: workers.end("b", signal.SIGKILL))
+        workers.start("wiped")
+        workers.until(lambda: workers.owns("wiped", 2))
+        send_and(lambda: workers.end("a", signal.SIGKILL))
+        client.send(one for part in parts for one in part)
+    workers.until(lambda: workers.owns("wiped", 4) and workers.answered(events))
+    workers.end("wiped")
+    feed(straight := Host(None), events)
+    with Host(tmp_path / "wiped", read_only=True) as host:
+        assert [facts(host.engine, user) for user in USERS] == [facts(straight.engine, user) for user in USERS]
+        assert host.engine.tally.events["purchase"] == straight.engine.tally.events["purchase"]
+
+
+def test_any_worker_serves_any_user_over_http(brokers, tmp_path):
+    workers, users = Workers(brokers, tmp_path), [f"person/{number}" for number in range(8)]
+    (config := tmp_path / "tiderec.toml").write_text(
+        f'[kafka.inputs."{brokers.kafka.prefix}.orders"]\ntype = "purchase"\ncolumns = {{ user = "customer" }}'
+    )
+    orders = brokers.create("orders")
+    for name in "ab":
+        workers.start(name, "--port", 0, "--config", config)
+    workers.until(lambda: workers.owns("a", 2) and workers.owns("b", 2))
+    a, b = (httpx.Client(base_url=workers.notes(name, "listening")[0]["url"], timeout=120) for name in "ab")
+    events = [buy(user, f"i{item}", item) for at, user in enumerate(users) for item in range(at + 1)]
+    receipt = a.post("events", json=[*events, follow(users[1], users[0], 9), {"type": "nonsense"}]).json()
+    assert (receipt["accepted"], len(receipt["rejected"])) == (len(events) + 1, 1)
+    brokers.log.send(orders, BY_KEY, None, b'{"customer": 7, "item": "i1", "time": "2023-11-25"}\n\xff')
+    brokers.log.flush()
+    workers.until(lambda: b.get("users/7").json().get("purchases") and a.get("users/7").json().get("purchases"))
+    paths = [f"users/{user.replace('/', '%2F')}" for user in users]
+    for server in (a, b):
+        assert [server.get(path).json()["purchases"] for path in paths] == list(range(1, 9))
+        assert [len(server.get(f"{path}/buy-again").json()["items"]) for path in paths] == list(range(1, 9))
+    rejects = [json.loads(record.value) for record in brokers.records(brokers.topics.rejected)]
+    assert {(one["source"], one["reason"]) for one in rejects} == {("http", "unknown_type"), (orders, "bad_json")}
+
+    with a.stream("GET", "stream") as subscription:
+        assert b.delete(paths[0]).is_success
+        assert users[0] in next(line for line in subscription.iter_lines() if '"erased"' in line)
+    assert b.get(paths[0]).json()["purchases"] == 0 and b.get(paths[1]).json()["following"] == []
+    assert 'tiderec_events_total{type="purchase"} 37' in b.get("metrics").text
+    for name in "ab":
+        workers.end(name)
+    counts = json.loads(brokers.run("inspect", "--json", "--state", tmp_path / "b").stdout)
+    assert (counts["events"]["purchase"], counts["rejected"]) == (37, 2)
+    assert "worker's folder" in brokers.run("serve", "--port", 0, "--state", tmp_path / "b").stderr
