@@ -97,9 +97,9 @@ class Contender:
             np.zeros(len(trial.truth)) if trial.is_valued else np.zeros((len(trial.questions), trial.depth), np.int64)
         )
         with Host(None, self.overrides(given)) as host:
-            for batch in _with_requests(trial):
+            for batch in with_requests(trial):
                 for one in host.engine.apply(batch):
-                    _note(trial, one, answers)
+                    note_answer(trial, one, answers)
                 if host.engine.is_full():
                     host.commit()
             return answers, _groups(host.engine.domains[self.family])
@@ -125,7 +125,7 @@ def _weight(name: str, value: Any) -> float:
     raise SettingsError(f"bad setting: {name} is a number from 0 to 256, not {value!r}")
 
 
-def _with_requests(trial: Trial) -> Iterator[Batch]:
+def with_requests(trial: Trial) -> Iterator[Batch]:
     """The trial's events, with each question among them as a `request` event."""
     places = trial.questions["place"][trial.order]
     for start in range(0, len(trial.events) + 1, _BATCH_EVENTS):
@@ -151,7 +151,7 @@ def _request(trial: Trial, number: int) -> Event:
     return request
 
 
-def _note(trial: Trial, one: Recommendations, answers: Array) -> None:
+def note_answer(trial: Trial, one: Recommendations, answers: Array) -> None:
     number, keys = int(one.request or 0), keys_of(*as_spans(entry.id for entry in one.items))
     if trial.is_valued:
         span, scores = trial.truth_spans[number], dict(zip(keys.tolist(), (e.score for e in one.items), strict=True))
