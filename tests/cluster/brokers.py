@@ -1,6 +1,5 @@
 """Kafka for the tests: librdkafka's mock cluster on loopback, or the brokers that TIDEREC_TEST_BROKERS names."""
 
-import logging
 import os
 import secrets
 import subprocess
@@ -8,7 +7,6 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from confluent_kafka import Producer
 from kafka import KafkaAdminClient
 
 from tiderec import settings
@@ -18,14 +16,22 @@ from tiderec.stream.kafka.transport import read
 
 REAL = os.environ.get("TIDEREC_TEST_BROKERS")
 ROOT = Path(__file__).parents[2]
+MOCK = """
+import sys, confluent_kafka
+owner = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 3})
+[broker] = owner.list_topics(timeout=10).brokers.values()
+print(f"{broker.host}:{broker.port}", flush=True)
+sys.stdin.read()
+"""
 
 
 class Brokers:
     """A set of topics that no other test uses."""
 
     def __init__(self):
-        self._mock = None if REAL else Producer({"test.mock.num.brokers": 1, "logger": logging.getLogger("mock")})
-        self.address = REAL or str(next(iter(self._mock.list_topics(timeout=10).brokers.values()))).partition("/")[0]
+        pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        self.mock = None if REAL else subprocess.Popen([sys.executable, "-c", MOCK], text=True, **pipes)
+        self.address = REAL or self.mock.stdout.readline().strip()
         self.options = {"brokers": self.address, "prefix": f"test-{secrets.token_hex(4)}", "partitions": 4}
         self.options["session_seconds"] = 6 if REAL else 3  # Kafka allows no less than 6
         if not REAL:
@@ -73,3 +79,6 @@ class Brokers:
             process.kill()
             process.wait()
         self.log.close()
+        if self.mock:
+            self.mock.kill()
+            self.mock.communicate()

@@ -13,7 +13,7 @@ import msgspec
 from kafka.partitioner.default import murmur2
 
 from tiderec import settings
-from tiderec.events import parse_event
+from tiderec.events import Event, parse_event
 from tiderec.lists import Recommendations
 from tiderec.state.store import MemoryStore
 from tiderec.stream.codec import encode
@@ -196,7 +196,7 @@ class Cluster:
         return [msgspec.json.decode(value, type=Recommendations) for value in values if value]
 
     def send(self, events, partition=BY_KEY):
-        for event in map(parse_event, events):
+        for event in (one if isinstance(one, Event) else parse_event(one) for one in events):
             place = self.place(self.topics.events, partition, key_of_event(event))
             self.partition(place).append(self.now, None, encode(event))
 

@@ -9,68 +9,18 @@ import httpx
 import pytest
 
 from tests.cluster.test_faults import USERS, facts, stream
+from tests.cluster.workers import Workers
 from tests.worlds import buy, feed, follow
 from tiderec.stream.kafka.client import KafkaClient
 from tiderec.stream.kafka.transport import BY_KEY
 from tiderec.workers.host import Host
 
-PATIENCE_SECONDS = 50  # the first run compiles kernels
-MOCK_QUIRK = "Unexpected error from SyncGroup"  # the mock refuses a member that syncs late, and aiokafka gives up
 
-
-class Workers:
-    def __init__(self, brokers, folder, runtime="worker"):
-        self.brokers, self.folder, self.runtime, self.running = brokers, folder, runtime, {}
-
-    def start(self, name, *options):
-        faust = {"module": "tests.cluster.faust_app"} if self.runtime == "faust" else {}
-        options = ("-l", "info", "--without-web") if faust else ("--set", "kafka.checkpoint_seconds=1", *options)
-        with open(self.folder / f"{name}.log", "w") as log:
-            environment = {"TIDEREC_STATE": str(self.folder / name)}
-            self.running[name] = self.brokers.start(
-                "worker", *options, environment=environment, stdout=log, stderr=log, **faust
-            )
-
-    def log(self, name):
-        return (self.folder / f"{name}.log").read_text()
-
-    def notes(self, name, message):
-        lines = (json.loads(line) for line in self.log(name).splitlines() if line.endswith("}"))
-        return [line for line in lines if line["message"] == message]
-
-    def owns(self, name, count):
-        return f"ready with {count} partitions" in self.log(name).rpartition("restoring")[2]
-
-    def until(self, condition):
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not (result := condition()):
-            ended = [name for name, process in self.running.items() if process.poll() is not None]
-            assert not ended and time.monotonic() < deadline, {name: self.log(name)[-3000:] for name in self.running}
-            for name in [name for name in self.running if MOCK_QUIRK in self.log(name)]:
-                self.end(name, signal.SIGKILL)
-                self.start(name)
-            time.sleep(0.1)
-        return result
-
-    def end(self, name, how=signal.SIGTERM):
-        process = self.running.pop(name)
-        process.send_signal(how)
-        assert process.wait(60) == 0 or how == signal.SIGKILL, self.log(name)
-
-    def lists(self):
-        records = self.brokers.records(self.brokers.topics.recommendations)
-        return [json.loads(record.value) for record in records if record.value]
-
-    def answered(self, events):
-        asked = {one["id"] for one in events if one["type"] == "request"}
-        return asked <= {one["request"] for one in self.lists()}
-
-
-@pytest.mark.parametrize("runtime", ["worker", "faust"])
-def test_kills_a_pause_a_join_and_a_wiped_disk(brokers, tmp_path, runtime):
-    workers, events = Workers(brokers, tmp_path, runtime), stream(3000, 3)
+@pytest.mark.parametrize("module", ["tiderec", "tests.cluster.faust_app"])
+def test_kills_a_pause_a_join_and_a_wiped_disk(brokers, tmp_path, module):
+    workers, events = Workers(brokers, tmp_path, module), stream(3000, 3)
     events += [{"type": "request", "id": user, "user": user, "time": events[-1]["time"]} for user in USERS]
-    parts, draw = [events[at : at + 600] for at in range(0, len(events), 600)], random.Random(0)
+    parts, draw = [events[at : at + 450] for at in range(0, len(events), 450)], random.Random(0)
     with KafkaClient(brokers.kafka) as client:
 
         def send_and(strike):
@@ -90,6 +40,10 @@ def test_kills_a_pause_a_join_and_a_wiped_disk(brokers, tmp_path, runtime):
         workers.start("wiped")
         workers.until(lambda: workers.owns("wiped", 2))
         send_and(lambda: workers.end("a", signal.SIGKILL))
+        if brokers.mock and module == "tiderec":
+            send_and(lambda: brokers.mock.send_signal(signal.SIGSTOP))
+            time.sleep(4)  # an outage that is longer than a session
+            brokers.mock.send_signal(signal.SIGCONT)
         client.send(one for part in parts for one in part)
     workers.until(lambda: workers.owns("wiped", 4) and workers.answered(events))
     workers.end("wiped")
