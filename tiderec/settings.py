@@ -68,7 +68,7 @@ class Ratings(Section, frozen=True):
 
 class Sites(Section, frozen=True):
     factors: Width = 10
-    prior_shape: Annotated[float, Meta(ge=1.001, le=1e6)] = 20.0  # pfm and cpfm: of the Gamma prior on each factor
+    prior_shape: Annotated[float, Meta(ge=1.001, le=1e6)] | None = None  # pfm and cpfm; else each refit chooses
     visit_share: Share = 0.9  # cpfm: the weight of visits in a user's factors; searches have the rest
 
 

@@ -5,7 +5,7 @@
 The lecture's multiplicative update comes to u = (alpha - 1 + claimed) / (1 / beta + exposure), where `claimed` is
 the factor's part of the counts and `exposure` the sum of the factors opposite. Each row keeps those two sums, so an
 event only adds to them and no factor can turn negative. Sums run over observed cells, and counts are in units of
-the typical count, which is also what the prior's mode predicts.
+the typical count, which is also what the prior's mode predicts. Row 0 holds the prior's alpha - 1 and 1 / beta.
 """
 
 import math
@@ -24,11 +24,14 @@ from tiderec.state.feedback import VALUES, Feedback, Opinions, apply_step
 from tiderec.state.hits import HitRecord
 from tiderec.state.relations import BY_OTHER, BY_USER
 
+_SHAPES = (20.0, 5.0, 1.5)  # to choose from; of equals, and before any refit, the first
+_HELD_OUT = 10  # one cell in so many, when choosing
 
-class Rules(NamedTuple):
-    prior_count: float  # alpha - 1
-    prior_exposure: float  # 1 / beta
-    visit_share: float  # theta: the weight of visits in a user's factors; searches have the rest
+
+class Sides(NamedTuple):
+    users: Array
+    sites: Array
+    queries: Array
 
 
 def sums_of(width: int) -> np.dtype:
@@ -40,42 +43,40 @@ class Pfm(FeedbackModel):
 
     @staticmethod
     def visit_share(settings: Settings) -> float:
+        """Theta: the weight of visits in a user's factors. Searches have the rest."""
         return 1.0
-
-    @classmethod
-    def rules(cls, settings: Settings) -> Rules:
-        count = settings.sites.prior_shape - 1
-        return Rules(count, count * math.sqrt(settings.sites.factors), cls.visit_share(settings))
 
     def __init__(self, feedback: Feedback, settings: Settings, hits: HitRecord) -> None:
         super().__init__(feedback, settings, hits)
-        self._rules, dtype = self.rules(settings), sums_of(settings.sites.factors)
-        self._users, self._sites = (
-            self.table("users", feedback.users, dtype),
-            self.table("sites", feedback.items, dtype),
-        )
-        self._queries = self.table("queries", feedback.words, dtype)
+        rosters = zip(Sides._fields, (feedback.users, feedback.items, feedback.words), strict=True)
+        self._columns = [self.table(name, roster, sums_of(settings.sites.factors)) for name, roster in rosters]
+        if not self._sides.users["claimed"][0, 0]:
+            set_prior(self._sides, settings.sites.prior_shape or _SHAPES[0])
+
+    @property
+    def _sides(self) -> Sides:
+        return Sides(*(column.data for column in self._columns))
 
     def learn(self, steps: Array) -> None:
-        _learn(self.feedback.opinions, self._users.data, self._sites.data, self._queries.data, self._rules, steps)
+        _learn(self.feedback.opinions, self._sides, self.visit_share(self.settings), steps)
 
     def levels(self, user: int, items: Array) -> Array:
-        rates = np.empty(len(items), np.float32)
-        _predict(self._users.data, self._sites.data, self._rules, user, items, rates)
-        return np.log(rates) / self.feedback.scale["spread"][0]
+        return np.log(rates(self._sides, np.full_like(items, user), items)) / self.feedback.scale["spread"][0]
 
     @classmethod
     def train(cls, inputs: Arrays, settings: Settings) -> None:
-        rules, users, sites, queries = cls.rules(settings), inputs["users"], inputs["sites"], inputs["queries"]
-        visits, searches = inputs["values"].copy(), inputs["links"][: None if rules.visit_share < 1 else 0]
+        sides, share = Sides(*(inputs[name] for name in Sides._fields)), cls.visit_share(settings)
+        visits, searches = inputs["values"].copy(), inputs["links"][: None if share < 1 else 0]
         visits["value"] /= math.exp(inputs["scale"]["mean"][0])
-        users["claimed"] *= np.random.default_rng(settings.seed).uniform(0.7, 1.3, users["claimed"].shape)  # break ties
-        for _ in range(passes_for(len(visits) + len(searches), 3_000_000, 5, 30)):
-            update(sites, BY_OTHER, rules, (visits, users, 1.0))
-            update(queries, BY_OTHER, rules, (searches, users, 1.0))
-            update(
-                users, BY_USER, rules, (visits, sites, rules.visit_share), (searches, queries, 1 - rules.visit_share)
-            )
+
+        def held_out_error(shape: float) -> float:
+            trial, held = Sides(*map(np.zeros_like, sides)), visits[_HELD_OUT - 1 :: _HELD_OUT]
+            kept = np.delete(visits, np.s_[_HELD_OUT - 1 :: _HELD_OUT])
+            _converge(trial, kept, searches, share, shape, settings.seed)
+            return np.abs(np.log(rates(trial, *np.ascontiguousarray(held["ends"].T)) / held["value"])).sum()
+
+        shape = settings.sites.prior_shape or min(_SHAPES, key=held_out_error)
+        _converge(sides, visits, searches, share, shape, settings.seed)
 
 
 class Cpfm(Pfm):
@@ -86,18 +87,41 @@ class Cpfm(Pfm):
         return settings.sites.visit_share
 
 
-def update(side: Array, end: int, rules: Rules, *sources: tuple[Array, Array, float]) -> None:
+def set_prior(sides: Sides, shape: float) -> None:
+    for side in sides:
+        side["claimed"][0], side["exposure"][0] = shape - 1, (shape - 1) * math.sqrt(side["claimed"].shape[1])
+
+
+def rates(sides: Sides, users: Array, sites: Array) -> Array:
+    predicted = np.empty(len(sites), np.float32)
+    _predict(sides, users, sites, predicted)
+    return predicted
+
+
+def _converge(sides: Sides, visits: Array, searches: Array, visit_share: float, shape: float, seed: int) -> None:
+    set_prior(sides, shape)
+    users, sites, queries = sides
+    claimed = users["claimed"][1:]  # factors that are all alike would stay so
+    claimed += (claimed + shape - 1) * np.random.default_rng(seed).uniform(0, 0.6, claimed.shape)
+    for _ in range(passes_for(len(visits) + len(searches), 2_000_000, 10, 40)):
+        update(sites, BY_OTHER, (visits, users, 1.0))
+        update(queries, BY_OTHER, (searches, users, 1.0))
+        update(users, BY_USER, (visits, sites, visit_share), (searches, queries, 1 - visit_share))
+
+
+def update(side: Array, end: int, *sources: tuple[Array, Array, float]) -> None:
     """One multiplicative update of a side, from each source's cells, rows opposite and weight."""
     sums = np.zeros_like(side)
     for pairs, others, weight in sources:
-        _gather(sums, side, others, pairs, end, rules, weight)
-    side[:] = sums
+        _gather(sums, side, others, pairs, end, weight)
+    side[1:] = sums[1:]
 
 
 @inline
-def factors(row: Record, rules: Rules) -> Vector:
-    """`abs` only undoes rounding, when a refit's result is added in."""
-    return (rules.prior_count + abs(load(row.claimed))) / (rules.prior_exposure + abs(load(row.exposure)))
+def _factors(side: Array, row: int) -> Vector:
+    """`abs` only undoes rounding, from when a refit's result is added in."""
+    prior, sums = side[0], side[row]
+    return (load(prior.claimed) + abs(load(sums.claimed))) / (load(prior.exposure) + abs(load(sums.exposure)))
 
 
 @inline
@@ -108,26 +132,25 @@ def _claim(sums: Record, own: Vector, other: Vector, count: float, is_new: bool,
 
 
 @kernel
-def _gather(sums: Array, side: Array, others: Array, pairs: Array, end: int, rules: Rules, weight: float) -> None:
+def _gather(sums: Array, side: Array, others: Array, pairs: Array, end: int, weight: float) -> None:
     for pair in pairs:
-        row, other = pair.ends[end], pair.ends[1 - end]
-        _claim(sums[row], factors(side[row], rules), factors(others[other], rules), pair.value, True, weight)
+        row = pair.ends[end]
+        _claim(sums[row], _factors(side, row), _factors(others, pair.ends[1 - end]), pair.value, True, weight)
 
 
 @kernel
-def _learn(opinions: Opinions, users: Array, sites: Array, queries: Array, rules: Rules, steps: Array) -> None:
+def _learn(opinions: Opinions, sides: Sides, visit_share: float, steps: Array) -> None:
     typical = math.exp(opinions.scale[0].mean)
     for step in steps:
         is_new, is_visit = isnan(apply_step(opinions, step)[0]), step.relation == VALUES
-        user, other = users[step.user], sites[step.other] if is_visit else queries[step.other]
-        count, weight = (step.value / typical, rules.visit_share) if is_visit else (step.value, 1 - rules.visit_share)
-        taste, traits = factors(user, rules), factors(other, rules)
-        _claim(user, taste, traits, count, is_new, weight)
-        _claim(other, traits, taste, count, is_new, 1.0)
+        others = sides.sites if is_visit else sides.queries
+        count, weight = (step.value / typical, visit_share) if is_visit else (step.value, 1 - visit_share)
+        taste, traits = _factors(sides.users, step.user), _factors(others, step.other)
+        _claim(sides.users[step.user], taste, traits, count, is_new, weight)
+        _claim(others[step.other], traits, taste, count, is_new, 1.0)
 
 
 @kernel
-def _predict(users: Array, sites: Array, rules: Rules, user: int, rows: Array, rates: Array) -> None:
-    taste = factors(users[user], rules)
-    for at in range(len(rows)):
-        rates[at] = total(taste * factors(sites[rows[at]], rules))
+def _predict(sides: Sides, users: Array, sites: Array, predicted: Array) -> None:
+    for at in range(len(sites)):
+        predicted[at] = total(_factors(sides.users, users[at]) * _factors(sides.sites, sites[at]))

@@ -46,7 +46,7 @@ def train(inputs: Arrays, friends_share: float, seed: int) -> None:
     tastes = users["mean"][1:, TASTES:]  # lanes that earlier, smaller data had no use for must get another chance
     tastes += np.random.default_rng(seed).uniform(-_STIR, _STIR, tastes.shape)
     misfits = np.zeros(max(len(users), len(items)), np.float32)
-    for _ in range(passes_for(len(values) + len(links), 3_000_000, 3, 30) if len(values) else 0):
+    for _ in range(passes_for(len(values) + len(links), 1_000_000, 3, 30) if len(values) else 0):
         _expect_items(items, by_item, user_signals)
         _judge_biases(items, ITEM_BIAS, by_item)
         _fit_beliefs(items, users, by_item, misfits)
