@@ -12,6 +12,7 @@ from tiderec.errors import SettingsError
 from tiderec.settings import Http
 from tiderec.web.app import create_app
 from tiderec.web.guard import check_exposure
+from tiderec.web.stream import STALLED_SECONDS
 from tiderec.workers.backend import Backend
 
 _GRACE_SECONDS = 10  # for requests under way at a shutdown
@@ -47,6 +48,8 @@ class Server(uvicorn.Server):
         except OSError as error:
             raise SettingsError(f"cannot listen on {http.host} port {http.port}: {error.strerror}") from None
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # else a dropped subscriber's socket stays open until it reads again
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_SECONDS * 1000)
         self.url = f"http://{f'[{http.host}]' if is_six else http.host}:{self._socket.getsockname()[1]}/"
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:

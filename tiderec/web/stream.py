@@ -12,7 +12,7 @@ from tiderec.workers.backend import Backend, UnavailableError
 from tiderec.workers.broadcast import Broadcast
 
 _KEEP_ALIVE_SECONDS = 15.0
-_STALLED_SECONDS = 30.0  # a client that reads nothing for this long is dropped
+STALLED_SECONDS = 30  # a client that reads nothing for this long is dropped
 _CHUNK_BYTES = 65_536
 _HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -45,7 +45,7 @@ class Subscription:
             if not chunk and asyncio.get_running_loop().time() >= sent_at + _KEEP_ALIVE_SECONDS:
                 chunk = self._mark()
             if chunk:
-                await asyncio.wait_for(send(_part(chunk)), _STALLED_SECONDS)
+                await asyncio.wait_for(send(_part(chunk)), STALLED_SECONDS)
                 sent_at = asyncio.get_running_loop().time()
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(sent_at + _KEEP_ALIVE_SECONDS):
@@ -54,7 +54,7 @@ class Subscription:
                 log.warning("dropped a subscriber that fell behind the backlog")
                 break
             chunk = self._next_chunk()
-        await asyncio.wait_for(send(_part(b"", more=False)), _STALLED_SECONDS)
+        await asyncio.wait_for(send(_part(b"", more=False)), STALLED_SECONDS)
 
     def _mark(self, fields: bytes = b"") -> bytes:
         """An event with no data only moves the client's place on."""
