@@ -1,9 +1,12 @@
 """Crashes, backups, erasure and tokens, through the real server."""
 
+import asyncio
 import json
+import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from tests.servers import Served, eventually, first_list, tiderec
@@ -17,8 +20,10 @@ from tiderec.state.backup import back_up, restore
 from tiderec.state.keys import key_of
 from tiderec.state.store import Store
 from tiderec.stream.http import HttpClient, ServerError
+from tiderec.web.app import create_app
 from tiderec.web.guard import check_exposure
 from tiderec.workers.host import Host
+from tiderec.workers.live import Live
 
 PERSON = "zz-Qx7Ådne9Kw"  # it sorts last, so RocksDB's manifest names it, and no compressor can shorten it
 
@@ -61,6 +66,28 @@ def test_acknowledged_events_and_the_stream_survive_a_kill(tmp_path):
         assert server.get("status")["status"]["caught_up"]
 
 
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it limits another process's files, as only Linux can")
+def test_a_write_that_fails_is_not_acknowledged_and_stops_the_server(tmp_path):
+    with Served(tmp_path) as server:
+        server.post(buy("ann", "tea", 1))
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+        assert server.http.post("events", json=[buy("ann", "jam", 1)] * 10_000).status_code == 500
+        assert server.process.wait(60) == 1 and "error: cannot" in server.log()
+    assert purchases_in(tmp_path, "ann") == 1
+
+
+def test_a_server_that_is_starting_is_alive_but_not_ready(tmp_path):
+    async def ask():
+        transport = httpx.ASGITransport(create_app(Live(tmp_path, {}), Http()))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
+            replies = [await http.get(path) for path in ("health/live", "health", "users/ann/products", "stream")]
+            return [*replies, await http.post("events", json=buy("ann", "tea", 1))]
+
+    replies = asyncio.run(ask())
+    assert [reply.status_code for reply in replies] == [200, 503, 503, 503, 503]
+    assert replies[1].json() == {"alive": True, "ready": False, "detail": "starting"}
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_a_journal_brings_back_the_same_state_and_lists(tmp_path, seed):
     events, settings = jumble(600, seed), {"refit.min_events": 100}
@@ -93,6 +120,9 @@ def traces(folder):
 def test_an_erased_user_is_nowhere(tmp_path):
     own = [buy(PERSON, f"i{n}", 61) for n in range(6)] + [follow(PERSON, f"u{n}", 61) for n in range(0, 40, 2)]
     own += [follow(f"u{n}", PERSON, 61) for n in range(100)] + [follow(PERSON, "u119", 61, "block")]
+    own += [command("rating", 61, user=PERSON, item="film", value=4), command("trust", 61, user="u1", target=PERSON)]
+    own += [command("visit", 61, user=PERSON, item=f"blog/{PERSON}"), command("search", 61, user=PERSON, query=PERSON)]
+    own += [command("visit", 61, user="u1", item="news"), command("tag", 61, user=PERSON, item="film", tag=PERSON)]
     with Served(tmp_path) as server:
         server.post(*two_circles(), *two_tastes(), *own, command("refit", 61))
         assert server.stop() == 0

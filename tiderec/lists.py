@@ -1,12 +1,8 @@
 """What goes in and comes out when someone asks for a list."""
 
-import re
 from collections.abc import Sequence
 
 import msgspec
-
-SOCIAL_FEEDS = ("follows", "ratings")
-"""The feeds whose reasons may cite other people."""
 
 
 class Query(msgspec.Struct, gc=False):
@@ -36,14 +32,3 @@ class Recommendations(msgspec.Struct, gc=False):
     request: str | None  # the id of the event that asked
     model: str
     items: list[Entry]
-
-    def names(self, person: str) -> bool:
-        """Whether this list recommends the person, or may cite them in a reason."""
-        if self.feed == "follows" and any(entry.id == person for entry in self.items):
-            return True
-        return self.feed in SOCIAL_FEEDS and any(mentions(entry.reason, person) for entry in self.items)
-
-
-def mentions(text: str, name: str) -> bool:
-    """Whether the name stands in the text, other than as part of a longer word."""
-    return name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) is not None

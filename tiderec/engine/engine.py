@@ -163,6 +163,9 @@ class Engine:
         if not foreign:
             self.timers.forget(user)
         self.timers.retract({user}, "follows".__eq__, clock + 1)
+        for feed in {"ratings", "sites"} & set(self.domains):  # these forget an item that nobody else has named
+            gone = {name for name in self.timers.published(feed) if not self.domains[feed].roster.row(name)}
+            self.timers.retract(gone, feed.__eq__, clock + 1)
         if self.publishes and not foreign:
             lists += [self._list(user, feed, clock, None, ERASED, []) for feed in FEEDS]
 

@@ -85,6 +85,10 @@ class Timers:
                 watch.published = tuple("" if name in ids else name for name in watch.published)
                 self._arm(user, feed, watch, due)
 
+    def published(self, feed: str) -> set[str]:
+        """Every id in anyone's last list of this feed."""
+        return {name for feeds in self.watches.values() if feed in feeds for name in feeds[feed].published}
+
     def forget(self, user: str) -> None:
         self.watches.pop(user, None)
         self._changed.add(user)

@@ -86,4 +86,7 @@ class Broadcast:
 
 
 def _names(post: Post, spelled: bytes, user: str) -> bool:
-    return spelled in post.json and msgspec.json.decode(post.json, type=Recommendations).names(user)
+    """Only entries can: a reason counts people, and never names one."""
+    if post.feed != "follows" or spelled not in post.json:
+        return False
+    return any(entry.id == user for entry in msgspec.json.decode(post.json, type=Recommendations).items)
