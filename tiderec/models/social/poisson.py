@@ -24,7 +24,8 @@ from tiderec.state.feedback import VALUES, Feedback, Opinions, apply_step
 from tiderec.state.hits import HitRecord
 from tiderec.state.relations import BY_OTHER, BY_USER
 
-_SHAPES = (20.0, 5.0, 1.5)  # to choose from; of equals, and before any refit, the first
+_SHAPES = (20.0, 5.0, 1.5)  # to choose from; the first serves until a refit
+_CLEAR_GAIN = 1.15  # that a looser prior must show, since a heavy tail makes the held-out error noisy
 _HELD_OUT = 10  # one cell in so many, when choosing
 
 
@@ -73,9 +74,11 @@ class Pfm(FeedbackModel):
             trial, held = Sides(*map(np.zeros_like, sides)), visits[_HELD_OUT - 1 :: _HELD_OUT]
             kept = np.delete(visits, np.s_[_HELD_OUT - 1 :: _HELD_OUT])
             _converge(trial, kept, searches, share, shape, settings.seed)
-            return np.abs(np.log(rates(trial, *np.ascontiguousarray(held["ends"].T)) / held["value"])).sum()
+            return np.abs(rates(trial, *np.ascontiguousarray(held["ends"].T)) - held["value"]).sum()
 
-        shape = settings.sites.prior_shape or min(_SHAPES, key=held_out_error)
+        if (shape := settings.sites.prior_shape) is None:
+            errors = {one: held_out_error(one) for one in _SHAPES}
+            shape = max(one for one in _SHAPES if errors[one] <= _CLEAR_GAIN * min(errors.values()))
         _converge(sides, visits, searches, share, shape, settings.seed)
 
 
