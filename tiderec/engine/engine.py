@@ -3,6 +3,7 @@
 The engine reads the last commit through a `Source`, and hands back what has changed since for its driver to write.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from functools import cached_property
@@ -17,7 +18,7 @@ from tiderec.domains.base import FALLBACK
 from tiderec.domains.purchases import Purchases
 from tiderec.engine.lane import Lane
 from tiderec.engine.refits import Refits
-from tiderec.engine.timers import SWEEP, Timers, Watch, describe_watches, stored_watches
+from tiderec.engine.timers import SWEEP, Timers, Watch, describe_watches, stored_watches, timely_places
 from tiderec.events import FEEDS, Event, Kind, format_time
 from tiderec.lists import Entry, Query, Recommendations
 from tiderec.models import family_of
@@ -119,15 +120,16 @@ class Engine:
         lanes = [Lane(domain, self.refits[name], batch, clocks, foreign) for name, domain in self.domains.items()]
         commands = iter(np.flatnonzero(kinds >= Kind.REQUEST.value).tolist())
         at, command = 0, next(commands, len(batch))
+        timely = timely_places(batch, clocks, foreign) if self.publishes else []
         while at < len(batch):
             if self.publishes and clocks[at] > clock:
                 self._fire_timers(lanes, at, int(clocks[at]), lists)
             stop = at + 1 if at == command else min([command, *(lane.next_check() for lane in lanes)])
-            if self.publishes:
-                stop = self._set_timers(batch, clocks, at, stop, foreign)
-            clock = int(clocks[stop - 1])
-            for lane in lanes:
-                lane.advance(stop, clock, self.schedules_refits)
+            due_at = self._set_timers(batch, clocks, at, stop, foreign, timely) if self.publishes else None
+            stop = due_at or stop
+            clock = clocks.item(stop - 1)
+            for lane in lanes:  # straight on to the time of the timers, if they are next
+                lane.advance(stop, clocks.item(due_at) if due_at else clock, self.schedules_refits)
             self.tally.version += stop - at - (kinds[at] == Kind.REQUEST.value).item()
             if at == command:
                 self._obey(batch, at, clock, foreign.item(at), lists)
@@ -174,11 +176,14 @@ class Engine:
 
     # Publishing
 
-    def _set_timers(self, batch: Batch, clocks: Array, start: int, stop: int, foreign: Array) -> int:
+    def _set_timers(
+        self, batch: Batch, clocks: Array, start: int, stop: int, foreign: Array, timely: list[int]
+    ) -> int | None:
         """Sets the timers that these events call for. Returns where to stop short, if a timer is due before then."""
         timers, rows = self.timers, batch.rows
         due = timers.next_due
-        for at in range(start, stop):
+        for number in range(bisect_left(timely, start), bisect_left(timely, stop)):
+            at = timely[number]
             clock, kind = clocks.item(at), rows["kind"].item(at)
             if at > start and due is not None and clock >= due and clock > clocks[at - 1]:
                 return at
@@ -194,7 +199,7 @@ class Engine:
                     for feed in feeds:
                         timers.touch(user, feed, clock)
             due = timers.next_due
-        return stop
+        return None
 
     def _fire_timers(self, lanes: list[Lane], at: int, clock: int, lists: list[Recommendations]) -> None:
         """Makes the lists that fall due as the clock moves up to this, each as of its own time."""

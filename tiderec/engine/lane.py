@@ -12,6 +12,7 @@ from tiderec.numerics import Array
 class Lane:
     def __init__(self, domain: Domain, refits: Refits, batch: Batch, clocks: Array, foreign: Array) -> None:
         self._domain, self._refits, self._clocks, self._done = domain, refits, clocks, 0
+        self._clock: int | None = None
         taken = np.zeros(len(Kind), bool)
         taken[list(domain.takes)] = True
         self._places = np.flatnonzero(taken[batch.rows["kind"]])
@@ -29,6 +30,8 @@ class Lane:
     def advance(self, place: int, clock: int, schedules_refits: bool) -> None:
         """Applies the domain's events that come before this place in the batch, and lets time reach `clock`."""
         start, self._done = self._done, int(self._places.searchsorted(place))
-        self._domain.learn(start, self._done, clock)
+        if self._done > start or clock != self._clock:
+            self._domain.learn(start, self._done, clock)
+        self._clock = clock
         if self._done > start:
             self._refits.count(self._done - start, clock, schedules_refits)

@@ -5,9 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from tiderec.events import DAY_MS, format_time
+from tiderec.batch import Batch
+from tiderec.events import DAY_MS, Kind, format_time
+from tiderec.numerics import Array
 from tiderec.settings import Settings
+from tiderec.state.keys import keys_of
 from tiderec.state.store import LOCAL, TIMERS, Changes, Source
 
 _GIVE_UP_MS = 400 * DAY_MS  # of silence, after which a user's lists are left as they are
@@ -36,6 +40,16 @@ def describe_watches(watches: dict[str, Watch]) -> dict[str, Any]:
         feed: {"items": watch.published, "next_look": None if watch.due is None else format_time(watch.due)}
         for feed, watch in watches.items()
     }
+
+
+def timely_places(batch: Batch, clocks: Array, foreign: Array) -> list[int]:
+    """The events that can set a timer or make one due. A basket's later lines cannot, nor can most foreign events."""
+    rows, users = batch.rows, keys_of(batch.text, batch.rows["user"])
+    kinds, times = rows["kind"], rows["time"]
+    timely = ~foreign
+    timely[1:] &= (users[1:] != users[:-1]) | (kinds[1:] != kinds[:-1]) | (times[1:] != times[:-1])
+    timely[1:] |= clocks[1:] != clocks[:-1]
+    return np.flatnonzero(timely | (kinds == Kind.ITEM.value) | (kinds == Kind.BLOCK.value)).tolist()
 
 
 class Timers:

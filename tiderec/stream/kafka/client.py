@@ -76,14 +76,11 @@ class KafkaClient:
         topic, newest = self._topics.recommendations, OrderedDict[bytes, tuple[int, int]]()
         if self._kafka.create_topics:
             ensure_topics(self._kafka, [topic])
-        patience = {} if idle_seconds is None else {"consumer_timeout_ms": idle_seconds * 1000}
+        options = self._options | {"auto_offset_reset": "latest" if new else "earliest"}
+        if idle_seconds is not None:
+            options["consumer_timeout_ms"] = idle_seconds * 1000
         start = b"" if user is None else f"{user}|".encode()
-        with (
-            explained(self._kafka, f"read {topic}"),
-            closing(
-                KafkaConsumer(**self._options, **patience, auto_offset_reset="latest" if new else "earliest")
-            ) as consumer,
-        ):
+        with explained(self._kafka, f"read {topic}"), closing(KafkaConsumer(**options)) as consumer:
             if not (partitions := consumer.partitions_for_topic(topic)):
                 raise ClusterError(f"there is no topic {topic} at {self._kafka.brokers}; start a worker first")
             consumer.assign([TopicPartition(topic, partition) for partition in partitions])

@@ -1,7 +1,9 @@
 """The little that a worker asks of Kafka. librdkafka provides it, Faust a part of it, and the tests simulate it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+import msgspec
 
 from tiderec.events import Event
 
@@ -12,7 +14,7 @@ BY_KEY = -1
 """As a partition: the murmur2 hash of the key decides."""
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct, gc=False):
     place: Place
     offset: int
     sent_ms: int = 0

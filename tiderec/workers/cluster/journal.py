@@ -10,7 +10,7 @@ from tiderec.workers.cluster.register import Blob, Register
 _ENTRIES_A_READ = 16
 
 
-class Mark(msgspec.Struct, array_like=True, frozen=True):
+class Mark(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """How far a partition of the input has been taken in. The rest is of the message that waits, else of the last."""
 
     offset: int
