@@ -60,8 +60,8 @@ class Ratings(Section, frozen=True):
     # The lecture's models:
     regularisation: Annotated[float, Meta(ge=0.001, le=1e6)] = 0.7
     centred: bool = True  # priors predict the mean rating; off, they are at zero as in the papers
-    sorec_weight: Weight = 0.2
-    tag_weight: Weight = 0.3  # sorec-user and sorec-item
+    sorec_weight: Weight = 2.0
+    tag_weight: Weight = 1.0  # sorec-user and sorec-item
     trust_weight: Weight = 0.05  # rwt
     distrust_weight: Weight = 0.3  # rwd
 

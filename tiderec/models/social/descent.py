@@ -12,7 +12,7 @@ from tiderec.models.social.base import passes_for, welcome
 from tiderec.models.social.sparse import Rows, entries_of, rows_of
 from tiderec.models.social.terms import blend, closeness, confidence, gaussian_prior, logistic_fit, unblend
 from tiderec.models.social.vectors import Vector, add, load, store, total
-from tiderec.numerics import Array, Record, scatter, sigmoid
+from tiderec.numerics import Array, Record, f32, scatter, sigmoid
 from tiderec.state.feedback import LINKS, VALUES, Opinions, apply_step
 from tiderec.state.relations import BY_OTHER, BY_USER, copy_latest
 from tiderec.state.scale import as_share, from_share, standardised
@@ -61,33 +61,41 @@ def _offset(terms: Terms, scale: Record) -> float:
 
 @inline
 def _rating_term(tables: Tables, item: int, value: float, scale: Record, offset: float, sign: float) -> float:
-    return logistic_fit(tables.mixed[0], tables.items[item], offset, as_share(scale, standardised(scale, value)), sign)
+    return logistic_fit(
+        tables.mixed[0], 0, tables.items[item], offset, as_share(scale, standardised(scale, value)), sign
+    )
+
+
+@inline
+def _side_term(side: Array, row: int, other: Record, target: float, weight: float) -> float:
+    """Measured from the centre, which would otherwise explain every such cell alike."""
+    return logistic_fit(side[row], load(side[0].vector), other, 0.0, target, weight)
 
 
 @inline
 def _link_terms(tables: Tables, terms: Terms, user: int, target: int, value: float, sure: float, sign: float) -> float:
-    own, loss = tables.users[user], 0.0
+    loss = 0.0
     if value > 0 and terms.trust_cells:
-        loss += logistic_fit(own, tables.trustees[target], 0.0, sure, sign * terms.trust_cells)
+        loss += _side_term(tables.users, user, tables.trustees[target], sure, sign * terms.trust_cells)
     weight = terms.trust_pull if value > 0 else terms.distrust_push
     if weight:
-        loss += closeness(own, tables.users[target], sign * sure * weight, value < 0)
+        loss += closeness(tables.users[user], tables.users[target], sign * sure * weight, value < 0)
     return loss
 
 
 @inline
 def _tag_terms(tables: Tables, terms: Terms, user: int, item: int, tag: int) -> float:
     """Each use of a tag is a cell that should be 1, so a frequent one weighs more."""
-    loss = logistic_fit(tables.users[user], tables.tags[tag], 0.0, 1.0, terms.user_tags)
-    return loss + logistic_fit(tables.items[item], tables.tags[tag], 0.0, 1.0, terms.item_tags)
+    loss = _side_term(tables.users, user, tables.tags[tag], 1.0, terms.user_tags)
+    return loss + _side_term(tables.items, item, tables.tags[tag], 1.0, terms.item_tags)
 
 
 @inline
 def _take_step(row: Record, terms: Terms) -> Vector:
-    """The move that the gathered slope calls for."""
+    """The move that the gathered slope calls for, cut to a length of 1."""
     move = load(row.slope) / (-terms.prior - abs(load(row.stiffness)))
     store(row.slope, 0)
-    return move
+    return move / max(math.sqrt(total(move * move)), f32(1))
 
 
 # Online

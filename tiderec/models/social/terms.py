@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from tiderec.kernels import inline
-from tiderec.models.social.vectors import add, load, store, total
+from tiderec.models.social.vectors import Vector, add, load, store, total
 from tiderec.numerics import Array, Record, sigmoid
 from tiderec.state.feedback import strength
 
@@ -23,9 +23,9 @@ def factors_of(width: int) -> np.dtype:
 
 
 @inline
-def logistic_fit(left: Record, right: Record, offset: float, target: float, weight: float) -> float:
-    """(target - g(offset + left . right))^2 / 2: a rating, one of SoRec's trust cells, or a tag."""
-    lefts, rights = load(left.vector), load(right.vector)
+def logistic_fit(left: Record, origin: Vector, right: Record, offset: float, target: float, weight: float) -> float:
+    """(target - g(offset + (left - origin) . right))^2 / 2: a rating, one of SoRec's trust cells, or a tag."""
+    lefts, rights = load(left.vector) - origin, load(right.vector)
     predicted = sigmoid(offset + total(lefts * rights))
     error, rise = predicted - target, predicted * (1 - predicted)
     bend = weight * max(rise, _LEAST_RISE) ** 2
@@ -41,13 +41,12 @@ def closeness(user: Record, other: Record, weight: float, repels: bool) -> float
     """RWT's |U_i - U_t|^2 / 2, or RWD's negative of it. That has no lower bound, so here it levels off."""
     gap = load(user.vector) - load(other.vector)
     distance, signed = total(gap * gap), -weight if repels else weight
+    add(user.stiffness, 2 * weight)
+    add(other.stiffness, 2 * weight)
     if repels and distance > DISTRUST_REACH:
         return signed * DISTRUST_REACH / 2
     add(user.slope, signed * gap)
     add(other.slope, -signed * gap)
-    if not repels:
-        add(user.stiffness, 2 * weight)
-        add(other.stiffness, 2 * weight)
     return signed * distance / 2
 
 

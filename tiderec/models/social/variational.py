@@ -49,13 +49,13 @@ def train(inputs: Arrays, friends_share: float, seed: int) -> None:
     for _ in range(passes_for(len(values) + len(links), 1_000_000, 3, 30) if len(values) else 0):
         _expect_items(items, by_item, user_signals)
         _judge_biases(items, ITEM_BIAS, by_item)
-        _fit_beliefs(items, users, by_item, misfits)
-        _fit_signals(user_signals, items, by_user, by_item, _USER_SIGNAL_FIRMNESS, False)
+        fit_beliefs(items, users, by_item, misfits)
+        fit_signals(user_signals, items, by_user, by_item, _USER_SIGNAL_FIRMNESS, False)
         _expect_users(users, by_user, out, ties)
         _judge_biases(users, USER_BIAS, by_user)
-        _fit_beliefs(users, items, by_user, misfits)
-        _fit_signals(ties.item_signals, users, by_item, by_user, _ITEM_SIGNAL_FIRMNESS, False)
-        _fit_signals(ties.link_signals, users, into, out, _LINK_SIGNAL_FIRMNESS, True)
+        fit_beliefs(users, items, by_user, misfits)
+        fit_signals(ties.item_signals, users, by_item, by_user, _ITEM_SIGNAL_FIRMNESS, False)
+        fit_signals(ties.link_signals, users, into, out, _LINK_SIGNAL_FIRMNESS, True)
         noise = max(misfits[: len(users)].sum(dtype=float) / len(values), _LEAST_NOISE)
         counts = np.diff(by_user.starts)
         users["weight"] = (counts + _ORDINARY_RATINGS) / (misfits[: len(users)] + _ORDINARY_RATINGS * noise)
@@ -129,7 +129,7 @@ def _judge_biases(side: Array, lane: int, cells: Rows) -> None:
 
 
 @kernel
-def _fit_beliefs(side: Array, others: Array, cells: Rows, misfits: Array) -> None:
+def fit_beliefs(side: Array, others: Array, cells: Rows, misfits: Array) -> None:
     """Moves each mean down its preconditioned gradient, as far as is best. Notes each row's expected squared error."""
     firmness = load(side[0].precision)
     for row in range(len(side)):
@@ -163,7 +163,7 @@ def _share(own: Rows, entry: Record, signed: bool) -> float:
 
 
 @kernel
-def _fit_signals(signals: Array, side: Array, tied: Rows, own: Rows, firmness: float, signed: bool) -> None:
+def fit_signals(signals: Array, side: Array, tied: Rows, own: Rows, firmness: float, signed: bool) -> None:
     """Sets each signal in turn to its best value, allowing for how the beliefs that it shifts will follow."""
     prior_precision = load(side[0].precision)
     for row in range(len(signals)):
