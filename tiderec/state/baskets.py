@@ -21,7 +21,17 @@ from tiderec.numerics import Array, Record, f32, i64, new_stamp
 from tiderec.state.catalogue import add_gap, add_sale, begin_round, sales_to_change, set_price
 from tiderec.state.clock import NEVER
 from tiderec.state.history import remember
-from tiderec.state.intervals import Intervals, claim_row, observe, pair_weight, pairs_with, window_queue
+from tiderec.state.intervals import (
+    SUCCESSORS,
+    Intervals,
+    claim_row,
+    observe,
+    pair_weight,
+    pairs_with,
+    place_for,
+    place_of,
+    window_queue,
+)
 from tiderec.state.ragged import cells_of, remove
 from tiderec.state.roster import meet
 from tiderec.state.shop import MAX_BASKET_LINES, MAX_OPEN_BASKETS, Shop, Till
@@ -248,9 +258,19 @@ def count_intervals(
             marks[label] = stamp
             targets[count, 0], targets[count, 1] = label, pairs_with(queue, label)
             count += 1
+    spacing = 0
+    while 2 * (spacing + 1) < count:
+        spacing = 2 * spacing + 1
     for at in range(len(queue)):
         days, weight = (time - queue[at].time) / DAY_MS, pair_weight(queue[at].count)
         row = claim_row(table, queue[at].label)
+        turn = who[0] + time // 1000 + at
         for target in range(count if row else 0):
-            if at < targets[target, 1]:
-                observe(table, row, targets[target, 0], days, weight, who)
+            if at >= targets[target, 1]:
+                continue
+            place = place_of(table, row, targets[target, 0])
+            # Most pairs from a large basket are chance, so only about two of them try for a place in a full row.
+            if place < 0 and (table.rows[row].used < SUCCESSORS or (target + turn) & spacing == 0):
+                place = place_for(table, row, targets[target, 0], who[0])
+            if place >= 0:
+                observe(table, row, place, days, weight, who)

@@ -137,7 +137,7 @@ def pairs_with(queue: Array, label: int) -> int:
 def place_of(table: Intervals, row: int, successor: int) -> int:
     """Where a row holds this successor, or -1."""
     successors, found = table.successors[row], i32(0)
-    for place in range(SUCCESSORS):
+    for place in range(len(successors)):  # a constant bound would be unrolled, not vectorised
         found = i32(found + (i32(place + 1) if successors[place] == i32(successor) else i32(0)))
     return i64(found) - 1
 
@@ -185,8 +185,10 @@ def _make_place(table: Intervals, row: int, successor: int, people: int) -> int:
         table.rows[row].used += 1
     else:
         place = i64(0)
+        least = pairs[0].credit
         for other in range(1, SUCCESSORS):
-            place = i64(other) if pairs[other].credit < pairs[place].credit else place
+            place = i64(other) if pairs[other].credit < least else place
+            least = min(least, pairs[other].credit)
         if pairs[place].credit > table.support:
             pairs[place].credit -= 1
             return -1
@@ -199,17 +201,18 @@ def _make_place(table: Intervals, row: int, successor: int, people: int) -> int:
 
 
 @inline
-def observe(table: Intervals, row: int, successor: int, days: float, weight: float, who: Record) -> None:
+def place_for(table: Intervals, row: int, successor: int, person: int) -> int:
+    """Finds room for a successor that the row does not hold, if there is any or it has earned it. Else -1."""
+    if table.rows[row].used < SUCCESSORS:
+        return _make_place(table, row, successor, i64(0))
+    people = _has_waited(table, table.rows[row].source, successor, person)
+    return _make_place(table, row, successor, people) if people else -1
+
+
+@inline
+def observe(table: Intervals, row: int, place: int, days: float, weight: float, who: Record) -> None:
     """Adds one interval. `who` is the shopper's key and group memberships."""
     person, memberships = who
-    place = place_of(table, row, successor)
-    if place < 0:
-        full = table.rows[row].used == SUCCESSORS
-        people = _has_waited(table, table.rows[row].source, successor, person) if full else 0
-        if people or not full:
-            place = _make_place(table, row, successor, people)
-        if place < 0:
-            return
     pair = table.pairs[row, place]
     pair.people |= u64(1) << u64(person & 63)
     pair.credit += 1

@@ -31,6 +31,7 @@ from tiderec.models.ranking.learner import (
 )
 from tiderec.models.ranking.network import SHEET_ROWS, Network, new_network, score_sheet
 from tiderec.models.ranking.shortlist import Shortlist, add_row, new_shortlist, take_best
+from tiderec.models.ranking.steady import steady
 from tiderec.numerics import Array, Record, copy, f32, i64
 from tiderec.settings import Settings
 from tiderec.state import graph as graphs
@@ -84,8 +85,14 @@ class Ranker(FollowModel):
         return explain(self.network.graph, self.desk.reach, self._net, ask.user, ask.time // 1000, rows[best])
 
 
+@steady
 @kernel
 def _propose(graph: Graph, desk: Desk, user: int) -> int:
+    return _shortlist(graph, desk, user)
+
+
+@part
+def _shortlist(graph: Graph, desk: Desk, user: int) -> int:
     reach, shortlist = desk.reach, desk.shortlist
     walk(graph, reach, shortlist, user)
     for at in range(_LATELY):
@@ -105,7 +112,7 @@ def _propose(graph: Graph, desk: Desk, user: int) -> int:
             met.account,
             _merit(reach.tallies[place], met.follower_rank),
         )
-        offers += not met.listed and not met.followed
+        offers += (met.listed | met.followed) == 0
     take_best(shortlist, offers, _NEARBY)
     return shortlist.size[0]
 
@@ -118,6 +125,7 @@ def _merit(tallies: Array, rank: int) -> float:
     return merit * f32(4) + f32(20) / rank if rank else merit
 
 
+@steady
 @kernel
 def _score(graph: Graph, desk: Desk, user: int, second: int, rows: Array, scores: Array) -> None:
     for first in range(0, len(rows), SHEET_ROWS):
@@ -127,6 +135,7 @@ def _score(graph: Graph, desk: Desk, user: int, second: int, rows: Array, scores
         copy(scores[first:], desk.net.scores[: len(some)])
 
 
+@steady
 @kernel
 def _learn(graph: Graph, steps: Array, desk: Desk, hits: Hits, pace: Pace) -> None:
     for step in steps:
@@ -145,7 +154,7 @@ def _train(graph: Graph, desk: Desk, hits: Hits, step: Record) -> None:
     user, net, learner, found = i64(step.user), desk.net, desk.learner, False
     if not size_of(graph.following, user) + size_of(graph.followers, user) or step.target > graph.met[0]:
         return
-    rows = desk.shortlist.rows[: _propose(graph, desk, user)]
+    rows = desk.shortlist.rows[: _shortlist(graph, desk, user)]
     spend(learner, 0.5 + desk.reach.state[0].edges / 6000)
     for at in range(len(rows)):
         learner.chosen[at] = rows[at] == step.target

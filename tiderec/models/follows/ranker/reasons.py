@@ -11,6 +11,7 @@ from tiderec.models.follows.ranker.walks import Reach, Tally, Walk, place_of
 from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, strongest
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import SHEET_ROWS, Network, score_sheet
+from tiderec.models.ranking.steady import steady
 from tiderec.numerics import Array, i64
 from tiderec.state.graph import Graph
 from tiderec.state.ragged import size_of
@@ -49,6 +50,7 @@ def _in_words(why: int, count: int, about: str) -> str:
     return f"followed by {people(count)}" if count else "no followers yet"
 
 
+@steady
 @kernel
 def _find_facts(
     graph: Graph,

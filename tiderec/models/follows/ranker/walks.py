@@ -7,7 +7,7 @@ import numpy as np
 from tiderec.kernels import inline, part, slices
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.shortlist import Shortlist, take_best
-from tiderec.numerics import Array, f32, i64
+from tiderec.numerics import Array, f32, fill, i64, u64
 from tiderec.state.graph import Graph
 from tiderec.state.ragged import Lists, size_of
 
@@ -37,36 +37,45 @@ _STATE = np.dtype([("places", "<i8"), ("edges", "<i8"), ("cut_short", "<i8")])
 
 
 class Reach(NamedTuple):
-    places: Array  # by account: its place in `met` and `tallies`, if `met` agrees
+    places: Array  # by account: its place in `met` and `tallies`, or 0
     met: Array  # place 0 is blank. Rank 1 is the user's newest follower
     tallies: Array  # (place, walk, tally)
+    cells: Array  # the same, flat
     state: Array
     path: Array
 
 
 def new_reach(places: Array) -> Reach:
     tallies = np.zeros((MAX_REACHED, len(WALKS), len(TALLIES)), np.float32)
-    return Reach(places, np.zeros(MAX_REACHED, _MET), tallies, np.zeros(1, _STATE), np.zeros(_EDGES, np.int32))
+    places[:] = 0
+    return Reach(
+        places, np.zeros(MAX_REACHED, _MET), tallies, tallies.ravel(), np.zeros(1, _STATE), np.zeros(_EDGES, np.int32)
+    )
 
 
 @inline
 def place_of(reach: Reach, account: int) -> int:
-    place = reach.places[account]
-    return place if place < reach.state[0].places and reach.met[place].account == account else 0
+    return reach.places[account]
 
 
 @inline
 def visit(reach: Reach, account: int) -> int:
-    place, state = place_of(reach, account), reach.state[0]
-    if not place:
-        place = reach.places[account] = state.places
-        state.places += 1
-        met, tallies = reach.met[place], reach.tallies[place]
-        met.account, met.follower_rank, met.followed, met.listed = account, 0, 0, 0
-        for walk in range(len(Walk)):
-            for tally in range(len(Tally)):
-                tallies[walk, tally] = 0
+    """Whether an account has been met before is a toss-up, so this has no branch on it."""
+    state, place = reach.state[0], reach.places[u64(account)]
+    is_new = place == 0
+    place += is_new * state.places
+    state.places += is_new
+    reach.places[u64(account)], reach.met[u64(place)].account = place, account
     return place
+
+
+@inline
+def _start_over(reach: Reach) -> None:
+    state = reach.state[0]
+    for met in reach.met[: state.places]:
+        reach.places[met.account] = met.follower_rank = met.followed = met.listed = 0
+    fill(reach.cells[: state.places * len(Walk) * len(Tally)], 0)
+    state.places, state.edges = 1, 0
 
 
 @slices
@@ -78,7 +87,7 @@ def newest(lists: Lists, account: int, most: int) -> Array:
 @part
 def walk(graph: Graph, reach: Reach, shortlist: Shortlist, user: int) -> None:
     state, followers = reach.state[0], newest(graph.followers, user, _FOLLOWERS)
-    state.places, state.edges = 1, 0
+    _start_over(reach)
     state.cut_short = max(size_of(graph.following, user), len(followers)) > _NEIGHBOURS
     for at in range(len(followers)):
         reach.met[visit(reach, followers[at].account)].follower_rank = len(followers) - at
@@ -106,12 +115,12 @@ def _spread(reach: Reach, first_hops: Array, lists: Lists, walk: int) -> None:
 def _spread_from(reach: Reach, lists: Lists, via: int, most: int, walk: int) -> None:
     edges, followed = newest(lists, via, most), 0
     for at in range(len(edges)):
-        reach.path[at] = visit(reach, edges[at].account)
-        followed += reach.met[reach.path[at]].followed
+        place = reach.path[at] = visit(reach, edges[at].account)
+        followed += reach.met[u64(place)].followed
     reach.state[0].edges += len(edges)
     weight, trust = f32(1) / np.sqrt(f32(size_of(lists, via) + 1)), (f32(followed) + f32(0.2)) / f32(len(edges) + 4)
     for place in reach.path[: len(edges)]:
-        tallies = reach.tallies[place, walk]
+        tallies = reach.tallies[u64(place), u64(walk)]
         tallies[Tally.paths] += f32(1)
         tallies[Tally.weight] += weight
         tallies[Tally.trust] += trust
@@ -123,9 +132,9 @@ def _find_peers(graph: Graph, reach: Reach, shortlist: Shortlist, user: int) -> 
     offers = 0
     for place in range(1, reach.state[0].places):
         shared, account = reach.tallies[place, Walk.same_followee, Tally.weight], reach.met[place].account
-        if shared and account != user:
-            likeness = shared / np.sqrt(f32(size_of(graph.following, account) + 10))
-            shortlist.offers[offers], shortlist.merits[offers] = account, likeness
-            offers += 1
+        shortlist.offers[offers], shortlist.merits[offers] = account, shared
+        offers += (shared > 0) & (account != user)
+    for at in range(offers):
+        shortlist.merits[at] /= np.sqrt(f32(size_of(graph.following, shortlist.offers[at]) + 10))
     shortlist.size[0] = 0
     take_best(shortlist, offers, _PEERS)

@@ -9,7 +9,7 @@ from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
 from tiderec.models.groups.lda import fold_in
 from tiderec.models.vectors import blend, inner
-from tiderec.numerics import Array, Record, below, i64, sigmoid
+from tiderec.numerics import Array, Record, below, i64, sigmoid, uniform
 from tiderec.state.catalogue import STEADY, heat_at
 from tiderec.state.shop import MAX_BASKET_LINES, Shop
 from tiderec.state.shoppers import recent_lines
@@ -66,6 +66,12 @@ def note_basket(shop: Shop, market: Market, slot: int, earlier: Array, basket: A
         if shop.items.category[line.item]:
             _shelve(shop, market.shelves[shop.items.category[line.item]], line.item, time)
         _step_factors(market, shop.shoppers.tastes[slot], line.item, len(earlier))
+    if len(earlier) < FOLDED_LINES or uniform(market.random) * FOLDED_LINES < len(basket):
+        _regroup(shop, market, slot)
+
+
+@inline
+def _regroup(shop: Shop, market: Market, slot: int) -> None:
     lines = recent_lines(shop.shoppers, slot)[-FOLDED_LINES:]
     for at in range(len(lines)):
         market.words[at] = lines[at].item

@@ -32,6 +32,7 @@ from tiderec.models.ranking.learner import (
 )
 from tiderec.models.ranking.network import SHEET_ROWS, new_network, score_sheet
 from tiderec.models.ranking.shortlist import new_shortlist
+from tiderec.models.ranking.steady import steady
 from tiderec.numerics import Array, copy, i64, new_stamp
 from tiderec.settings import Settings
 from tiderec.state.baskets import Run, closing_slots, is_heard, next_closing
@@ -132,6 +133,7 @@ def _shortlist(shop: Shop, desk: Desk, slot: int, lines: Array, time: int, round
     return own
 
 
+@steady
 @kernel
 def _propose(shop: Shop, desk: Desk, slot: int, time: int, own: int, total: int) -> int:
     lines = recent_lines(shop.shoppers, slot)
@@ -139,6 +141,7 @@ def _propose(shop: Shop, desk: Desk, slot: int, time: int, own: int, total: int)
     return desk.shortlist.size[0]
 
 
+@steady
 @kernel
 def _score(shop: Shop, desk: Desk, slot: int, rows: Array, scores: Array) -> None:
     for first in range(0, len(rows), SHEET_ROWS):
@@ -148,6 +151,7 @@ def _score(shop: Shop, desk: Desk, slot: int, rows: Array, scores: Array) -> Non
         copy(scores[first:], desk.net.scores[: len(some)])
 
 
+@steady
 @kernel
 def _learn(shop: Shop, run: Run, desk: Desk, hits: Hits, learner: Learner, pace: Pace) -> None:
     while next_closing(shop, run):

@@ -97,13 +97,11 @@ def read_profile(profile: Profile, older: Array, lines: Array, categories: Array
         _weigh_basket(profile.weights, f32(trip), days, f32(stop - start), pause, trips.days_since)
         blend(profile.totals, 1, profile.weights, 1)
         for line in lines[start:stop]:
-            _count(profile.items, i64(line.item), line, trip, days, profile.weights)
-            if categories[line.item]:
-                _count(profile.categories, i64(categories[line.item]), line, trip, days, profile.weights)
+            _count(profile.items, line, trip, days, profile.weights)
         stop, trip = start, trip + 1
-    for habit in profile.items.habits[LONG_AGO + 1 : profile.items.size[0]]:
-        if categories[habit.label]:
-            profile.categories.habits[note_on(profile.categories, categories[habit.label]).habit].kinds += 1
+    for place in range(LONG_AGO + 1, profile.items.size[0]):
+        if categories[profile.items.habits[place].label]:
+            _add_to_category(profile, place, i64(categories[profile.items.habits[place].label]))
     for line in older:
         note = note_on(profile.items, line.item)
         note.habit = max(note.habit, LONG_AGO)
@@ -115,7 +113,7 @@ def _weigh_basket(weights: Array, trip: float, days: float, size: float, pause: 
     days_off = days - np.floor(days / f32(7) + f32(0.5)) * f32(7)
     pause_off = fast_log2((pause + f32(0.02)) / (pause_now + f32(0.02)))
     slowly, log_size = trip * f32(-0.02), fast_log2(size)
-    weights[Way.plain] = 0
+    fill(weights, 0)  # they are logarithms until the last line
     weights[Way.trips_2], weights[Way.trips_5] = trip * f32(-1), trip * f32(-0.32)
     weights[Way.trips_14], weights[Way.trips_50] = trip * f32(-0.1), trip * f32(-0.03)
     weights[Way.days_7], weights[Way.days_30], weights[Way.days_120] = days / f32(-7), days / f32(-30), days / f32(-120)
@@ -124,29 +122,45 @@ def _weigh_basket(weights: Array, trip: float, days: float, size: float, pause: 
     weights[Way.same_hour] = slowly - min(hours_off * hours_off * f32(0.15), f32(5))
     weights[Way.same_weekday] = slowly - min(days_off * days_off * f32(3), f32(5))
     weights[Way.same_pause] = slowly - min(pause_off * pause_off * f32(0.3), f32(5))
-    for way in range(len(Way)):
+    for way in range(len(weights)):
         weights[way] = fast_exp2(weights[way])
 
 
 @inline
-def _count(habits: Habits, label: int, line: Record, trip: int, days: float, weights: Array) -> None:
+def _habit_of(habits: Habits, label: int, days: float) -> int:
     note = note_on(habits, label)
     if note.habit == NEVER_BOUGHT:
         note.habit = habits.size[0]
         habits.size[0] += 1
-        new = habits.habits[note.habit]
-        new.label, new.trips_since, new.trips_since_first, new.days_since = label, trip, -1, days
-        new.last_gap_days = new.last_quantity = new.quantity = new.kinds = 0
-        new.last_price = line.price if line.price > 0 else 0
-        for way in range(WAYS):
-            habits.counts[note.habit, way] = 0
-    habit, counts = habits.habits[note.habit], habits.counts[note.habit]
+        habits.habits[note.habit] = habits.habits[NEVER_BOUGHT]
+        habits.habits[note.habit].label, habits.habits[note.habit].days_since = label, days
+        blend(habits.counts[note.habit], 0, habits.counts[NEVER_BOUGHT], 0)
+    return note.habit
+
+
+@inline
+def _count(habits: Habits, line: Record, trip: int, days: float, weights: Array) -> None:
+    place = _habit_of(habits, i64(line.item), days)
+    habit, counts = habits.habits[place], habits.counts[place]
+    is_first = counts[Way.plain] == 0
+    habit.trips_since = trip if is_first else habit.trips_since
+    habit.last_price = line.price if is_first & (line.price > 0) else habit.last_price
     habit.quantity += line.quantity
     habit.last_quantity += line.quantity if trip == habit.trips_since else f32(0)
-    if habit.trips_since_first != trip:
-        habit.last_gap_days = habit.last_gap_days or days - habit.days_since
+    if is_first | (habit.trips_since_first != trip):
+        habit.last_gap_days = days - habit.days_since if habit.last_gap_days == 0 else habit.last_gap_days
         habit.trips_since_first, habit.days_since_first = trip, days
         blend(counts, 1, weights, 1)
+
+
+@inline
+def _add_to_category(profile: Profile, item_place: int, category: int) -> None:
+    """Items come latest first, so the first of a category dates it."""
+    item = profile.items.habits[item_place]
+    place = _habit_of(profile.categories, category, item.days_since)
+    habit = profile.categories.habits[place]
+    habit.kinds, habit.days_since_first = habit.kinds + 1, max(habit.days_since_first, item.days_since_first)
+    blend(profile.categories.counts[place], 1, profile.items.counts[item_place], 1)
 
 
 @inline

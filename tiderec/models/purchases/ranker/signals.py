@@ -6,13 +6,13 @@ from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
 from tiderec.models.purchases.ranker.links import Links
 from tiderec.models.purchases.ranker.market import Market, shelf_heat, weekday_and_hour
-from tiderec.models.purchases.ranker.profile import NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
+from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Network, Signal
 from tiderec.models.ranking.shortlist import Shortlist
 from tiderec.models.vectors import inner
 from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2
-from tiderec.state.catalogue import HALF_LIVES_DAYS, sales_before
+from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY, TRENDING, sales_before
 from tiderec.state.shop import Shop
 
 SIGNALS = {
@@ -22,6 +22,8 @@ SIGNALS = {
     "last_basket_size": Signal("", 1),
     "days_away": Signal("", 0.02),
     "variety": Signal(""),
+    "likes_hits": Signal("popularity"),  # how well the shopper's latest items sell
+    "likes_risers": Signal("popularity"),
     # The shopper's own purchases of the item. A share is of their baskets, counted in one of the `Way`s.
     "bought": Signal("habit", 0, 0.5),
     "times": Signal("habit", 0.5, 0.3),
@@ -61,6 +63,7 @@ SIGNALS = {
     "days_unsold": Signal("popularity", 0.25),
     "days_on_sale": Signal("popularity", 1),
     "price": Signal("price", 0.1),
+    "dearer_than_usual": Signal("price"),  # for this shopper
     "markdown": Signal("price"),
     "cheaper_than_paid": Signal("price"),
     "category_share": Signal("category", 0.01, 0.1),
@@ -94,6 +97,7 @@ def fill_sheet(shop: Shop, desk: Desk, slot: int, rows: Array) -> None:
     """The profile and links must have been read."""
     sheet, profile, trips = desk.net.sheet, desk.profile, desk.profile.trips[0]
     baskets, shop_heat = profile.totals[Way.plain], f32(shelf_heat(desk.market.shelves[0], trips.time) + 10)
+    hits, risers, log_price = _leanings(shop, profile, shop_heat)
     for at in range(len(rows)):
         item, x = rows[at], sheet[at]
         x[S.one], x[S.trips], x[S.days_away] = 1, baskets, trips.days_since
@@ -102,12 +106,27 @@ def fill_sheet(shop: Shop, desk: Desk, slot: int, rows: Array) -> None:
         note, sales = note_on(profile.items, item), sales_before(shop.items, item, trips.round)
         _own_purchases(x, profile, note.habit, sales, f32(desk.links.unit_days))
         heat = _sales(x, sales, desk.market.rhythms[item], trips.time, shop_heat)
+        x[S.likes_hits], x[S.likes_risers] = hits, risers
+        x[S.dearer_than_usual] = abs(fast_log2(sales.usual_price) - log_price) if log_price and sales.price else f32(1)
         _category(x, desk, shop.items.category[item], note.habit, heat)
         link = desk.links.links[note.link]
         x[S.pull], x[S.timely], x[S.interval_factor] = link.pull, link.timely, link.factor
         x[S.taste] = inner(shop.shoppers.tastes[slot], desk.market.factors[item])
         lift = inner(shop.shoppers.memberships[slot], desk.market.lifts[item])
         x[S.group_lift] = (lift * sales.total + f32(5)) / (sales.total + f32(5)) if lift else f32(1)
+
+
+@inline
+def _leanings(shop: Shop, profile: Profile, shop_heat: float) -> tuple[float, float, float]:
+    """Means over the shopper's latest items, of logarithms: their share of sales, their rise, and their price."""
+    habits = profile.items.habits[LONG_AGO + 1 : min(profile.items.size[0], LONG_AGO + 25)]
+    hits = risers = log_price = f32(0)
+    for habit in habits:
+        sales = sales_before(shop.items, habit.label, profile.trips[0].round)
+        hits += fast_log2(sales.heat[STEADY] / shop_heat + f32(1e-5)) + f32(12)
+        risers += fast_log2((sales.heat[TRENDING] + f32(0.5)) * f32(15) / (sales.heat[STEADY] + f32(7)))
+        log_price += fast_log2(habit.last_price) if habit.last_price else f32(0)
+    return hits / f32(len(habits) + 1), risers / f32(len(habits) + 1), log_price / f32(max(len(habits), 1))
 
 
 @inline
