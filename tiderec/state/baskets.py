@@ -119,6 +119,7 @@ def _take(shop: Shop, till: Till, step: Record) -> None:
     meet(items.met, step.item)
     if step.category:
         items.category[step.item] = step.category
+        meet(till.categories_met, step.category)
     if step.kind == Kind.ITEM.value:
         set_price(sales_to_change(items, step.item, state.round), step.price)
         till.titles[step.item] = step.title or till.titles[step.item]

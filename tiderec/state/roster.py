@@ -21,7 +21,7 @@ class Roster:
     """
 
     def __init__(self, space: Space, name: str) -> None:
-        self.space, self._name = space, name
+        self.space, self.kind = space, name
         self.index = KeyIndex(space, f"{name}.keys")
         self.met = space.column(f"{name}.met", np.int64, length=1)
         self._letters = space.column(f"{name}.letters", np.uint8)
@@ -32,7 +32,7 @@ class Roster:
 
     def column(self, name: str, dtype: DTypeLike, shape: tuple[int, ...] = (), spread: float = 0.0) -> Column:
         """A saved value for each row. With `spread`, float32 rows start as noise drawn from the id and the seed."""
-        column = self.space.column(f"{self._name}.{name}", dtype, shape, self.index.size)
+        column = self.space.column(f"{self.kind}.{name}", dtype, shape, self.index.size)
         self._columns.append(column)
         if spread:
             self._noise[column] = zlib.crc32(name.encode()) + (self.space.seed << 32), spread

@@ -46,6 +46,7 @@ class Till(NamedTuple):
 
     history: Ring
     titles: Array
+    categories_met: Array
     targets: Array  # scratch: (label, how many of the queue it pairs with)
     lines_per_user: int
     pairs_categories: bool
@@ -97,4 +98,5 @@ class ShopState:
     @view
     def till(self) -> Till:
         limits = (self._settings.lines_per_user, self._needs.category_intervals)
-        return Till(self.history.ring, self.catalogue.title.data, self._targets, *limits)
+        catalogue = self.catalogue
+        return Till(self.history.ring, catalogue.title.data, catalogue.categories.met.data, self._targets, *limits)
