@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tiderec.kernels import inline
-from tiderec.numerics import Array, f32
+from tiderec.numerics import Array, f32, fast_exp2, fast_log2
 
 LANES = 8
 _BLOCK = ir.VectorType(ir.FloatType(), LANES)
@@ -78,3 +78,15 @@ def blend(target: Array, keep: float, source: Array, scale: float) -> None:
     _blend_blocks(target, f32(keep), source, f32(scale), len(target) >> 3)
     for at in range(len(target) & -LANES, len(target)):
         target[at] = f32(keep) * target[at] + f32(scale) * source[at]
+
+
+@inline
+def logistic(x: Any) -> Any:
+    """`numerics.sigmoid` to within 0.0001, without a call to the C library."""
+    return f32(1) / (f32(1) + fast_exp2(f32(-1.442695) * f32(x)))
+
+
+@inline
+def softplus(x: Any) -> Any:
+    """log(1 + e^x), to within 0.001."""
+    return max(f32(x), f32(0)) + f32(0.693147) * fast_log2(f32(1) + fast_exp2(f32(-1.442695) * abs(f32(x))))

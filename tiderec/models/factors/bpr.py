@@ -1,0 +1,58 @@
+"""BPR-MF: factors that rank what a user chose above what they did not (Rendle et al. 2009).
+
+The loss of one triple is  -log sigmoid(user . (chosen - rival))  +  DECAY / 2 x squared norms.
+"""
+
+import numpy as np
+
+from tiderec.kernels import inline, kernel, part
+from tiderec.models.groups.documents import Documents
+from tiderec.models.vectors import blend, inner, logistic
+from tiderec.numerics import Array, below
+
+RATE, DECAY = 0.05, 0.01
+
+
+def fit_pairs(documents: Documents, items: Array, rivals: Array, steps: int, seed: int) -> None:
+    """Improves the items' vectors in place. Rivals are drawn from the rows given, which may repeat."""
+    users = np.zeros((len(documents.starts) - 1, items.shape[1]), np.float32)
+    owners = np.repeat(np.arange(len(users), dtype=np.int32), np.diff(documents.starts))
+    order = np.random.default_rng(seed).permutation(len(owners))
+    random, work = np.array([seed], np.uint64), np.zeros(items.shape[1], np.float32)
+    _descend(owners[order], documents.words[order], rivals, users, items, steps, random, work)
+
+
+@kernel
+def _descend(
+    owners: Array, chosen: Array, rivals: Array, users: Array, items: Array, steps: int, random: Array, work: Array
+) -> None:
+    for count in range(steps):
+        at = count % len(owners)
+        step_pairs(users[owners[at]], items[chosen[at]], items[rivals[below(random, len(rivals))]], RATE, work)
+
+
+@inline
+def _doubt(user: Array, chosen: Array, rival: Array) -> float:
+    return logistic(inner(user, rival) - inner(user, chosen))
+
+
+@inline
+def step_pairs(user: Array, chosen: Array, rival: Array, rate: float, work: Array) -> None:
+    """A gradient step on all three vectors."""
+    pull, keep = rate * _doubt(user, chosen, rival), 1 - rate * DECAY
+    blend(work, 0, user, 1)
+    blend(user, keep, chosen, pull)
+    blend(user, 1, rival, -pull)
+    blend(chosen, keep, work, pull)
+    blend(rival, keep, work, -pull)
+
+
+@part
+def solve_pairs(user: Array, held: Array, rivals: Array, steps: int, random: Array) -> None:
+    """Steps on the user's vector alone, at a falling rate."""
+    for count in range(steps if len(held) and len(rivals) else 0):
+        chosen, rival = held[len(held) - 1 - count % len(held)], rivals[below(random, len(rivals))]
+        rate = 4 * RATE * (1 - count / steps)
+        pull = rate * _doubt(user, chosen, rival)
+        blend(user, 1 - rate * DECAY, chosen, pull)
+        blend(user, 1, rival, -pull)

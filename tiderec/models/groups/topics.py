@@ -1,0 +1,88 @@
+"""The groups as they stand between refits, and how newcomers join them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.kernels import inline, kernel, part
+from tiderec.models.base import Arrays, Group
+from tiderec.models.groups.division import SUMMARY
+from tiderec.models.groups.lda import WORD_PRIOR, fold_in
+from tiderec.numerics import Array, f32, top
+from tiderec.state.columns import view
+from tiderec.state.roster import Roster
+
+ASKING_SWEEPS = 10
+
+
+class Topics(NamedTuple):
+    chances: Array  # (item, group): Pr(item | group)
+    summaries: Array
+    scratch: Array
+
+
+class TopicTable:
+    """Owns the arrays of `Topics`."""
+
+    def __init__(self, roster: Roster, groups: int) -> None:
+        self.space, self._roster = roster.space, roster
+        self._chances = roster.column("topics", np.float32, (groups,))
+        self._summaries = self.space.column(f"{roster.kind}.groups", SUMMARY, length=groups)
+        self._groups = groups
+
+    @view
+    def topics(self) -> Topics:
+        return Topics(self._chances.data, self._summaries.data[: self._groups], np.zeros(self._groups, np.float32))
+
+    def memberships(self, own: Array) -> Array:
+        """Of a user who has chosen these rows."""
+        memberships = np.zeros(self._groups, np.float32)
+        _place(self.topics, own, memberships)
+        return memberships
+
+    def inputs(self) -> Arrays:
+        return {"topics": self._chances.data[: self._roster.known].copy()}
+
+    def adopt(self, fitted: Arrays) -> None:
+        """Rows that came after the refit began keep the share of a token that each of their events gave them."""
+        chances, summaries, _ = self.topics
+        rows = len(fitted["topics"])
+        chances[rows:] *= summaries["tokens"] / fitted["summaries"]["tokens"]
+        chances[:rows], summaries[:] = fitted["topics"], fitted["summaries"]
+
+    def groups(self) -> list[Group]:
+        chances, groups = self._chances.data[: self._roster.known], []
+        for group, (members, items, pairs, _, _) in enumerate(self.topics.summaries.tolist()):
+            if members:
+                typical = top(chances[:, group].copy(), 10)
+                typical = typical[chances[typical, group] > 0]
+                groups.append(Group(members, items, pairs / (members * items), typical.tolist()))
+        return groups
+
+
+@part
+def place(topics: Topics, own: Array, memberships: Array, sweeps: int) -> None:
+    """Folds a user in. Anyone of whom the topics know nothing, as at the very start, is in the first group."""
+    if len(memberships) > 1:
+        fold_in(topics.chances, own, memberships, topics.scratch, sweeps)
+    if len(memberships) == 1 or not memberships[0]:
+        memberships[0] = 1
+
+
+@kernel
+def _place(topics: Topics, own: Array, memberships: Array) -> None:
+    place(topics, own, memberships, ASKING_SWEEPS)
+
+
+@inline
+def absorb(topics: Topics, row: int, memberships: Array) -> None:
+    """Shares one event out among its user's groups, as a sweep of LDA would. It is how a new item gets a topic."""
+    chances, summaries, shares = topics.chances[row], topics.summaries, topics.scratch
+    if not summaries[0].tokens:
+        return
+    total = f32(0)
+    for group in range(len(shares)):
+        shares[group] = memberships[group] * (chances[group] + f32(WORD_PRIOR) / summaries[group].tokens)
+        total += shares[group]
+    for group in range(len(shares)):
+        chances[group] += shares[group] / (total * summaries[group].tokens)
