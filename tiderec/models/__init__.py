@@ -9,10 +9,22 @@ from tiderec.settings import Settings
 MODELS: dict[str, dict[str, str]] = {
     "products": {
         "ranker": "purchases.ranker.model.Ranker",
+        "c-pimf": "purchases.c_pimf.ClusteredPIMF",
+        "pimf": "purchases.pimf.PIMF",
+        "utmf": "purchases.utmf.UTMF",
+        "mf": "purchases.mf.MF",
+        "if-mf": "purchases.if_mf.ImplicitMF",
+        "bpr-mf": "purchases.bpr_mf.BPRMF",
         "top-pop": "purchases.top_pop.TopPop",
     },
     "follows": {
         "ranker": "follows.ranker.model.Ranker",
+        "cb-mf": "follows.cb_mf.CommunityMF",
+        "if-mf": "follows.if_mf.ImplicitMF",
+        "bpr-mf": "follows.bpr_mf.BPRMF",
+        "lda": "follows.lda.TopicModel",
+        "fof": "follows.fof.FriendOfFriend",
+        "neighbours": "follows.neighbours.Neighbours",
         "top-pop": "follows.top_pop.TopPop",
     },
     "ratings": {

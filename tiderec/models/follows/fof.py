@@ -1,0 +1,17 @@
+"""Friend of a friend (Zhao 2014, section 3.3): the accounts that most of the user's followees follow."""
+
+import numpy as np
+
+from tiderec.models.follows.lessons import followees
+from tiderec.models.follows.votes import MAX_EDGES, VotingModel
+from tiderec.numerics import Array
+from tiderec.wording import people
+
+
+class FriendOfFriend(VotingModel):
+    def voters(self, user: int) -> tuple[Array, Array]:
+        friends = followees(self.network, user, MAX_EDGES)
+        return friends, np.ones_like(friends)
+
+    def reason(self, votes: int) -> str:
+        return f"followed by {people(votes)} that you follow"

@@ -1,0 +1,142 @@
+"""What the thesis's product models share. Each is a plan for the group wrapper."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from tiderec.errors import SettingsError
+from tiderec.kernels import kernel
+from tiderec.models.base import Arrays, Ask, Group
+from tiderec.models.factors import preference
+from tiderec.models.groups import wrapper
+from tiderec.models.groups.plan import Plan
+from tiderec.models.groups.wrapper import NO_LIFTS, Lifts, Wrapper
+from tiderec.models.purchases import surplus
+from tiderec.models.purchases.base import PurchaseModel
+from tiderec.models.purchases.corpus import corpus_of
+from tiderec.models.purchases.descent import rehearse
+from tiderec.models.purchases.learners import Learner, PreferenceLearner, Shopper, SurplusLearner
+from tiderec.models.purchases.reasons import Reasons
+from tiderec.models.purchases.timing import Notebook, Notes, forget, label_of, note, read_record
+from tiderec.numerics import Array
+from tiderec.settings import Settings
+from tiderec.state.baskets import Run
+from tiderec.state.hits import HitRecord
+from tiderec.state.shop import Needs, Shop, ShopState
+
+_SURPLUS_HISTORY = 250_000  # purchases that a refit of MF, UTMF or PIMF reads; they learn from all online
+_GROUPED_BY = 256  # of a shopper's latest lines, when they ask
+
+
+def plain_plan(base: str, settings: Settings) -> Plan:
+    options = settings.purchases
+    if options.taxonomy and base not in surplus.BASES:
+        raise SettingsError(f"purchases.taxonomy works with {', '.join(surplus.BASES)} and c-pimf, not with {base}")
+    plan = Plan(base, options.factors, options.confidence, options.regularization, settings.seed)
+    return plan._replace(adds_changes=base in surplus.BASES)
+
+
+class FactorModel(PurchaseModel):
+    def __init__(self, store: ShopState, settings: Settings, hits: HitRecord) -> None:
+        super().__init__(store, settings, hits)
+        self._plan, self._options = self.plan(settings), settings.purchases
+        self._labels = store.catalogue.categories if self._options.taxonomy else self.items
+        self.wrapper = Wrapper(self._labels, self._plan, surplus.EXTRAS if self._plan.base in surplus.BASES else 0)
+        self.notebook = Notebook(store, self._labels, self._options)
+        self._learner: Learner = (
+            SurplusLearner(store, self.wrapper, self.notebook, self._options, hits)
+            if self._plan.base in surplus.BASES
+            else PreferenceLearner(store, self.wrapper, hits)
+        )
+
+    @classmethod
+    @abstractmethod
+    def plan(cls, settings: Settings) -> Plan: ...
+
+    @classmethod
+    def needs(cls, settings: Settings) -> Needs:
+        plan, options = cls.plan(settings), settings.purchases
+        taste_size = 1 + plan.factors * max(plan.seats, 1) if plan.base in surplus.BASES else 0
+        timed = plan.base == "pimf"
+        by_category = options.taxonomy or (timed and options.category_fallback)
+        return Needs(plan.groups, taste_size, group_intervals=timed, category_intervals=by_category)
+
+    def learn(self, run: Run) -> None:
+        self._learner.learn(run)
+
+    def lifts(self, shopper: Shopper, time: int) -> Lifts:
+        return NO_LIFTS
+
+    def _label(self, items: Array) -> Array:
+        return self.store.catalogue.category.data[items] if self._options.taxonomy else items
+
+    @contextmanager
+    def reading(self, ask: Ask) -> Iterator[Shopper]:
+        """Meanwhile the notes are complete for this shopper and time."""
+        cells, older = self.store.cache.lines[ask.user], self.store.cache.heads.data["older"][ask.user]
+        lines = cells[older:][: cells["time"][older:].searchsorted(ask.time, "right")]
+        labels = self._label(lines["item"].copy())
+        shopper = Shopper(ask.user, lines, labels, self.wrapper.table.memberships(labels[-_GROUPED_BY:]))
+        try:
+            _read_all(self.notebook.notes, self.store.shop, cells[:older], lines, ask.time, shopper.memberships)
+            yield shopper
+        finally:
+            _forget(self.notebook.notes)
+
+    def score(self, ask: Ask, rows: Array) -> Array:
+        labels = self._label(rows)
+        with self.reading(ask) as shopper:
+            shares = self.wrapper.shares(shopper.memberships, labels, self.lifts(shopper, ask.time))
+            values = self._learner.values(shopper, labels, shares)
+        scores = self.wrapper.combine(shares, values, self.store.catalogue.sales.data["total"], rows)
+        return scores + self._log_shares(rows) if self._options.taxonomy else scores
+
+    def _log_shares(self, rows: Array) -> Array:
+        """A surplus is log odds, so an item has its category's plus the log of its share of the category's sales."""
+        catalogue, known = self.store.catalogue, self.items.known
+        categories, sold = catalogue.category.data[:known], catalogue.sales.data["total"][:known] + np.float32(0.1)
+        return np.log(sold[rows] / np.bincount(categories, sold)[categories[rows]], dtype=np.float32)
+
+    def explain(self, ask: Ask, rows: Array, best: Array) -> list[str]:
+        with self.reading(ask) as shopper:
+            reasons = Reasons(self.store.catalogue, self.wrapper, self.notebook.notes, shopper)
+            return [reasons.of(item) for item in rows[best].tolist()]
+
+    def refit_inputs(self) -> Arrays:
+        history = self.store.history.copy()
+        inputs = {"history": history[-_SURPLUS_HISTORY:].copy() if self._plan.base in surplus.BASES else history}
+        if self._options.taxonomy:
+            inputs["labels"] = self.store.catalogue.category.data[: self.items.known].copy()
+        return inputs | self.wrapper.inputs()
+
+    @classmethod
+    def fit(cls, inputs: Arrays, settings: Settings) -> Arrays:
+        plan = cls.plan(settings)
+        corpus = corpus_of(inputs, settings.purchases, with_pairs=plan.grouping == "pic")
+        return wrapper.fit(corpus, inputs, plan, rehearse if plan.base in surplus.BASES else preference.train)
+
+    def adopt(self, fitted: Arrays) -> None:
+        self.wrapper.adopt(fitted)
+
+    def groups(self) -> list[Group]:
+        groups = self.wrapper.table.groups()
+        if not self._options.taxonomy:
+            return groups
+        catalogue, known = self.store.catalogue, self.items.known
+        categories, sold = catalogue.category.data[:known], catalogue.sales.data["total"][:known] + 1
+        return [one._replace(top=[int(np.argmax(sold * (categories == top))) for top in one.top]) for one in groups]
+
+
+@kernel
+def _read_all(notes: Notes, shop: Shop, older: Array, lines: Array, time: int, memberships: Array) -> None:
+    for cells in (older, lines):
+        for cell in cells:
+            note(notes, label_of(notes, cell.item))
+    read_record(notes, shop, older, lines, time, memberships, True)
+
+
+@kernel
+def _forget(notes: Notes) -> None:
+    forget(notes)

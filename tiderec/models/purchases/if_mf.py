@@ -1,0 +1,11 @@
+"""IF-MF (Hu, Koren and Volinsky 2008) over all purchases."""
+
+from tiderec.models.groups.plan import Plan
+from tiderec.models.purchases.factors import FactorModel, plain_plan
+from tiderec.settings import Settings
+
+
+class ImplicitMF(FactorModel):
+    @classmethod
+    def plan(cls, settings: Settings) -> Plan:
+        return plain_plan("if-mf", settings)

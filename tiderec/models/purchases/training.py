@@ -1,0 +1,159 @@
+"""Online SGD for MF, UTMF and PIMF (Zhao 2014, Eq. 4.11-4.13): a step for each basket as it closes.
+
+Negatives come in equal parts from the shopper's own record, from everyone's latest purchases and from the whole
+catalogue, since a list's mistakes are among the first two. The logistic loss of Eq. 4.12 is taken of
+
+    US + offset - log(the item's chance of being drawn)
+
+which makes up for the uneven draw (noise-contrastive estimation; Gutmann and Hyvarinen 2010).
+"""
+
+import math
+from typing import NamedTuple
+
+from tiderec.kernels import inline, kernel
+from tiderec.models.groups.seats import seat_in
+from tiderec.models.groups.topics import absorb, place
+from tiderec.models.groups.wrapper import Mixture, main_group, seat_of_choice, weight_in
+from tiderec.models.purchases.descent import descend
+from tiderec.models.purchases.surplus import RECALLED, Surplus, meet_shopper, terms_of
+from tiderec.models.purchases.timing import Notes, count_purchases, forget, label_of, note, read_record, timing_of
+from tiderec.models.purchases.utility import slopes, surplus
+from tiderec.numerics import Array, Record, below, f32, fast_log2, i64
+from tiderec.state.baskets import Run, closing_slots, is_heard, next_closing
+from tiderec.state.hits import Hits, record_hit
+from tiderec.state.ragged import cells_of
+from tiderec.state.shop import MAX_BASKET_LINES, Shop
+from tiderec.state.shoppers import open_basket
+
+LATEST = 16_384  # purchases by anyone, that negatives are drawn from
+
+
+class Trainer(NamedTuple):
+    rate: float
+    negatives: int  # for each purchase
+    random: Array
+    latest: Array  # a ring of labels
+    written: Array
+    in_latest: Array  # by label: how often the ring holds it
+    met: Array  # the last label that an event has named
+    hits: Hits
+    # Scratch:
+    rows: Array
+    cases: Array
+
+
+@kernel
+def learn_baskets(shop: Shop, run: Run, model: Surplus, mixture: Mixture, notes: Notes, trainer: Trainer) -> None:
+    while next_closing(shop, run):
+        for slot in closing_slots(shop):
+            earlier, basket = open_basket(shop.shoppers, slot)
+            if len(basket) and is_heard(shop, slot):
+                _learn_basket(shop, model, mixture, notes, trainer, i64(slot), earlier, basket[:MAX_BASKET_LINES])
+
+
+@inline
+def _learn_basket(
+    shop: Shop,
+    model: Surplus,
+    mixture: Mixture,
+    notes: Notes,
+    trainer: Trainer,
+    slot: int,
+    earlier: Array,
+    basket: Array,
+) -> None:
+    memberships, taste = shop.shoppers.memberships[slot], shop.shoppers.tastes[slot]
+    known = (earlier if len(earlier) else basket)[-RECALLED:]
+    for at in range(len(known)):
+        trainer.rows[at] = label_of(notes, known[at].item)
+    place(mixture.topics, trainer.rows[: len(known)], memberships, i64(2))
+    chosen = _note_examples(notes, trainer, earlier, basket)
+    older = cells_of(shop.shoppers.lines, slot)[: shop.shoppers.heads[slot].older]
+    if model.has_intervals:
+        read_record(notes, shop, older, earlier, basket[0].time, memberships, False)
+    else:
+        count_purchases(notes, older, earlier)
+    meet_shopper(model, mixture, notes, earlier, taste, memberships)
+    main = main_group(mixture, memberships)
+    for group in range(len(model.users) if chosen else 0):
+        if weight_in(mixture, memberships, group):
+            cases = trainer.cases[
+                : _list_cases(shop, model, mixture, notes, trainer, len(earlier), group, group == main)
+            ]
+            rate = trainer.rate * weight_in(mixture, memberships, group) / weight_in(mixture, memberships, main)
+            if group == main:
+                record_hit(trainer.hits, _is_hit(cases))
+            descend(model, mixture.seats.vectors, cases, taste, i64(group), rate, trainer.written[0])
+    for fact in notes.facts[1 : chosen + 1]:
+        absorb(mixture.topics, fact.label, memberships)
+        _remember(trainer, fact.label)
+    forget(notes)
+
+
+@inline
+def _note_examples(notes: Notes, trainer: Trainer, earlier: Array, basket: Array) -> int:
+    """Notes the basket's labels, whose number it returns, and then the negatives."""
+    for line in basket:
+        place = note(notes, label_of(notes, line.item))
+        notes.facts[place].chosen = place > 0
+    chosen, random = notes.counts[0].facts, trainer.random
+    for _ in range(chosen * trainer.negatives):
+        pool = below(random, 3)
+        if pool == 0:
+            label = label_of(notes, earlier[below(random, len(earlier))].item) if len(earlier) else 0
+        elif pool == 1:
+            label = trainer.latest[below(random, min(trainer.written[0], LATEST))]
+        else:
+            label = 1 + below(random, trainer.met[0])
+        place = note(notes, label)
+        notes.facts[place].drawn += place > 0
+    return chosen
+
+
+@inline
+def _remember(trainer: Trainer, label: int) -> None:
+    at = trainer.written[0] % LATEST
+    trainer.in_latest[trainer.latest[at]] -= trainer.latest[at] > 0
+    trainer.in_latest[label] += 1
+    trainer.latest[at] = label
+    trainer.written[0] += 1
+
+
+@inline
+def _log_chance_of_draw(trainer: Trainer, fact: Record, lines: int) -> float:
+    """Up to a constant."""
+    uneven = fact.bought / max(lines, 1) + trainer.in_latest[fact.label] / max(min(trainer.written[0], LATEST), 1)
+    return f32(math.log(2)) * fast_log2(1 + max(uneven, 0.0) * trainer.met[0])
+
+
+@inline
+def _list_cases(
+    shop: Shop, model: Surplus, mixture: Mixture, notes: Notes, trainer: Trainer, lines: int, group: int, is_main: bool
+) -> int:
+    """Lists the examples that have a seat in the group, and returns their number."""
+    seats, count = mixture.seats, 0
+    for fact in notes.facts[1 : notes.counts[0].facts + 1]:
+        label, case = fact.label, trainer.cases[count]
+        seat = seat_in(seats, label, group) if fact.drawn else -1
+        seat = seat_of_choice(mixture, label, group, is_main) if fact.chosen else seat
+        if seat < 0:
+            continue
+        vector = seats.vectors[label, seat]
+        terms = terms_of(model, notes, shop.items, shop.state[0].round, label, vector, model.users[group])
+        case.label, case.seat, case.chosen, case.drawn = label, seat, fact.chosen, fact.drawn
+        case.surplus, case.origin = surplus(terms), timing_of(notes, shop.items.category, label).origin
+        case.logit = case.surplus - _log_chance_of_draw(trainer, fact, lines)
+        case.by_taste, case.by_gamma, case.by_mu, case.by_alpha = slopes(terms)
+        count += 1
+    return count
+
+
+@inline
+def _is_hit(cases: Array) -> bool:
+    """Whether the example with the highest surplus was in the basket."""
+    best, is_hit = -math.inf, False
+    for case in cases:
+        if case.surplus > best:
+            best, is_hit = case.surplus, case.chosen > 0
+    return is_hit

@@ -1,0 +1,62 @@
+"""The utility surplus of a purchase (Zhao 2014, Eq. 4.9), and its gradient.
+
+    US = softplus(bias + p . q) x ((X + 1)^gamma - X^gamma) x (1 + PI)^mu  -  alpha x cost
+
+The softplus keeps utility positive, or an item that is due would be pushed down for anyone who dislikes it.
+UTMF (Eq. 4.5) is this with PI = 0, and MF (Eq. 4.10) with X and the cost 0 as well.
+"""
+
+import math
+from typing import NamedTuple
+
+from tiderec.kernels import inline
+from tiderec.models.vectors import logistic, softplus
+from tiderec.numerics import f32, fast_exp2, fast_log2
+
+_LN_2 = math.log(2)
+
+
+class Terms(NamedTuple):
+    """All float32."""
+
+    taste: float  # bias + p . q
+    gamma: float
+    mu: float
+    alpha: float
+    bought: float  # X
+    due: float  # PI
+    cost: float
+
+
+@inline
+def _returns(terms: Terms) -> float:
+    """The worth of one more, as a share of the first's. It diminishes if gamma < 1, and is a habit if gamma > 1."""
+    return (terms.bought + f32(1)) ** terms.gamma - terms.bought**terms.gamma if terms.bought else f32(1)
+
+
+@inline
+def _boost(terms: Terms) -> float:
+    return fast_exp2(terms.mu * fast_log2(f32(1) + terms.due))
+
+
+@inline
+def surplus(terms: Terms) -> float:
+    return softplus(terms.taste) * _returns(terms) * _boost(terms) - terms.alpha * terms.cost
+
+
+@inline
+def slopes(terms: Terms) -> tuple[float, float, float, float]:
+    """Of the surplus, by taste, gamma, mu and alpha."""
+    utility, returns, boost, bought = softplus(terms.taste), _returns(terms), _boost(terms), terms.bought
+    by_gamma = f32(0)
+    if bought:
+        more = bought + f32(1)
+        by_gamma = utility * boost * (more**terms.gamma * math.log(more) - bought**terms.gamma * math.log(bought))
+    by_taste = returns * boost * logistic(terms.taste)
+    return by_taste, by_gamma, utility * returns * boost * f32(_LN_2) * fast_log2(f32(1) + terms.due), -terms.cost
+
+
+@inline
+def cost_of(price: float, usual_price: float) -> float:
+    """A price against what the shopper usually pays, so currency does not matter: 0 at par, or if either is unknown."""
+    return fast_log2(min(f32(1) + price / usual_price, f32(64))) - f32(1) if price > 0 and usual_price > 0 else f32(0)
