@@ -35,8 +35,7 @@ export const longDate = dates({ weekday: "short", day: "numeric", month: "short"
 export const timeOfDay = dates({ timeStyle: "medium" });
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-export function duration(seconds) {
-  const units = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
-  const [noun, size] = units.find(([, size]) => seconds >= size) ?? units.at(-1);
-  return counted(Math.round(seconds / size), noun);
+export function ago(seconds) {
+  const [noun, size] = [["day", 86400], ["hour", 3600], ["minute", 60]].find(([, size]) => seconds >= size) ?? [];
+  return noun ? `${counted(Math.round(seconds / size), noun)} ago` : "just now";
 }

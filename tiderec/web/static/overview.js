@@ -1,7 +1,7 @@
 // Everything on the page that is not about one user.
 
 import { drawChart } from "./chart.js";
-import { $, brief, clipped, counted, duration, el, fill, longDate, percent, timeOfDay, whole } from "./dom.js";
+import { $, ago, brief, clipped, counted, el, fill, longDate, percent, timeOfDay, whole } from "./dom.js";
 
 const REJECTS_SHOWN = 8;
 const GROUP_ITEMS_SHOWN = 5;
@@ -71,7 +71,7 @@ function showFacts(status, feed, fallbackShare) {
     Catalogue: feed && whole(feed.catalogue),
     Model: feed?.model,
     Refits: feed && whole(feed.refits),
-    "Latest refit": feed?.refit_age_seconds == null ? null : `${duration(feed.refit_age_seconds)} ago`,
+    "Latest refit": feed?.refit_age_seconds == null ? null : ago(feed.refit_age_seconds),
     "Popularity lists": fallbackShare === null ? null : percent(fallbackShare),
     "State on disk": `${(status.state_bytes / 2 ** 20).toFixed(1)} MB`,
   };
