@@ -17,7 +17,7 @@ TEXT_FIELDS = ("id", "user", "object", "label", "detail")
 ROW = np.dtype(
     [
         ("time", "<i8"),  # epoch milliseconds
-        ("amount", "<f4"),  # quantity, value or count; 1 if the event has none
+        ("amount", "<f4"),  # quantity, value or count; if there is none, 1, or 0 for a refund
         ("price", "<f4"),  # per unit; NaN if the event has none
         # Text is a (start, stop) span of the buffer, empty if the event has none.
         ("id", "<i4", 2),
@@ -80,7 +80,7 @@ class Batch:
         rows = np.zeros(len(events), ROW)
         rows["time"] = [e.time for e in events]
         rows["kind"] = [_CODES[e.type] for e in events]
-        rows["amount"] = [e.quantity or e.count or (1.0 if e.value is None else e.value) for e in events]
+        rows["amount"] = [e.quantity or e.count or (e.type != "refund" if e.value is None else e.value) for e in events]
         rows["price"] = [nan if e.price is None else e.price for e in events]
         pieces = [e.id or "" for e in events]
         pieces += [e.user or "" for e in events]
@@ -122,7 +122,7 @@ class Batch:
         return _decode(self.text.data[start:stop])
 
     def events(self) -> list[Event]:
-        """The events again. An amount that was left out comes back as 1."""
+        """The events again. An amount that was left out comes back as 1, except in a refund."""
         text = self.text.data
         columns: dict[str, list] = {
             field: [str(text[start:stop], "utf-8") or None for start, stop in self.rows[field].tolist()]
@@ -140,6 +140,7 @@ class Batch:
                 events.append(self.detail(index))
             else:
                 events.append(Event(kind, time, **{name: columns[column][index] for name, column in fields}))
+                events[-1].quantity = events[-1].quantity or None
         return events
 
     def to_bytes(self) -> bytes:

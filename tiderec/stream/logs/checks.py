@@ -50,7 +50,8 @@ class Typed:
 
 def checked_sql(typed: Typed) -> str:
     """The columns of a batch, and `odd`: JSON for the rows that need `parse_event`."""
-    amount, price, label = _column("amount", "1", typed), _column("price", _NAN, typed), _column("label", "''", typed)
+    amount = _column("amount", f"if(kind = {Kind.REFUND}, 0, 1)", typed)
+    price, label = _column("price", _NAN, typed), _column("label", "''", typed)
     names = ", ".join(f'{_column(name, literal(""), typed)} AS "{name}"' for name in ("id", "user", "object"))
     time = f"coalesce(time_, {UNTIMED})" if "time" in typed.fields else UNTIMED
     returned = f"kind <= {Kind.REFUND} AND quantity_ < 0" if "quantity" in typed.fields else "false"

@@ -4,7 +4,7 @@ from tiderec.kernels import inline, part
 from tiderec.models.follows.ranker.walks import TALLIES, WALKS, Reach, Tally, Walk, newest, place_of
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Signal
-from tiderec.numerics import Array, f32, fast_log2
+from tiderec.numerics import Array, f32, fast_log2, fill
 from tiderec.state.graph import Graph
 from tiderec.state.ragged import Lists, size_of
 
@@ -42,6 +42,14 @@ SIGNALS = {
     "hours_for_three_followers": Signal("recency", 1, -0.1),
     "hours_for_ten_followers": Signal("recency", 1),
     "idle_hours": Signal("recency", 0.01),
+    "hours_known": Signal("recency", 0.1),
+    "my_hours_known": Signal("recency", 0.1),
+    # What is usual among the accounts that the user already follows, and how far this one is from it
+    **{f"usual_{walk}": Signal("likeness") for walk in WALKS},
+    "usual_followers": Signal("likeness"),
+    "usual_following": Signal("likeness"),
+    "followers_off": Signal("likeness"),
+    "following_off": Signal("likeness"),
 }
 S = numbered(SIGNALS)
 _LONG_AGO_HOURS = 10_000
@@ -59,8 +67,13 @@ def fill_sheet(graph: Graph, reach: Reach, user: int, second: int, rows: Array, 
     """The walks from the user must have been made."""
     following, followers = f32(size_of(graph.following, user)), f32(size_of(graph.followers, user))
     idle_hours, mutual = _hours_since(graph.following, user, 1, second), f32(graph.mutual[user])
+    _describe_followees(graph, reach, user, sheet[0])
+    my_hours = _hours_known(graph, user, second)
     for at in range(len(rows)):
         account, x = rows[at], sheet[at]
+        for signal in range(S.usual_friend_of_friend, S.followers_off):
+            x[signal] = sheet[0, signal]
+        x[S.hours_known], x[S.my_hours_known] = _hours_known(graph, account, second), my_hours
         x[S.one], x[S.my_following], x[S.my_followers], x[S.my_idle_hours] = 1, following, followers, idle_hours
         x[S.my_mutuals], x[S.my_fans], x[S.my_idols] = mutual, followers - mutual, following - mutual
         place = place_of(reach, account)
@@ -80,6 +93,27 @@ def fill_sheet(graph: Graph, reach: Reach, user: int, second: int, rows: Array, 
 
 
 @inline
+def _hours_known(graph: Graph, account: int, second: int) -> float:
+    out, into = size_of(graph.following, account), size_of(graph.followers, account)
+    since_following = _hours_since(graph.following, account, out, second) if out else f32(0)
+    return max(since_following, _hours_since(graph.followers, account, into, second) if into else f32(0))
+
+
+@inline
+def _describe_followees(graph: Graph, reach: Reach, user: int, x: Array) -> None:
+    """Mean logarithms over the newest of them."""
+    edges = newest(graph.following, user, 48)
+    share = f32(0.5) / f32(max(len(edges), 1))
+    fill(x[S.usual_friend_of_friend : S.followers_off], 0)
+    for edge in edges:
+        tallies = reach.tallies[place_of(reach, edge.account)]
+        for walk in range(len(Walk)):
+            x[S.usual_friend_of_friend + walk] += share * fast_log2(tallies[walk, Tally.trust] * f32(20) + f32(1))
+        x[S.usual_followers] += share * fast_log2(size_of(graph.followers, edge.account) + 1)
+        x[S.usual_following] += share * fast_log2(size_of(graph.following, edge.account) + 1)
+
+
+@inline
 def _log_odds(did: float, did_not: float) -> float:
     return f32(0.5) * fast_log2((did + f32(0.5)) / (did_not + f32(0.5)))
 
@@ -93,6 +127,8 @@ def _account(x: Array, graph: Graph, account: int, tallies: Array, second: int) 
     x[S.share_of_followers] = tallies[Walk.friend_of_friend, Tally.paths] / (followers + f32(2))
     x[S.share_of_fans] = tallies[Walk.same_follower, Tally.paths] / (followers + f32(2))
     x[S.share_of_following] = tallies[Walk.same_followee, Tally.paths] / (following + f32(2))
+    x[S.followers_off] = abs(f32(0.5) * fast_log2(followers + f32(1)) - x[S.usual_followers])
+    x[S.following_off] = abs(f32(0.5) * fast_log2(following + f32(1)) - x[S.usual_following])
     x[S.hours_since_followed] = _hours_since(graph.followers, account, 1, second)
     x[S.hours_for_three_followers] = _hours_since(graph.followers, account, 3, second)
     x[S.hours_for_ten_followers] = _hours_since(graph.followers, account, 10, second)

@@ -1,0 +1,58 @@
+"""When lists are published."""
+
+from tests.worlds import buy, command, day, devices, feed, follow, ids, trained, two_circles, two_tastes
+from tiderec.events import parse_time
+
+
+def of(user, lists):
+    return [one for one in lists if one.user == user]
+
+
+def test_a_basket_is_published_once_when_the_clock_has_passed_it():
+    host = trained(two_tastes(), publish=True)
+    basket = [buy("ann", item, 61) for item in ("i0", "i2", "i4")]
+    assert not of("ann", feed(host, [basket[0], buy("bob", "i1", 61), *basket[1:]]))
+    (published,) = of("ann", feed(host, [command("tick", 61.5)]))
+    assert (published.feed, published.request, published.model) == ("products", None, "ranker")
+    assert parse_time(published.time) == day(61) + 200
+    assert ids(published) == ids(host.engine.recommend("ann", at=day(61) + 200))
+
+
+def test_time_alone_changes_the_published_list():
+    host = trained(devices(), publish=True)
+    lists = of("ann", feed(host, [buy("ann", "device-0", 121), command("tick", 145)]))
+
+    def first_on(number):
+        return ids([one for one in lists if parse_time(one.time) <= day(121 + number + 0.5)][-1])[0]
+
+    assert (first_on(3), first_on(17)) == ("case-0", "refill-0")
+
+
+def test_an_unchanged_list_is_not_published_again():
+    events = [buy(user, "tea", 0) for user in ("ann", "bob")] + [buy("ann", "tea", 5), command("tick", 30)]
+    assert [ids(one) for one in of("ann", feed(trained([], publish=True), events))] == [["tea"]]
+
+
+def test_versions_rise_with_each_published_list():
+    versions = [one.version for one in feed(trained([], publish=True), two_tastes(users=10))]
+    assert len(versions) > 20
+    assert versions == sorted(set(versions))
+
+
+def test_nothing_unrequested_is_made_without_publishing():
+    lists = feed(trained([]), [*two_tastes(users=10), command("request", 70, user="u1", id="q"), command("tick", 80)])
+    assert [one.request for one in lists] == ["q"]
+
+
+def test_a_request_moves_neither_the_clock_nor_the_timers():
+    host = trained(two_tastes(users=10), publish=True)
+    clock = host.engine.clock
+    assert len(feed(host, [command("request", 80, user="u1")])) == 1
+    assert host.engine.clock == clock
+
+
+def test_a_block_refreshes_the_lists_of_both_sides():
+    host = trained([*two_circles(users=30, each=8), command("tick", 10)], publish=True)
+    blocker = ids(host.engine.recommend("u0", "follows"))[0]
+    lists = feed(host, [follow(blocker, "u0", 10.1, "block"), command("tick", 10.1001)])
+    assert blocker not in ids(of("u0", lists)[-1])

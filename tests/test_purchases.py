@@ -1,0 +1,68 @@
+"""What purchase events do to a shopper's record and lists."""
+
+import pytest
+
+from tests.worlds import buy, command, day, feed, ids, trained, two_tastes
+
+
+def held(host, user):
+    return [(line["item"], line["quantity"]) for line in host.engine.describe(user)["history"]]
+
+
+def test_reads_see_the_lines_of_an_open_basket():
+    host = trained([*two_tastes(users=10), buy("ann", "i0", 70)])
+    assert ids(host.engine.recommend("ann", "buy-again")) == ["i0"]
+    assert "i0" not in ids(host.engine.recommend("ann", "discover", k=100))
+
+
+@pytest.mark.parametrize(
+    ("quantity", "left"),
+    [(None, [("ink", 2), ("pen", 1)]), (1, [("ink", 2), ("ink", 2), ("pen", 1)]), (4, [("ink", 1), ("pen", 1)])],
+)
+def test_a_refund_takes_back_the_latest_purchase(quantity, left):
+    events = [buy("ann", "ink", 0, quantity=2), buy("ann", "ink", 1, quantity=3), buy("ann", "pen", 2)]
+    host = trained([*events, command("refund", 3, user="ann", item="ink", quantity=quantity)])
+    assert held(host, "ann") == left
+    assert host.engine.describe("ann")["purchases"] == len(left)
+
+
+def test_a_refunded_item_is_new_again_and_less_popular():
+    events = [buy(user, "lamp", 0) for user in "abc"] + [buy(user, "desk", 1) for user in "ab"]
+    host = trained(events)
+    assert ids(host.engine.recommend("stranger")) == ["lamp", "desk"]
+    feed(host, [command("refund", 2, user=user, item="lamp") for user in "ab"])
+    assert ids(host.engine.recommend("stranger")) == ["desk", "lamp"]
+    assert ids(host.engine.recommend("a", "discover")) == ["lamp"]
+
+
+def test_items_beyond_the_line_limit_still_count_as_bought():
+    events = [buy("ann", f"i{number}", number / 10) for number in range(100)] + [buy("bob", "other", 11)]
+    host = trained(events, purchases__lines_per_user=16)
+    assert len(held(host, "ann")) <= 16
+    assert ids(host.engine.recommend("ann", "discover")) == ["other"]
+    assert len(ids(host.engine.recommend("ann", "buy-again", k=1000))) == 100
+
+
+def test_a_list_for_a_past_time_ignores_the_shoppers_later_purchases():
+    host = trained([*two_tastes(users=10), buy("ann", "i0", 61), buy("ann", "i0", 65), buy("bob", "i1", 66)])
+    (entry,) = host.engine.recommend("ann", "buy-again", at=day(63)).items
+    assert entry.reason == "you bought this 2 days ago"
+
+
+def test_a_stranger_gets_a_full_list_that_says_what_it_is():
+    answer = trained(two_tastes(users=10)).engine.recommend("stranger")
+    assert (answer.model, len(answer.items)) == ("top-pop", 10)
+
+
+def test_similar_items_share_buyers():
+    engine = trained(two_tastes()).engine
+    similar = engine.similar("i4", 10)
+    assert [int(entry.id[1:]) % 2 for entry in similar] == [0] * 10
+    assert "i4" not in [entry.id for entry in similar]
+    assert similar[0].reason == "bought by people who buy i4"
+    assert engine.similar("unknown", 10) == []
+
+
+def test_similar_items_do_not_give_away_one_persons_basket():
+    events = [buy("ann", "rare", 0), buy("ann", "secret", 0)] + [buy(user, "tea", 1) for user in "bcd"]
+    assert [(entry.id, entry.reason) for entry in trained(events).engine.similar("rare", 1)] == [("tea", "popular")]
