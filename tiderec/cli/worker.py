@@ -1,5 +1,6 @@
 """`tiderec worker`."""
 
+import gc
 import logging
 import signal
 from typing import Annotated
@@ -9,6 +10,8 @@ import typer
 from tiderec import settings
 from tiderec.cli import remote
 from tiderec.cli.common import Config, Models, Sets, State, overrides
+
+_OBJECTS_A_COLLECTION = 50_000  # with the usual 700, a tenth of the time goes on batches that are about to be freed
 
 
 def worker(
@@ -32,6 +35,7 @@ def worker(
     kafka = remote.kafka_flags(brokers, no_create_topics, since=since)
     given = overrides(config, state, models, sets, kafka=kafka, http={"host": host, "port": port})
     log_as_json()
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     if port is None:
         from tiderec.workers.cluster.process import Process
 

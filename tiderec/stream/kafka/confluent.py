@@ -145,11 +145,15 @@ class ConfluentLog:
 
     def _offsets(self, places: Sequence[Place], which: int) -> list[int]:
         """The protocol takes the two logical offsets in place of a time, and answers for many partitions at once."""
-        answers = self._asker.offsets_for_times([TopicPartition(*place, which) for place in places], _TRY_SECONDS)
         self._asker.poll(0)  # hands over its log lines
-        for answer in answers:
-            if answer.error or answer.offset < 0:
-                raise KafkaException(answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+        try:
+            answers = self._asker.offsets_for_times([TopicPartition(*place, which) for place in places], _TRY_SECONDS)
+            if failed := [answer for answer in answers if answer.error or answer.offset < 0]:
+                raise KafkaException(failed[0].error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+        except KafkaException:
+            for topic in {topic for topic, _ in places}:  # a leader may have moved
+                self._asker.list_topics(topic, _TRY_SECONDS)
+            raise
         offsets = {(answer.topic, answer.partition): answer.offset for answer in answers}
         return [offsets[place] for place in places]
 
@@ -263,10 +267,12 @@ class ConfluentGroup:
         self._on_revoke: Callable[[], None] = lambda: None
         self._on_lost = self._on_revoke
         self._has_joined = False
+        self._reported: Mapping[Place, int] = {}
 
     def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
         consumer.incremental_assign([TopicPartition(self._topic, one.partition, OFFSET_END) for one in partitions])
         consumer.pause(partitions)
+        self._reported = {}
         self._partitions = frozenset(one.partition for one in partitions) | (self._partitions or frozenset())
 
     def _revoked(self, _: Any, partitions: list[Any]) -> None:
@@ -287,8 +293,10 @@ class ConfluentGroup:
         return self._partitions
 
     def report(self, offsets: Mapping[Place, int]) -> None:
-        with suppress(KafkaException):
-            self._consumer.commit(offsets=[TopicPartition(*place, offset) for place, offset in offsets.items()])
+        self._reported, is_news = offsets, offsets != self._reported
+        if is_news:
+            with suppress(KafkaException):
+                self._consumer.commit(offsets=[TopicPartition(*place, offset) for place, offset in offsets.items()])
 
     def close(self) -> None:
         self._on_revoke = self._on_lost = lambda: None

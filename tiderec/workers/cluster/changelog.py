@@ -7,7 +7,7 @@ A record is tombstoned only once a marker covers a later one. A deletion stays, 
 """
 
 import struct
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from hashlib import blake2b
 from itertools import islice
 from typing import NamedTuple
@@ -198,10 +198,6 @@ def save(context: Context, changes: Mapping[int, Changes], marker: Marker, share
 
 def drop_others(context: Context, count: int, kept: Collection[int]) -> Steps[None]:
     """Takes all but these partitions out of the store."""
-    for partition in _held(context, range(count)):
-        if partition not in kept:
+    for partition in range(count):
+        if partition not in kept and next(context.store.scan(_PARTITIONS + partition.to_bytes(2)), None):
             yield from Changelog(context, partition).drop()
-
-
-def _held(context: Context, partitions: Iterable[int]) -> list[int]:
-    return [one for one in partitions if next(context.store.scan(_PARTITIONS + one.to_bytes(2)), None)]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from itertools import chain, islice
 
+from tiderec.events import DAY_MS
 from tiderec.state.store import SHARED
 from tiderec.stream.kafka.transport import Place, Record, read
 from tiderec.workers.cluster import blobs, fits
@@ -32,7 +33,7 @@ def lead(context: Context, charter: Charter, replica: Replica, background: Backg
         for family in list(replica.engine.domains):
             if _is_refit_due(replica, family):
                 yield from _refit(context, replica, family, len(replica.owned) / charter.partitions, background)
-        if _is_snapshot_due(context, replica, register.snapshot):
+        if _is_snapshot_due(context, charter, replica, register.snapshot):
             replica.checkpoint()
             yield from take_snapshot(context, replica.position, replica.progress.ledger.size)
             register = Register.read(context)
@@ -66,12 +67,14 @@ def _refit(context: Context, replica: Replica, family: str, share: float, backgr
         yield
 
 
-def _is_snapshot_due(context: Context, replica: Replica, last: Snapshot | None) -> bool:
-    """When the journal since the last is as large as it was, so that neither outweighs the state."""
+def _is_snapshot_due(context: Context, charter: Charter, replica: Replica, last: Snapshot | None) -> bool:
+    """When the journal since the last is as large as it was, so that neither outweighs the state; and daily."""
     position, size, journal_bytes = (last.blob.position, last.blob.size, last.journal_bytes) if last else (0, 0, 0)
-    if replica.progress.ledger.size - journal_bytes > max(size, context.settings.kafka.snapshot_mb * 2**20):
+    grown = replica.progress.ledger.size - journal_bytes
+    age_ms = context.now_ms() - (last.taken_ms if last else charter.founded_ms)
+    if grown > max(size, context.settings.kafka.snapshot_mb * 2**20) or (grown > 0 and age_ms > DAY_MS):
         return True
-    has_rested = not last or context.now_ms() - last.taken_ms > max(_PURGE_MS, size / _PURGE_BYTES_A_MS)
+    has_rested = not last or age_ms > max(_PURGE_MS, size / _PURGE_BYTES_A_MS)
     return has_rested and replica.progress.purge_at >= position
 
 

@@ -8,13 +8,15 @@ from typing import Any
 import msgspec
 
 from tiderec.events import Event
-from tiderec.workers.backend import PRESENT
+from tiderec.stream.kafka.topics import MAX_MESSAGE_BYTES
+from tiderec.workers.backend import PRESENT, UnavailableError
 from tiderec.workers.cluster.context import Context
 from tiderec.workers.cluster.journal import Entry, Question, Reply, append
 from tiderec.workers.cluster.replica import Replica
 from tiderec.workers.ticks import present
 
 PATIENCE_MS = 10_000
+_LONGEST_REPLY = MAX_MESSAGE_BYTES // 2
 _FORGET_MS = 6 * PATIENCE_MS  # which leaves room for clocks that differ
 
 
@@ -52,11 +54,12 @@ class Questions:
         oldest_ms = self._context.now_ms() - _FORGET_MS
         for _, entry in entries:
             if isinstance(entry, Question) and entry.asked_ms > oldest_ms and replica.owns(entry.user):
-                append(self._context, Reply(entry.name, self._answer(replica, entry)))
+                json = self._answer(replica, entry)
+                append(self._context, Reply(entry.name, json if len(json) <= _LONGEST_REPLY else b""))
             elif isinstance(entry, Reply) and entry.name in self._asked:
                 _settle(self._asked.pop(entry.name)[1], entry.json)
         while self._asked and self._asked[name := next(iter(self._asked))][0] < oldest_ms:
-            self._asked.pop(name)[1].cancel()
+            del self._asked[name]  # whoever asked has given up
         for _ in range(self._calls.qsize()):
             work, outcome = self._calls.get()
             if outcome.set_running_or_notify_cancel():
@@ -72,5 +75,9 @@ class Questions:
 
 
 def _settle(answer: Future[bytes], json: bytes) -> None:
-    if answer.set_running_or_notify_cancel():
+    if not answer.set_running_or_notify_cancel():
+        return
+    if json:
         answer.set_result(json)
+    else:
+        answer.set_exception(UnavailableError("the answer is too large to pass on; ask the user's own worker"))

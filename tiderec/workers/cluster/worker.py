@@ -69,6 +69,8 @@ class Worker:
         return self._charter is not None
 
     def stop(self) -> None:
+        if self.replica and self.intake:
+            self._report(self.replica, self.intake)
         self._hand_over()
         self.context.log.flush()
         if self.context.compaction.is_owed and self.context.store.size < _COMPACTED_BYTES:
