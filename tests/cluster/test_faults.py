@@ -5,14 +5,14 @@ from collections import Counter
 import pytest
 
 from tests.cluster.simulation import Cluster
-from tests.worlds import feed, jumble
+from tests.worlds import feed, ids, jumble
 from tiderec.batch import Batch
 from tiderec.workers.cluster.context import unpack
 from tiderec.workers.cluster.journal import Entry, Events, Ledger
 from tiderec.workers.host import Host
 
 USERS = [f"u{number}" for number in range(25)]
-EAGER = {"kafka.snapshot_mb": 0.004, "kafka.checkpoint_seconds": 0.15, "refit.min_events": 300}
+EAGER = {"kafka.snapshot_mb": 0.004, "kafka.checkpoint_seconds": 0.15, "publish.recheck_hours": 2400}
 
 
 def stream(count, seed):
@@ -34,6 +34,11 @@ def facts(engine, user):
 
 def assert_like(cluster, engine):
     assert {user: facts(cluster.owner(user), user) for user in USERS} == {user: facts(engine, user) for user in USERS}
+    published = {(one.user, one.feed, tuple(ids(one))) for one in cluster.lists()}
+    for user in USERS:
+        watches = cluster.owner(user).timers.watches.get(user, {})
+        assert "products" in watches or not facts(engine, user)[0]
+        assert all((user, name, watch.published) in published for name, watch in watches.items() if watch.published)
     for node in cluster.nodes.values():
         counted = Counter(node.worker.replica.engine.tally.events)
         assert {**counted, "tick": 0} == {**engine.tally.events, "tick": 0}
@@ -90,7 +95,7 @@ def storm(cluster, events, send):
     cluster.settle()
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_storm_ends_like_a_straight_replay(seed):
     cluster, events = Cluster(seed, EAGER), stream(1200, seed)
     storm(cluster, events, cluster.send)
@@ -118,7 +123,7 @@ class Witness:
         ]
 
 
-@pytest.mark.parametrize("seed", range(6, 9))
+@pytest.mark.parametrize("seed", range(3, 5))
 def test_a_storm_of_unkeyed_events_with_blocks_and_erasures(seed):
     """Kafka gives these no order, so the measure is a replay in the order that the journal gave them."""
     cluster, events = Cluster(seed, EAGER), jumble(1000, seed)

@@ -108,7 +108,10 @@ class ConfluentLog:
 
     def check_patience(self) -> None:
         if time.monotonic() > min(self.give_up_at, self._contact_by):
-            raise ClusterError(f"no answer from Kafka at {self._kafka.brokers}. {self._trouble}".strip())
+            cause = f" ({self._trouble})" if self._trouble else ""
+            raise ClusterError(
+                f"no answer from Kafka at {self._kafka.brokers}{cause}; the next start goes on from here"
+            )
 
     def _insist(self, ask: Callable[[], Result]) -> Result:
         while True:

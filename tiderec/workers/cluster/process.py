@@ -14,6 +14,7 @@ from tiderec import settings as configuration
 from tiderec.events import parse_time
 from tiderec.models import check_models
 from tiderec.state.store import Store
+from tiderec.stream.kafka import security
 from tiderec.stream.kafka.confluent import ConfluentGroup, ConfluentLog
 from tiderec.stream.kafka.topics import Topics, ensure_topics
 from tiderec.stream.kafka.transport import Group, Log
@@ -37,15 +38,16 @@ class Process:
         settings = configuration.build(overrides)
         check_models(settings)
         kafka, self.folder = settings.kafka, Path(settings.state)
+        security.check(kafka)
         if kafka.since:
             parse_time(kafka.since)
         self.stepped_at, self._is_stopping = time.monotonic(), False
         with ExitStack() as stack:
-            self._log = stack.enter_context(closing(ConfluentLog(kafka)))
             store = stack.enter_context(closing(_open(self.folder, overrides)))
             settings = configuration.resume(msgspec.json.decode(store.get(SETTINGS_KEY) or b"{}"), overrides)
             if kafka.create_topics:
                 ensure_topics(kafka, Topics.of(kafka))
+            self._log = stack.enter_context(closing(ConfluentLog(kafka)))
             group = group or stack.enter_context(closing(ConfluentGroup(kafka)))
             self.worker = Worker(Context(settings, store, wrap(self._log)), overrides, group, _in_thread, watcher)
             stack.callback(self.worker.abandon)
