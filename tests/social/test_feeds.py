@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from tests.cluster.simulation import Cluster
 from tests.social.worlds import ITEMS, PEOPLE, REFIT, ask, leaning, rate, scores, search, tag, trust, two_camps, visit
 from tests.worlds import buy, command, feed, follow, ids, trained
 from tiderec.models import MODELS
@@ -200,3 +201,17 @@ def test_visits_add_up_and_count_at_once(name):
 def test_searches_tell_of_a_user_without_visits(name, learns):
     host = trained([*browsing(), *searches_of("even", 0), *searches_of("odd", 1), REFIT], models__sites=name)
     assert (leaning(host, "even", "sites") - leaning(host, "odd", "sites") > 10) == learns
+
+
+def test_every_worker_of_a_cluster_serves_both_feeds():
+    cluster, users = Cluster(), [f"u{number}" for number in range(8)]
+    for name in "ab":
+        cluster.start(name)
+    requests = [command("request", 1, user=user, feed=name, id="q") for user in users for name in ("ratings", "sites")]
+    for events in ([*two_camps(), *browsing()], [REFIT], requests):
+        cluster.send(events)
+        cluster.settle()
+    answers = [one for one in cluster.lists() if one.request]
+    assert len({cluster.owner(user) for user in users}) == 2
+    assert sorted(one.model for one in answers) == ["log-normal"] * 8 + ["social"] * 8
+    assert all(int(item[1:]) % 2 == int(one.user[1:]) % 2 for one in answers for item in ids(one)[:5])
