@@ -30,7 +30,7 @@ _POPULARITY_WEIGHT = 0.2  # beside the walk's 1
 
 class Predicted(Domain):
     counts: ClassVar[bool]
-    liking_weight: ClassVar[float]  # in choosing a list, a spread of predicted value is worth e to this in chance
+    liking_weight: ClassVar[float]  # in choosing a list: what a spread of predicted value adds to the log of a chance
     model: FeedbackModel
 
     def __init__(self, space: Space, settings: Settings, others: Mapping[str, Domain]) -> None:
@@ -79,7 +79,8 @@ class Predicted(Domain):
         return row if any(one.heads(BY_USER)["count"][row] for one in self.feedback.relations) else 0
 
     def answer(self, query: Query) -> tuple[str, list[Entry]]:
-        if query.candidates:  # by name, since the catalogue may know one that this feed has not seen
+        """Candidates are sifted by name, since the catalogue may know one that this feed has not seen."""
+        if query.candidates and (self._catalogue or query.category is not None):
             offered = self._on_offer(keys_of(*as_spans(query.candidates)), query.category)
             query.candidates = [name for name, kept in zip(query.candidates, offered.tolist(), strict=True) if kept]
         return super().answer(query)

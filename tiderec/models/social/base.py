@@ -23,6 +23,8 @@ _CLEAR_LIFT = 0.1  # in spreads
 class FeedbackModel(Model):
     """Everything learned is in tables: records of float32, one for each row of a roster."""
 
+    uses_links = True  # whether trust or searches shape a user's predictions
+
     def __init__(self, feedback: Feedback, settings: Settings, hits: HitRecord) -> None:
         super().__init__(feedback.space, settings, hits)
         self.feedback = feedback
@@ -64,7 +66,7 @@ class FeedbackModel(Model):
 
     def _ground(self, user: int) -> str:
         feedback = self.feedback
-        if not feedback.values.heads(BY_USER)[user]["count"]:
+        if self.uses_links and not feedback.values.heads(BY_USER)[user]["count"]:
             if feedback.counts:
                 return "suits your searches; "
             if np.count_nonzero(feedback.links.latest(user, 64)["value"] > 0) > 1:

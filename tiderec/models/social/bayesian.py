@@ -9,6 +9,7 @@ out afresh for each list, so trust that is given or withdrawn counts at once and
 """
 
 from math import isnan
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,12 +34,23 @@ _FIRST_TASTES = 0.1
 _TIES_READ = 512  # of a user's latest ratings and links, for one list
 
 
+class Choices(NamedTuple):
+    factors: int
+    uses_links: bool
+    friends_share: float
+
+
 class Social(FeedbackModel):
     """For ratings, with trust."""
 
+    @staticmethod
+    def choices(settings: Settings) -> Choices:
+        return Choices(settings.ratings.factors, settings.ratings.use_trust, settings.ratings.friends_share)
+
     def __init__(self, feedback: Feedback, settings: Settings, hits: HitRecord) -> None:
         super().__init__(feedback, settings, hits)
-        width = TASTES + self.factors(settings)
+        factors, self.uses_links, self._friends_share = self.choices(settings)
+        width = TASTES + factors
         self._users = self.table("users", feedback.users, belief_of(width))
         self._items = self.table("items", feedback.items, belief_of(width))
         self._item_signals = self.table("item_signals", feedback.items, signal_of(width))
@@ -48,49 +60,30 @@ class Social(FeedbackModel):
             _set_first_prior(self._users.data, USER_BIAS, ITEM_BIAS, _USER_SLOPE_VARIANCE, 1 / _FIRST_NOISE)
             _set_first_prior(self._items.data, ITEM_BIAS, USER_BIAS, _ITEM_SLOPE_VARIANCE, 1.0)
 
-    @staticmethod
-    def factors(settings: Settings) -> int:
-        return settings.ratings.factors
-
-    @staticmethod
-    def friends_share(settings: Settings) -> float:
-        return settings.ratings.friends_share
-
-    @staticmethod
-    def uses_links(settings: Settings) -> bool:
-        return settings.ratings.use_trust
-
     def learn(self, steps: Array) -> None:
         _learn(self.feedback.opinions, self._users.data, self._items.data, steps, self.space.seed)
 
     def levels(self, user: int, items: Array) -> Array:
         feedback, levels = self.feedback, np.empty(len(items), np.float32)
-        ties = Ties(self._item_signals.data, self._link_signals.data, self.friends_share(self.settings))
+        ties = Ties(self._item_signals.data, self._link_signals.data, self._friends_share)
         rated = feedback.values.latest(user, _TIES_READ)
-        links = feedback.links.latest(user, _TIES_READ if self.uses_links(self.settings) else 0)
+        links = feedback.links.latest(user, _TIES_READ if self.uses_links else 0)
         _predict(feedback.opinions, self._users.data, self._items.data, ties, user, rated, links, items, levels)
         return levels
 
     @classmethod
     def train(cls, inputs: Arrays, settings: Settings) -> None:
-        links = inputs["links"][: None if cls.uses_links(settings) else 0]
-        variational.train(inputs | {"links": links}, cls.friends_share(settings), settings.seed)
+        choices = cls.choices(settings)
+        links = inputs["links"][: None if choices.uses_links else 0]
+        variational.train(inputs | {"links": links}, choices.friends_share, settings.seed)
 
 
 class LogNormal(Social):
     """For the logs of visit counts, with searches in the place of trust. It predicts the median count."""
 
     @staticmethod
-    def factors(settings: Settings) -> int:
-        return settings.sites.factors
-
-    @staticmethod
-    def friends_share(settings: Settings) -> float:
-        return 0.0
-
-    @staticmethod
-    def uses_links(settings: Settings) -> bool:
-        return True
+    def choices(settings: Settings) -> Choices:
+        return Choices(settings.sites.factors, uses_links=True, friends_share=0.0)
 
 
 def _set_first_prior(side: Array, bias: int, slope: int, slope_variance: float, weight: float) -> None:

@@ -14,7 +14,7 @@ from tiderec.models.social.terms import blend, closeness, confidence, gaussian_p
 from tiderec.models.social.vectors import Vector, add, load, store, total
 from tiderec.numerics import Array, Record, f32, scatter, sigmoid
 from tiderec.state.feedback import LINKS, VALUES, Opinions, apply_step
-from tiderec.state.relations import BY_OTHER, BY_USER, copy_latest
+from tiderec.state.relations import BY_OTHER, BY_USER, Matrix, copy_latest
 from tiderec.state.scale import as_share, from_share, standardised
 
 FRIENDS = 32  # the latest links that an ensemble reads, which bounds the work of a rating
@@ -114,42 +114,53 @@ def _descend(row: Record, terms: Terms) -> None:
     add(row.vector, _take_step(row, terms))
 
 
+@inline
+def _learn_link(graph: Matrix, tables: Tables, terms: Terms, step: Record, before: float, after: float) -> None:
+    trusted_by, trusts = graph.heads[BY_OTHER][step.other].count, graph.heads[BY_USER][step.user].count
+    for value, sign in ((before, -1.0), (after, 1.0)):
+        if not isnan(value):
+            _link_terms(tables, terms, step.user, step.other, value, confidence(value, trusted_by, trusts), sign)
+    _descend(tables.users[step.other], terms)
+    _descend(tables.trustees[step.other], terms)
+
+
+@inline
+def _learn_rating(
+    scale: Record, tables: Tables, terms: Terms, step: Record, before: float, after: float, friends: Array
+) -> None:
+    blend(tables.mixed[0], tables.users, step.user, friends, terms.friends_share)
+    for value, sign in ((before, -1.0), (after, 1.0)):
+        if not isnan(value):
+            _rating_term(tables, step.other, value, scale, _offset(terms, scale), sign)
+    unblend(tables.mixed[0], tables.users, step.user, friends, terms.friends_share)
+    for friend in friends:
+        _descend(tables.users[friend.row], terms)
+    _descend(tables.items[step.other], terms)
+
+
 @kernel
-def learn(opinions: Opinions, tables: Tables, terms: Terms, steps: Array, friends: Array, seed: int) -> None:
-    """Takes the terms of a cell's old value back, and adds those of its new one. `friends` is scratch."""
-    scale, graph = opinions.scale[0], opinions.matrices[LINKS]
-    offset = _offset(terms, scale)
+def learn(opinions: Opinions, tables: Tables, terms: Terms, steps: Array, scratch: Array, seed: int) -> None:
+    """Takes back the terms of each cell's old value, and adds those of its new one."""
+    graph = opinions.matrices[LINKS]
     for step in steps:
         before, after = apply_step(opinions, step)
-        user, other = step.user, step.other
-        _begin(tables.users, user, 4 * seed)
+        _begin(tables.users, step.user, 4 * seed)
         if step.relation == LINKS:
-            _begin(tables.users, other, 4 * seed)
-            _begin(tables.trustees, other, 4 * seed + 1)
-            for value, sign in ((before, -1.0), (after, 1.0)):
-                if not isnan(value):
-                    sure = confidence(value, graph.heads[BY_OTHER][other].count, graph.heads[BY_USER][user].count)
-                    _link_terms(tables, terms, user, other, value, sure, sign)
-            _descend(tables.users[other], terms)
-            _descend(tables.trustees[other], terms)
-        else:
-            _begin(tables.items, other, 4 * seed + 2)
-            if step.relation == VALUES:
-                links = friends[: min(graph.heads[BY_USER][user].count, len(friends))]
-                copy_latest(graph, user, links)
-                blend(tables.mixed[0], tables.users, user, links, terms.friends_share)
-                for value, sign in ((before, -1.0), (after, 1.0)):
-                    if not isnan(value):
-                        _rating_term(tables, other, value, scale, offset, sign)
-                unblend(tables.mixed[0], tables.users, user, links, terms.friends_share)
-                for link in links:
-                    _descend(tables.users[link.row], terms)
-            elif isnan(before):
-                _begin(tables.tags, step.label, 4 * seed + 3)
-                _tag_terms(tables, terms, user, other, step.label)
-                _descend(tables.tags[step.label], terms)
-            _descend(tables.items[other], terms)
-        _descend(tables.users[user], terms)
+            _begin(tables.users, step.other, 4 * seed)
+            _begin(tables.trustees, step.other, 4 * seed + 1)
+            _learn_link(graph, tables, terms, step, before, after)
+        elif step.relation == VALUES:
+            _begin(tables.items, step.other, 4 * seed + 2)
+            friends = scratch[: min(graph.heads[BY_USER][step.user].count, len(scratch))]
+            copy_latest(graph, step.user, friends)
+            _learn_rating(opinions.scale[0], tables, terms, step, before, after, friends)
+        elif isnan(before):
+            _begin(tables.items, step.other, 4 * seed + 2)
+            _begin(tables.tags, step.label, 4 * seed + 3)
+            _tag_terms(tables, terms, step.user, step.other, step.label)
+            _descend(tables.tags[step.label], terms)
+            _descend(tables.items[step.other], terms)
+        _descend(tables.users[step.user], terms)
 
 
 @kernel

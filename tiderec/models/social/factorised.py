@@ -46,6 +46,7 @@ class Pmf(FeedbackModel):
             "tag_factors": feedback.words,
         }
         self._columns = [self.table(name, roster, dtype) for name, roster in rosters.items()]
+        self.uses_links = bool(self._terms.friends_share or self._terms.trust_cells or self._terms.trust_pull)
         self._mixed = np.zeros(1, dtype)
         self._friends = np.zeros(FRIENDS if self._terms.friends_share else 0, ENTRY)
         self._factors.users["vector"][0, 1] = self._factors.items["vector"][0, 0] = _CENTRE * self._terms.centred

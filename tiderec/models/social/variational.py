@@ -46,7 +46,7 @@ def train(inputs: Arrays, friends_share: float, seed: int) -> None:
     tastes = users["mean"][1:, TASTES:]  # lanes that earlier, smaller data had no use for must get another chance
     tastes += np.random.default_rng(seed).uniform(-_STIR, _STIR, tastes.shape)
     misfits = np.zeros(max(len(users), len(items)), np.float32)
-    for _ in range(passes_for(len(values) + len(links), 1_000_000, 3, 30) if len(values) else 0):
+    for _ in range(passes_for(len(values) + len(links), 600_000, 3, 30) if len(values) else 0):
         _expect_items(items, by_item, user_signals)
         _judge_biases(items, ITEM_BIAS, by_item)
         fit_beliefs(items, users, by_item, misfits)
@@ -98,13 +98,11 @@ def _expect_items(items: Array, raters: Rows, user_signals: Array) -> None:
     ones, sizes, squares, gaps, products = 1.0, 0.0, 1.0, 0.0, 0.0
     for row in range(1, len(items)):
         item, users = items[row], entries_of(raters, row)
-        _set_prior(
-            item, load(items[0].prior) + implied(user_signals, users, len(users), False), load(items[0].precision)
-        )
-        size, known = math.log(f32(1 + len(users))), 1 - firmness / item.precision[ITEM_BIAS]
-        gap = item.mean[ITEM_BIAS] - item.prior[ITEM_BIAS]
-        if len(users):
-            known = max(known, 0.0)
+        prior = load(items[0].prior) + implied(user_signals, users, len(users), False)
+        _set_prior(item, prior, load(items[0].precision))
+        if len(users):  # the sums of a least-squares line, in which an item weighs as much as is known of it
+            size, known = math.log(f32(1 + len(users))), max(1 - firmness / item.precision[ITEM_BIAS], 0.0)
+            gap = item.mean[ITEM_BIAS] - item.prior[ITEM_BIAS]
             ones, sizes, squares = ones + known, sizes + known * size, squares + known * size * size
             gaps, products = gaps + gap, products + gap * size
     slope = (ones * products - sizes * gaps) / (ones * squares - sizes * sizes)
@@ -121,10 +119,8 @@ def _judge_biases(side: Array, lane: int, cells: Rows) -> None:
     for row in range(len(side)):
         if len(entries_of(cells, row)):
             belief = side[row]
-            count, squares = (
-                count + 1,
-                squares + (belief.mean[lane] - belief.prior[lane]) ** 2 + 1 / belief.precision[lane],
-            )
+            squares += (belief.mean[lane] - belief.prior[lane]) ** 2 + 1 / belief.precision[lane]
+            count += 1
     side[0].precision[lane] = 1 / max(squares / count, _LEAST_BIAS_VARIANCE)
 
 
