@@ -50,9 +50,9 @@ def refits_begun(monkeypatch):
     monkeypatch.setitem(MODELS["products"], "bestsellers", "purchases.top_pop.Bestsellers")
     monkeypatch.setattr("tiderec.models.purchases.top_pop.Bestsellers", Bestsellers, raising=False)
 
-    def run(events, **settings):
+    def run(events, model="bestsellers", **settings):
         events, begun = list(events), set()
-        with trained([], models__products="bestsellers", refit__min_events=DUE, refit__growth=0.01, **settings) as host:
+        with trained([], models__products=model, refit__min_events=DUE, refit__growth=0.01, **settings) as host:
             for at in range(0, len(events), 500):
                 feed(host, events[at : at + 500])
                 begun.add(int(host.engine.refits["products"].state["seen_then"]))
@@ -70,6 +70,16 @@ def test_drift_brings_one_refit_forward(refits_begun):
     first, second = refits_begun(shopping(9000, fashion_changes_at=5500))
     assert first == pytest.approx(DUE, abs=250)
     assert 5500 < second <= 6000
+
+
+@pytest.mark.parametrize("drifts", [False, True])
+def test_the_default_model_notices_when_habits_change(refits_begun, drifts):
+    """Each shopper keeps to three things of their own until, all at once, they take up three others."""
+    draw, events = random.Random(0), []
+    for at in range(7500):
+        user, era = draw.randrange(200), drifts and at >= 5500
+        events.append(buy(f"u{user}", f"i{(user * 3 + 301 * era + draw.randrange(3)) % 600}", at / 100))
+    assert refits_begun(events, "ranker") == pytest.approx([DUE, 5750][: 1 + drifts], abs=250)
 
 
 def test_drift_is_ignored_when_switched_off(refits_begun):
