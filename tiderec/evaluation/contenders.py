@@ -24,7 +24,7 @@ from tiderec.state.keys import as_spans, keys_of
 from tiderec.workers.host import Host
 
 _BESIDE_THE_DEFAULT = {
-    "products": ("c-pimf", "top-pop"),
+    "products": ("pimf", "top-pop"),
     "follows": ("cb-mf", "fof"),
     "ratings": ("sorec", "pmf"),
     "sites": ("cpfm",),
@@ -108,8 +108,7 @@ class Contender:
 def line_up(family: str, texts: list[str], given: settings.Overrides, against: str | None = None) -> list[Contender]:
     """The rows asked for and the bar to beat. With none, the configured model, a few others and every baseline."""
     if not texts:
-        others = [name for name in _BESIDE_THE_DEFAULT[family] if name in MODELS[family]]
-        texts = [getattr(settings.build(given).models, family), *others, *BASELINES[family]]
+        texts = [getattr(settings.build(given).models, family), *_BESIDE_THE_DEFAULT[family], *BASELINES[family]]
     contenders = [Contender.parse(family, text) for text in (*texts, *ALWAYS[family], against) if text is not None]
     for contender in contenders:
         contender.overrides(given)

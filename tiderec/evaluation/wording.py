@@ -20,7 +20,7 @@ class Table(NamedTuple):
     title: str
     headings: list[str]
     lines: list[tuple[str, list[str]]]  # a name and its cells
-    best: list[str]  # the best cell of each column
+    best: list[str]  # the best cell of each column, unless all are equal
 
 
 def label(measure: str) -> str:
@@ -124,6 +124,7 @@ def _table(title: str, result: Evaluation, columns: dict[str, tuple[str, list[Fi
         figure(max((figures[name] for figures in rows if name in figures), key=lambda v: merit(name, v), default=None))
         for name, rows in columns.values()
     ]
+    best = [cell if len(set(column)) > 1 else "" for cell, column in zip(best, cells, strict=True)]
     return Table(
         title, list(columns), [(row.name, list(line)) for row, *line in zip(result.rows, *cells, strict=True)], best
     )
