@@ -160,3 +160,17 @@ def test_a_fault_at_each_step_of_a_checkpoint(step, fault):
     assert_like_a_replay(cluster, events)
     restart_from_kafka(cluster)
     assert_like_a_replay(cluster, events)
+
+
+def test_a_worker_that_sleeps_through_a_trim_takes_the_snapshot():
+    cluster, events = Cluster(0, EAGER, partitions=1), stream(450, 1)
+    _, spare = cluster.start("a"), cluster.start("spare")
+    cluster.settle()
+    spare.is_paused = True
+    cluster.send(events)
+    cluster.run(200)
+    cluster.compact()
+    assert cluster.records(cluster.topics.journal)[0].offset > spare.worker.replica.position
+    spare.is_paused = False
+    cluster.settle()
+    assert_like_a_replay(cluster, events)

@@ -21,6 +21,7 @@ LATEST = OFFSET_END
 """As an offset to read from."""
 
 _TRY_SECONDS = 2.0
+_WAKING_SECONDS = 1.0
 _FIRST_CONTACT_SECONDS = 30.0
 _MISSING_TOPIC_SECONDS = 15.0
 _REFUSALS = (
@@ -269,7 +270,7 @@ class ConfluentGroup:
         self._partitions: frozenset[int] | None = None
         self._on_revoke: Callable[[], None] = lambda: None
         self._on_lost = self._on_revoke
-        self._has_joined = False
+        self._has_joined, self._polled_at, self._session_seconds = False, time.monotonic(), kafka.session_seconds
         self._reported: Mapping[Place, int] = {}
 
     def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
@@ -291,8 +292,12 @@ class ConfluentGroup:
         if not self._has_joined:
             self._has_joined = True
             self._consumer.subscribe([self._topic], self._assigned, self._revoked, self._lost)
-        if (message := self._consumer.poll(0)) is not None and (error := message.error()):
+        # After a pause, librdkafka needs a moment to notice that the session has ended.
+        may_have_slept = time.monotonic() - self._polled_at > self._session_seconds / 2
+        message = self._consumer.poll(_WAKING_SECONDS if may_have_slept else 0)
+        if message is not None and (error := message.error()):
             _raise_if_final(error)
+        self._polled_at = time.monotonic()
         return self._partitions
 
     def report(self, offsets: Mapping[Place, int]) -> None:
