@@ -170,7 +170,7 @@ def test_export_shows_what_is_held_and_erasure_takes_it_all(models):
     assert [(one["item"], one["value"]) for one in held["ratings"]] == [("i1", 4), ("private film", 2)]
     assert (trusted(host, "ann"), held["trust_received"], held["tags"][0]["tag"]) == ({"u1": -1}, 1, "private tag")
     assert (held["visits"][0]["count"], held["searches"][0]["query"]) == (3, "private query")
-    assert any(held["rating_factors"]["users"]) and any(held["site_factors"]["users"])
+    assert all(any(map(any, held[part].values())) for part in ("rating_factors", "site_factors"))
     rows = {name: domain.feedback.users.row("ann") for name, domain in host.engine.domains.items()}
     for events in ([command("erase", 0, user="ann")], [REFIT]):
         feed(host, events)

@@ -131,6 +131,7 @@ def test_the_default_model_settles_where_its_expected_loss_is_level():
     inputs = inputs_of(rating_model("social", small_world()), "ratings")
     users, items, signals, values = inputs["users"], inputs["items"], inputs["item_signals"], inputs["values"]
     rated, raters = rows_of(values, BY_USER, len(users)), rows_of(values, BY_OTHER, len(items))
+    users["prior"], signals["shift"] = users["prior"][0], 0
     (user, item), firmness = values["ends"].T, 1.5
 
     def steepest():

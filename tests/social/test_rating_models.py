@@ -105,7 +105,7 @@ def test_rwd_stays_bounded_however_long_and_hard_distrust_pushes():
         quarrels = [trust(*draw.sample(FRIENDS, 2), draw.choice([-1, -1, 0])) for _ in range(500)]
         for events in (quarrels + links(-1), [REFIT]):
             feed(host, events)
-            sizes.append(np.abs(host.engine.describe("u0")["rating_factors"]["users"][:10]).max())
+            sizes.append(np.abs(host.engine.describe("u0")["rating_factors"]["users.vector"]).max())
     assert max(sizes) < 10
 
 
@@ -149,3 +149,13 @@ def test_what_is_learned_while_a_refit_runs_is_kept():
     assert kept < -1.5
     model.adopt(fitted)
     assert leaning(host, "new") == kept
+
+
+def test_a_short_sorted_log_is_learned_before_any_refit():
+    """Until the low ratings come, there is no telling that the first ones were high."""
+    sorted_log = [rate(f"u{user}", item, value) for item, value in (("good", 5), ("bad", 1)) for user in range(12)]
+    good, bad = scores(rating_model("social", sorted_log), "a stranger", ["good", "bad"])
+    assert good > 4 and bad < 2
+    host = rating_model("social", [*two_camps(each=7), *(trust("new", friend) for friend in FRIENDS)])
+    assert host.engine.summary()["feeds"]["ratings"]["refits"] == 0
+    assert leaning(host, "new") > 0.5

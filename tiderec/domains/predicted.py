@@ -13,7 +13,7 @@ from tiderec.events import format_time
 from tiderec.lists import Entry, Query
 from tiderec.models import model_class
 from tiderec.models.base import Ask, Model
-from tiderec.models.social.base import FeedbackModel
+from tiderec.models.social.base import INFANCY_CELLS, FeedbackModel
 from tiderec.models.social.shortlist import Shortlist
 from tiderec.numerics import Array, Record, top
 from tiderec.settings import Settings
@@ -24,7 +24,7 @@ from tiderec.state.feedback import STEP, VALUES, Feedback
 from tiderec.state.keys import as_spans, keys_of
 from tiderec.state.relations import BY_OTHER, BY_USER
 
-_SCHEDULE = np.dtype([("values", "<i8"), ("rescale_at", "<i8")])
+_SCHEDULE = np.dtype([("values", "<i8"), ("rescale_at", "<i8"), ("fit_at", "<i8")])
 _POPULARITY_WEIGHT = 0.2  # beside the walk's 1
 
 
@@ -64,10 +64,18 @@ class Predicted(Domain):
             place = places[schedule["rescale_at"] - schedule["values"]]
             self.model.learn(steps[done:place])
             self.feedback.rescale(steps["value"][place])
+            self.model.learn(steps[place : place + 1])
+            self._fit_if_infant(int(schedule["rescale_at"]))
             schedule["rescale_at"] += 1 + min(schedule["rescale_at"] // 16, 100_000)
-            done = place
+            done = place + 1
         self.model.learn(steps[done:])
         schedule["values"] += len(places)
+
+    def _fit_if_infant(self, values: int) -> None:
+        """The first values were learned on a scale that was still a guess, and the first refit is a long way off."""
+        if values >= self._schedule["fit_at"] and self.size(0) < min(INFANCY_CELLS, self.settings.refit.min_events):
+            self._schedule["fit_at"] = values + 1 + values // 2
+            self.model.adopt(self.model.fit(self.model.refit_inputs(), self.settings))
 
     def size(self, seen: int) -> int:
         return sum(len(relation.cells) - 1 for relation in self.feedback.relations)

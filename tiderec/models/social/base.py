@@ -16,6 +16,7 @@ from tiderec.state.roster import Roster
 from tiderec.state.scale import restored
 from tiderec.wording import people
 
+INFANCY_CELLS = 1000  # until there are so many, a model is fitted often, and in the stream
 _CROWD = 5  # an average of fewer ratings would give too much away
 _CLEAR_LIFT = 0.1  # in spreads
 
@@ -83,12 +84,13 @@ class FeedbackModel(Model):
     def describe(self, user: int) -> dict[str, list[float]]:
         """The numbers that have been learned for a user."""
         return {
-            name: _numbers(column.data)[user].tolist()
+            f"{name}.{field}": np.ravel(column.data[user][field]).astype(float).round(6).tolist()
             for name, (roster, column) in self._tables.items()
             if user and roster is self.feedback.users
+            for field in column.dtype.names or ()
         }
 
-    def refit_inputs(self) -> Arrays | None:
+    def refit_inputs(self) -> Arrays:
         feedback = self.feedback
         inputs = {"values": feedback.values.pairs(), "links": feedback.links.pairs(), "scale": feedback.scale.copy()}
         inputs["tags"] = feedback.tags.cells[feedback.tags.cells["label"] > 0]

@@ -17,7 +17,7 @@ from tiderec.kernels import kernel
 from tiderec.models.base import Arrays
 from tiderec.models.social import variational
 from tiderec.models.social.base import FeedbackModel, welcome
-from tiderec.models.social.beliefs import ITEM_BIAS, TASTES, USER_BIAS, belief_of, mean_under, observe, signal_of
+from tiderec.models.social.beliefs import TASTES, belief_of, mean_under, observe, set_first_priors, signal_of
 from tiderec.models.social.variational import Ties, user_prior
 from tiderec.models.social.vectors import load, total
 from tiderec.numerics import Array, scatter
@@ -27,9 +27,6 @@ from tiderec.state.hits import HitRecord
 from tiderec.state.relations import BY_USER
 from tiderec.state.scale import standardised
 
-# Prior variances of standardised values. Those of the biases are only where the refits start from.
-_BIAS_VARIANCE, _USER_SLOPE_VARIANCE, _ITEM_SLOPE_VARIANCE, _TASTE_VARIANCE = 0.12, 0.04, 0.01, 0.055
-_FIRST_NOISE = 0.6
 _FIRST_TASTES = 0.1
 _TIES_READ = 512  # of a user's latest ratings and links, for one list
 
@@ -57,8 +54,7 @@ class Social(FeedbackModel):
         self._link_signals = self.table("link_signals", feedback.linked, signal_of(width))
         self.table("user_signals", feedback.users, signal_of(width))
         if not self._users.data["weight"][0]:
-            _set_first_prior(self._users.data, USER_BIAS, ITEM_BIAS, _USER_SLOPE_VARIANCE, 1 / _FIRST_NOISE)
-            _set_first_prior(self._items.data, ITEM_BIAS, USER_BIAS, _ITEM_SLOPE_VARIANCE, 1.0)
+            set_first_priors(self._users.data, self._items.data)
 
     def learn(self, steps: Array) -> None:
         _learn(self.feedback.opinions, self._users.data, self._items.data, steps, self.space.seed)
@@ -84,13 +80,6 @@ class LogNormal(Social):
     @staticmethod
     def choices(settings: Settings) -> Choices:
         return Choices(settings.sites.factors, uses_links=True, friends_share=0.0)
-
-
-def _set_first_prior(side: Array, bias: int, slope: int, slope_variance: float, weight: float) -> None:
-    side["mean"][0, slope] = side["prior"][0, slope] = 1
-    side["precision"][0] = 1 / _TASTE_VARIANCE
-    side["precision"][0, [bias, slope]] = 1 / _BIAS_VARIANCE, 1 / slope_variance
-    side["weight"][0] = weight
 
 
 @kernel

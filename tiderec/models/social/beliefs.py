@@ -14,6 +14,10 @@ from tiderec.numerics import Array, Record, f32
 from tiderec.state.feedback import strength
 
 USER_BIAS, ITEM_BIAS, TASTES = 0, 1, 2
+
+# Prior variances, for standardised values. Refits adjust those of the biases, and the noise.
+_BIAS_VARIANCE, _USER_SLOPE_VARIANCE, _ITEM_SLOPE_VARIANCE, _FIRST_NOISE = 0.12, 0.04, 0.01, 0.6
+_TASTE_VARIANCE, _EARLY_TASTE_VARIANCE, _EARLY_VALUES = 0.055, 0.25, 10_000
 _FRIENDS_DOUBT = 2.0  # so many imagined friends of ordinary taste join the real ones
 
 
@@ -26,6 +30,21 @@ def belief_of(width: int) -> np.dtype:
 def signal_of(width: int) -> np.dtype:
     """What having a tie to this row says of the row at the other end, whatever the value."""
     return np.dtype([("shift", "<f4", (width,))])
+
+
+def taste_variances(side: Array, values: int) -> Array:
+    """While values are few the first lanes are loose, since under a tight prior even a sharp divide would not show."""
+    ranks = np.arange(1, side["mean"].shape[1] - TASTES + 1)
+    return _TASTE_VARIANCE + _EARLY_TASTE_VARIANCE / ranks**1.5 / (1 + values / _EARLY_VALUES)
+
+
+def set_first_priors(users: Array, items: Array) -> None:
+    tastes = taste_variances(users, 0)
+    users["precision"][0] = 1 / np.array([_BIAS_VARIANCE, _USER_SLOPE_VARIANCE, *tastes])
+    items["precision"][0] = 1 / np.array([_ITEM_SLOPE_VARIANCE, _BIAS_VARIANCE, *tastes])
+    for side, slope, weight in ((users, ITEM_BIAS, 1 / _FIRST_NOISE), (items, USER_BIAS, 1.0)):
+        side["mean"][0] = side["prior"][0] = np.arange(len(tastes) + TASTES) == slope
+        side["weight"][0] = weight
 
 
 @inline

@@ -7,8 +7,17 @@ import numpy as np
 
 from tiderec.kernels import inline, kernel
 from tiderec.models.base import Arrays
-from tiderec.models.social.base import passes_for
-from tiderec.models.social.beliefs import ITEM_BIAS, TASTES, USER_BIAS, borrowed, implied, mean_under
+from tiderec.models.social.base import INFANCY_CELLS, passes_for
+from tiderec.models.social.beliefs import (
+    ITEM_BIAS,
+    TASTES,
+    USER_BIAS,
+    borrowed,
+    implied,
+    mean_under,
+    set_first_priors,
+    taste_variances,
+)
 from tiderec.models.social.sparse import Rows, entries_of, rows_of
 from tiderec.models.social.vectors import Vector, add, load, store, total, zeros_like
 from tiderec.numerics import Array, Record, f32
@@ -20,6 +29,7 @@ from tiderec.state.scale import standardised
 _ITEM_SIGNAL_FIRMNESS, _USER_SIGNAL_FIRMNESS, _LINK_SIGNAL_FIRMNESS = 1.5, 8.0, 8.0
 _ORDINARY_RATINGS = 10.0  # imagined for each user, with everyone's noise, when judging the user's own
 _ORDINARY_ROWS = 20.0  # imagined at the present variance when judging that of the biases
+_TREND_FIRMNESS = 10.0
 _LEAST_NOISE = 0.02
 _LEAST_BIAS_VARIANCE = 0.05  # signals are point estimates, and would otherwise explain the biases away
 _STIR = 0.1
@@ -41,10 +51,7 @@ def train(inputs: Arrays, friends_share: float, seed: int) -> None:
     out, into = rows_of(links, BY_USER, len(users)), rows_of(links, BY_OTHER, len(ties.link_signals))
     for rows in (by_user, by_item):
         _standardise(inputs["scale"], rows.entries)
-    for side in (users, items):
-        side[side["begun"] == 0] = side[0]  # erased rows
-    tastes = users["mean"][1:, TASTES:]  # lanes that earlier, smaller data had no use for must get another chance
-    tastes += np.random.default_rng(seed).uniform(-_STIR, _STIR, tastes.shape)
+    _loosen(inputs, seed)
     misfits = np.zeros(max(len(users), len(items)), np.float32)
     for _ in range(passes_for(len(values) + len(links), 600_000, 3, 30) if len(values) else 0):
         _expect_items(items, by_item, user_signals)
@@ -59,6 +66,22 @@ def train(inputs: Arrays, friends_share: float, seed: int) -> None:
         noise = max(misfits[: len(users)].sum(dtype=float) / len(values), _LEAST_NOISE)
         counts = np.diff(by_user.starts)
         users["weight"] = (counts + _ORDINARY_RATINGS) / (misfits[: len(users)] + _ORDINARY_RATINGS * noise)
+
+
+def _loosen(inputs: Arrays, seed: int) -> None:
+    """Keeps a fit from being stuck with what less data suggested. Very little data is fitted from scratch."""
+    users, items = inputs["users"], inputs["items"]
+    if afresh := len(inputs["values"]) < INFANCY_CELLS:
+        set_first_priors(users, items)
+        for name in ("user_signals", "item_signals", "link_signals"):
+            inputs[name]["shift"] = 0
+    for side in (users, items):
+        side["precision"][0, TASTES:] = 1 / taste_variances(side, len(inputs["values"]))
+        rows = afresh | (side["begun"] == 0)  # an erased row is blank
+        for field in ("mean", "precision", "prior", "weight"):
+            side[field][rows] = side[field][0]
+    tastes = users["mean"][1:, TASTES:]
+    tastes += np.random.default_rng(seed).uniform(-_STIR, _STIR, tastes.shape)
 
 
 @kernel
@@ -95,7 +118,7 @@ def _expect_users(users: Array, rated: Rows, links: Rows, ties: Ties) -> None:
 def _expect_items(items: Array, raters: Rows, user_signals: Array) -> None:
     """An item's prior comes from who has rated it, and for its bias, from a line fitted to the log of how many."""
     firmness = items[0].precision[ITEM_BIAS]
-    ones, sizes, squares, gaps, products = 1.0, 0.0, 1.0, 0.0, 0.0
+    ones, sizes, squares, gaps, products = 1.0, 0.0, _TREND_FIRMNESS, 0.0, 0.0
     for row in range(1, len(items)):
         item, users = items[row], entries_of(raters, row)
         prior = load(items[0].prior) + implied(user_signals, users, len(users), False)
