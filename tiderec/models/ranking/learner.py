@@ -23,6 +23,7 @@ _SETTLING_LISTS = 1000  # after which the rate falls with the root of their numb
 _DECAY = 0.2
 _AVERAGED_LISTS = 700
 _DAMPING = 0.01
+_LEAST_SHARE = 0.01  # of the chances to train
 _PROGRESS = np.dtype([("lists", "<i8"), ("chances", "<i8"), ("allowance", "<f8")])
 _TINY = 1e-20  # keeps running means out of the slow subnormal range
 
@@ -55,15 +56,14 @@ class Pace(NamedTuple):
     """Making a list costs far more than taking an event in, so only a sample of the chances to train is taken."""
 
     effort: float  # the work allowed for each chance at first, in lists of ordinary cost
-    dense: int  # by this many chances, that has halved
-    least: float  # but it never falls below this share
+    dense: int  # beyond this many chances, that falls with the root of their number
 
 
 @inline
 def may_train(learner: Learner, pace: Pace) -> bool:
     progress = learner.progress[0]
     progress.chances += 1
-    share = max(pace.dense / (pace.dense + progress.chances), pace.least)
+    share = max(math.sqrt(pace.dense / (pace.dense + progress.chances)), _LEAST_SHARE)
     progress.allowance = min(progress.allowance + pace.effort * share, 20.0)
     return progress.allowance > 0
 

@@ -40,7 +40,7 @@ from tiderec.state.graph import Graph, apply_step, is_new_follow
 from tiderec.state.hits import HitRecord, Hits, record_hit
 from tiderec.state.ragged import size_of
 
-_NEARBY = 128
+_NEARBY, _NEARBY_IN_TRAINING = 224, 128
 _LATELY = 96  # accounts at either end of the latest follows
 
 
@@ -59,7 +59,7 @@ class Ranker(FollowModel):
         self._learner = new_learner(self.space, "follow-ranker", self._net)
         self._places = self.accounts.scratch(np.int32)
         self._lately = self.space.column("follow-ranker.lately", np.int64, length=_LATELY + 1)
-        self._pace = Pace(settings.ranker.effort, dense=15_000, least=0.03)
+        self._pace = Pace(1.2 * settings.ranker.effort, dense=2500)
         self._read_for: Ask | None = None
 
     @view
@@ -88,11 +88,11 @@ class Ranker(FollowModel):
 @steady
 @kernel
 def _propose(graph: Graph, desk: Desk, user: int) -> int:
-    return _shortlist(graph, desk, user)
+    return _shortlist(graph, desk, user, i64(_NEARBY))
 
 
 @part
-def _shortlist(graph: Graph, desk: Desk, user: int) -> int:
+def _shortlist(graph: Graph, desk: Desk, user: int, quota: int) -> int:
     reach, shortlist = desk.reach, desk.shortlist
     walk(graph, reach, shortlist, user)
     for at in range(_LATELY):
@@ -108,21 +108,22 @@ def _shortlist(graph: Graph, desk: Desk, user: int) -> int:
             add_row(shortlist, met.account)
     for place in range(1, reach.state[0].places):
         met = reach.met[place]
-        shortlist.offers[offers], shortlist.merits[offers] = (
-            met.account,
-            _merit(reach.tallies[place], met.follower_rank),
-        )
+        shortlist.offers[offers], shortlist.merits[offers] = met.account, _merit(graph, reach.tallies[place], met)
         offers += (met.listed | met.followed) == 0
-    take_best(shortlist, offers, _NEARBY)
+    take_best(shortlist, offers, quota)
     return shortlist.size[0]
 
 
 @inline
-def _merit(tallies: Array, rank: int) -> float:
+def _merit(graph: Graph, tallies: Array, met: Record) -> float:
     """A rough chance of a follow, to choose what is worth the network's time."""
     merit = f32(0.01) + tallies[Walk.friend_of_friend, Tally.trust] + f32(2) * tallies[Walk.peers_follow, Tally.trust]
     merit += tallies[Walk.same_follower, Tally.trust] + f32(0.3) * tallies[Walk.same_followee, Tally.trust]
-    return merit * f32(4) + f32(20) / rank if rank else merit
+    if not met.follower_rank:
+        return merit
+    mutual = graph.mutual[met.account]
+    odds_of_return = f32(mutual + 1) / f32(size_of(graph.following, met.account) - mutual + 1)
+    return (f32(8) * merit + f32(1)) * odds_of_return + f32(40) / f32(met.follower_rank)
 
 
 @steady
@@ -154,7 +155,7 @@ def _train(graph: Graph, desk: Desk, hits: Hits, step: Record) -> None:
     user, net, learner, found = i64(step.user), desk.net, desk.learner, False
     if not size_of(graph.following, user) + size_of(graph.followers, user) or step.target > graph.met[0]:
         return
-    rows = desk.shortlist.rows[: _shortlist(graph, desk, user)]
+    rows = desk.shortlist.rows[: _shortlist(graph, desk, user, i64(_NEARBY_IN_TRAINING))]
     spend(learner, 0.5 + desk.reach.state[0].edges / 6000)
     for at in range(len(rows)):
         learner.chosen[at] = rows[at] == step.target

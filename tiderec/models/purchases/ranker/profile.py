@@ -13,7 +13,7 @@ from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64
 Way = numbered(
     [
         *("plain", "trips_2", "trips_5", "trips_14", "trips_50", "days_7", "days_30", "days_120"),
-        *("small", "tiny", "same_hour", "same_weekday", "same_pause"),
+        *("small", "tiny", "same_hour", "same_weekday", "same_pause", "same_prelude"),
     ]
 )
 """Ways to count a shopper's baskets: plainly, fading by trips or days, or by likeness to the trip being asked about."""
@@ -85,20 +85,18 @@ def read_profile(profile: Profile, older: Array, lines: Array, categories: Array
     _start_over(profile.categories)
     fill(profile.totals, 0)
     trips = profile.trips[0]
-    trips.lines, trips.time, trips.round, trips.last_size = len(lines), time, round_, 0
+    trips.lines, trips.time, trips.round = len(lines), time, round_
     trips.days_since = (time - lines[-1].time) / DAY_MS if len(lines) else 365.0
-    stop, trip = len(lines), 0
+    start, stop, trip = _basket_start(lines, len(lines)), len(lines), 0
+    trips.last_size = stop - start
     while stop:
-        start, then = stop - 1, lines[stop - 1].time
-        while start and lines[start - 1].time == then:
-            start -= 1
+        then, before = lines[start].time, _basket_start(lines, start)
         days, pause = f32((time - then) / DAY_MS), f32((then - lines[start - 1].time) / DAY_MS if start else 365.0)
-        trips.last_size = trips.last_size if trip else stop - start
-        _weigh_basket(profile.weights, f32(trip), days, f32(stop - start), pause, trips.days_since)
+        _weigh_basket(profile.weights, f32(trip), days, f32(stop - start), pause, f32(start - before), trips)
         blend(profile.totals, 1, profile.weights, 1)
         for line in lines[start:stop]:
             _count(profile.items, line, trip, days, profile.weights)
-        stop, trip = start, trip + 1
+        start, stop, trip = before, start, trip + 1
     for place in range(LONG_AGO + 1, profile.items.size[0]):
         if categories[profile.items.habits[place].label]:
             _add_to_category(profile, place, i64(categories[profile.items.habits[place].label]))
@@ -108,10 +106,22 @@ def read_profile(profile: Profile, older: Array, lines: Array, categories: Array
 
 
 @inline
-def _weigh_basket(weights: Array, trip: float, days: float, size: float, pause: float, pause_now: float) -> None:
+def _basket_start(lines: Array, stop: int) -> int:
+    start = max(stop - 1, 0)
+    while start and lines[start - 1].time == lines[stop - 1].time:
+        start -= 1
+    return start
+
+
+@inline
+def _weigh_basket(
+    weights: Array, trip: float, days: float, size: float, pause: float, prelude: float, now: Record
+) -> None:
+    """`pause` is the days since the basket before this one, and `prelude` that basket's size."""
     hours_off = (days - np.floor(days + f32(0.5))) * f32(24)
     days_off = days - np.floor(days / f32(7) + f32(0.5)) * f32(7)
-    pause_off = fast_log2((pause + f32(0.02)) / (pause_now + f32(0.02)))
+    pause_off = fast_log2((pause + f32(0.02)) / (now.days_since + f32(0.02)))
+    prelude_off = fast_log2((prelude + f32(0.5)) / (now.last_size + f32(0.5)))
     slowly, log_size = trip * f32(-0.02), fast_log2(size)
     fill(weights, 0)  # they are logarithms until the last line
     weights[Way.trips_2], weights[Way.trips_5] = trip * f32(-1), trip * f32(-0.32)
@@ -122,6 +132,7 @@ def _weigh_basket(weights: Array, trip: float, days: float, size: float, pause: 
     weights[Way.same_hour] = slowly - min(hours_off * hours_off * f32(0.15), f32(5))
     weights[Way.same_weekday] = slowly - min(days_off * days_off * f32(3), f32(5))
     weights[Way.same_pause] = slowly - min(pause_off * pause_off * f32(0.3), f32(5))
+    weights[Way.same_prelude] = weights[Way.same_pause] - min(prelude_off * prelude_off * f32(0.4), f32(3))
     for way in range(len(weights)):
         weights[way] = fast_exp2(weights[way])
 
