@@ -47,10 +47,12 @@ class History:
         """In no particular order."""
         return self._entries.data[: len(self)]
 
-    def copy(self) -> Array:
-        """The entries in order of arrival."""
+    def copy(self, most: int | None = None) -> Array:
+        """The entries, or the latest `most` of them, in order of arrival."""
         entries, oldest = self.entries(), int(self._written.data[0]) % self._capacity
-        return np.concatenate([entries[oldest:].view(np.uint8), entries[:oldest].view(np.uint8)]).view(ENTRY)
+        skipped = max(len(entries) - (most or len(entries)), 0)
+        older, newer = entries[oldest + skipped :], entries[max(oldest + skipped - len(entries), 0) : oldest]
+        return np.concatenate([older.view(np.uint8), newer.view(np.uint8)]).view(ENTRY)
 
     def erase(self, user: int) -> None:
         entries = self._entries.data

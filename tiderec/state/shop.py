@@ -69,9 +69,10 @@ class ShopState:
         self.catalogue, self.history = Catalogue(space), History(space, settings.history)
         items, categories = self.catalogue.roster, self.catalogue.categories
         self.cache = ShopperCache(space, items, settings.lines_per_user, needs.groups, needs.taste_size)
-        rules = (needs.groups if needs.group_intervals else 0, settings.pair_support, settings.pair_memory_mb)
-        self.intervals = IntervalTable(space, "intervals", items, *rules)
-        self.category_intervals = IntervalTable(space, "category-intervals", categories, *rules)
+        groups, rules = needs.groups * needs.group_intervals, (settings.pair_support, settings.pair_memory_mb)
+        by_item, by_category = (0, groups) if settings.taxonomy else (groups, 0)
+        self.intervals = IntervalTable(space, "intervals", items, by_item, *rules)
+        self.category_intervals = IntervalTable(space, "category-intervals", categories, by_category, *rules)
         self.state = space.column("shop", STATE, length=1)
         self.open_slots = np.zeros(MAX_OPEN_BASKETS, np.int32)
         self._scratch = items.scratch(np.int32), items.scratch(np.int32), categories.scratch(np.int32)
