@@ -47,12 +47,12 @@ class Purchases(Section, frozen=True):
     group_threshold: Share = 0.02
     grouping: Literal["lda", "clda", "mcoc", "pic"] = "lda"  # of c-pimf
     group_model: Literal["pimf", "utmf", "mf", "if-mf", "bpr-mf"] = "pimf"
-    group_reach: Positive = 2.0  # a group's share of the items, over its share of the shoppers
+    group_reach: Positive = 1.0  # a group's share of the items, over its share of the shoppers
     taxonomy: bool = False  # mf, utmf and pimf learn categories in place of items
     category_fallback: bool = True  # pimf uses category intervals for an item that has none
     learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.1  # of mf, utmf and pimf
     negatives: Annotated[int, Meta(ge=1, le=64)] = 3  # that those draw for each purchase
-    confidence: Annotated[float, Meta(ge=0.01, le=1000)] = 5.0  # of if-mf
+    confidence: Annotated[float, Meta(ge=0.01, le=1000)] = 2.0  # of if-mf
     regularization: Annotated[float, Meta(ge=0.01, le=1e6)] = 20.0
 
 

@@ -12,7 +12,7 @@ from tests.worlds import buy, command, day, trained
 from tiderec.kernels import kernel
 from tiderec.models.base import Ask
 from tiderec.models.purchases.timing import Origin, own_days
-from tiderec.state.intervals import interval_factor, usual_days
+from tiderec.state.intervals import usual_days
 
 WINDOW = 20
 EXAMPLE = [("i3", 1), ("i4", 8), ("i2", 13), ("i5", 16), ("i2", 18), ("i1", 22)]
@@ -110,9 +110,10 @@ def test_own_intervals_equal_the_slow_version(history):
 @pytest.mark.parametrize(("on", "item"), [(24, "i4"), (27, "i2"), (29, "i5")])
 def test_what_is_most_due_by_table_4_1(on, item):
     crowd = {f"{source}{target}": [(source, 0), (target, days)] for (source, target), days in TABLE_4_1.items()}
-    known = facts(shop_of(crowd | {"u5": [("i1", 11), ("i3", 16)]}), "u5", on)
+    bought = {"i1": 11, "i3": 16}
+    known = facts(shop_of(crowd | {"u5": bought.items()}), "u5", on)
     assert max(known, key=lambda name: known[name]["due"]) == item
-    factors = [interval_factor(on - {"i1": 11, "i3": 16}[i], days) for (i, j), days in TABLE_4_1.items() if j == item]
+    factors = [1 / math.log2(abs(on - bought[i] - days) + 2) for (i, j), days in TABLE_4_1.items() if j == item]
     assert known[item]["due"] == pytest.approx(max(factors), rel=2e-3)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.kernels import inline, part
-from tiderec.numerics import Array, Record, count_bits, fill, i32, i64, mix, new_stamp, u64
+from tiderec.numerics import Array, Record, count_bits, f32, fast_log2, fill, i32, i64, mix, new_stamp, u64
 from tiderec.state.columns import Space, view
 from tiderec.state.roster import Roster
 
@@ -75,7 +75,7 @@ class IntervalTable:
 @inline
 def interval_factor(since: float, usual: float) -> float:
     """1 when a purchase is due now, fading with the distance either way (Eq. 4.8). Both are in the same unit."""
-    return 1.0 / math.log2(abs(since - usual) + 2.0)
+    return f32(1) / fast_log2(abs(f32(since) - f32(usual)) + f32(2))
 
 
 @inline

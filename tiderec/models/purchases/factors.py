@@ -105,8 +105,7 @@ class FactorModel(PurchaseModel):
             return [reasons.of(item) for item in rows[best].tolist()]
 
     def refit_inputs(self) -> Arrays:
-        history = self.store.history.copy()
-        inputs = {"history": history[-_SURPLUS_HISTORY:].copy() if self._plan.base in surplus.BASES else history}
+        inputs = {"history": self.store.history.copy(_SURPLUS_HISTORY if self._plan.base in surplus.BASES else None)}
         if self._options.taxonomy:
             inputs["labels"] = self.store.catalogue.category.data[: self.items.known].copy()
         return inputs | self.wrapper.inputs()

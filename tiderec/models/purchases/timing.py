@@ -10,10 +10,10 @@ import numpy as np
 
 from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
-from tiderec.numerics import Array, Record, f32, fast_log2, i64
+from tiderec.numerics import Array, Record, f32, fast_log2, i64, u64
 from tiderec.settings import Purchases
 from tiderec.state.columns import view
-from tiderec.state.intervals import SUCCESSORS, is_supported, usual_days, window_queue
+from tiderec.state.intervals import SUCCESSORS, Intervals, interval_factor, is_supported, usual_days, window_queue
 from tiderec.state.roster import Roster
 from tiderec.state.shop import Shop, ShopState
 
@@ -51,6 +51,7 @@ class Notes(NamedTuple):
     facts: Array
     links: Array  # every interval from the window, where a fact keeps only the most due
     traces: Array  # by line, counting from 1
+    found: Array
     category_places: Array
     category_facts: Array
     counts: Array
@@ -66,7 +67,11 @@ class Notebook:
         self._by_label = labels.scratch(np.int32), labels.scratch(FACT)
         self._by_category = store.catalogue.categories.scratch(np.int32), store.catalogue.categories.scratch(FACT)
         links = np.zeros(min(options.lookback, options.lines_per_user) * SUCCESSORS + options.lines_per_user, LINK)
-        self._fixed = links, np.zeros(options.lines_per_user + 1, _TRACE)
+        self._fixed = (
+            links,
+            np.zeros(options.lines_per_user + 1, _TRACE),
+            np.zeros(options.lines_per_user + SUCCESSORS, np.int32),
+        )
 
     @view
     def notes(self) -> Notes:
@@ -118,15 +123,15 @@ def count_purchases(notes: Notes, older: Array, lines: Array) -> None:
     for cell in older:
         place = notes.places[label_of(notes, cell.item)]
         notes.facts[place].bought += place > 0
-    trip, time = 0, -(2**63)
-    for at in range(len(lines)):
+    trip, time, count = 0, -(2**63), 0
+    for at in range(len(lines)):  # without a branch, which would be guessed wrong a third of the time
         trip, time = trip + (lines[at].time != time), lines[at].time
-        place = notes.places[label_of(notes, lines[at].item)]
-        if place:
-            fact = notes.facts[place]
-            if notes.traces[fact.last].trip != trip:
-                notes.traces[at + 1].previous, notes.traces[at + 1].trip = fact.last, trip
-                fact.last, fact.bought = at + 1, fact.bought + 1
+        notes.traces[at + 1].trip, notes.found[u64(count)] = trip, at + 1
+        count += notes.places[u64(label_of(notes, lines[at].item))] > 0
+    for line in notes.found[:count]:
+        fact = notes.facts[notes.places[label_of(notes, lines[line - 1].item)]]
+        if notes.traces[fact.last].trip != notes.traces[line].trip:
+            notes.traces[line].previous, fact.last, fact.bought = fact.last, line, fact.bought + 1
 
 
 @part
@@ -149,8 +154,7 @@ def own_days(traces: Array, lines: Array, source: int, target: int, window_ms: i
 
 @inline
 def _weigh(notes: Notes, fact: Record, source: int, since_ms: int, usual: float, origin: Origin) -> float:
-    """Eq. 4.8."""
-    due = f32(1) / fast_log2(abs(since_ms / DAY_MS - usual) / notes.unit_days + 2)
+    due = interval_factor(f32(since_ms) * f32(1 / DAY_MS) / f32(notes.unit_days), f32(usual) / f32(notes.unit_days))
     if due > fact.due:
         fact.due, fact.source, fact.usual, fact.origin = due, source, usual, origin.value
     return due
@@ -179,11 +183,8 @@ def read_record(
         _weigh_repeat(notes, place, lines, time, shop.window_ms)
     for entry in queue:
         row, source = table.row_of[entry.label], notes.facts[notes.places[entry.label]]
-        for at in range(table.rows[row].used):
+        for at in notes.found[: _find_successors(table, row, notes.places, wanted, notes_all, notes.found)]:
             label = table.successors[row, at]
-            place = notes.places[label]
-            if not (notes_all or 0 < place <= wanted) or not is_supported(table, row, at):
-                continue
             place = note(notes, label)
             own = own_days(notes.traces, lines, i64(source.last), i64(notes.facts[place].last), shop.window_ms)
             if own and label == entry.label:
@@ -193,6 +194,19 @@ def read_record(
             _link(notes, entry.label, place, due)
     if notes.falls_back:
         _read_categories(notes, shop, lines, time, memberships, notes_all)
+
+
+@inline
+def _find_successors(table: Intervals, row: int, places: Array, wanted: int, notes_all: bool, found: Array) -> int:
+    """Lists the row's supported pairs that lead to one of the first `wanted` facts, or all of them."""
+    successors, count, kept = table.successors[row], 0, 0
+    for at in range(table.rows[row].used):
+        found[u64(count)] = at
+        count += notes_all | (u64(places[u64(successors[at])] - 1) < u64(wanted))
+    for at in found[:count]:
+        found[u64(kept)] = at
+        kept += is_supported(table, row, at)
+    return kept
 
 
 @inline
@@ -220,17 +234,17 @@ def _read_categories(notes: Notes, shop: Shop, lines: Array, time: int, membersh
     for place in range(1, notes.counts[0].facts + 1):
         if not notes.facts[place].due and (notes.facts[place].chosen or notes.facts[place].drawn):
             _note_category(notes, categories[notes.facts[place].label])
+    wanted = notes.counts[0].categories
     for entry in shop.queue[: window_queue(lines, categories, time, shop.window_ms, shop.category_marks, shop.queue)]:
         row = table.row_of[entry.label]
-        for at in range(table.rows[row].used):
+        for at in notes.found[: _find_successors(table, row, notes.category_places, wanted, notes_all, notes.found)]:
             category = table.successors[row, at]
-            if (notes_all or notes.category_places[category]) and is_supported(table, row, at):
-                _note_category(notes, category)
-                fact, usual = (
-                    notes.category_facts[notes.category_places[category]],
-                    usual_days(table, row, at, memberships),
-                )
-                _weigh(notes, fact, entry.label, time - entry.time, usual, Origin.CATEGORY)
+            _note_category(notes, category)
+            fact, usual = (
+                notes.category_facts[notes.category_places[category]],
+                usual_days(table, row, at, memberships),
+            )
+            _weigh(notes, fact, entry.label, time - entry.time, usual, Origin.CATEGORY)
 
 
 @inline

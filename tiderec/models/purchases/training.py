@@ -27,6 +27,7 @@ from tiderec.state.shop import MAX_BASKET_LINES, Shop
 from tiderec.state.shoppers import open_basket
 
 LATEST = 16_384  # purchases by anyone, that negatives are drawn from
+_MOST_MATCHED = 8  # purchases of one basket that negatives are drawn for
 
 
 class Trainer(NamedTuple):
@@ -98,7 +99,7 @@ def _note_examples(notes: Notes, trainer: Trainer, earlier: Array, basket: Array
         place = note(notes, label_of(notes, line.item))
         notes.facts[place].chosen = place > 0
     chosen, random = notes.counts[0].facts, trainer.random
-    for _ in range(chosen * trainer.negatives):
+    for _ in range(min(chosen, _MOST_MATCHED) * trainer.negatives):
         pool = below(random, 3)
         if pool == 0:
             label = label_of(notes, earlier[below(random, len(earlier))].item) if len(earlier) else 0
