@@ -52,6 +52,7 @@ class Purchases(Section, frozen=True):
     category_fallback: bool = True  # pimf uses category intervals for an item that has none
     learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.1  # of mf, utmf and pimf
     negatives: Annotated[int, Meta(ge=1, le=64)] = 3  # that those draw for each purchase
+    studied_lines: Count = 128  # they step on every basket of a shopper with up to this many lines, then on fewer
     confidence: Annotated[float, Meta(ge=0.01, le=1000)] = 2.0  # of if-mf
     regularization: Annotated[float, Meta(ge=0.01, le=1e6)] = 20.0
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tiderec.kernels import inline, kernel
 from tiderec.models.vectors import blend
-from tiderec.numerics import Array, copy
+from tiderec.numerics import Array, copy, fill
 
 
 class Seats(NamedTuple):
@@ -28,6 +28,8 @@ def take_seat(seats: Seats, row: int, group: int, factors: int) -> int:
     if seat < 0:
         seat = seat_in(seats, row, -1)
         if seat >= 0:
+            if not has_seat(seats, row):
+                fill(seats.vectors[row, 0][factors:], 0)
             seats.groups[row, seat] = group + 1
             copy(seats.vectors[row, seat][factors:], seats.vectors[row, 0][factors:])
     return seat

@@ -62,8 +62,9 @@ class SurplusLearner:
 
     @view
     def _trainer(self) -> Trainer:
-        rules, arrays = (self._options.learning_rate, self._options.negatives), (one.data for one in self._columns)
-        scratch = np.zeros(RECALLED, np.int32), np.zeros(MAX_BASKET_LINES * (1 + self._options.negatives), CASE)
+        options, arrays = self._options, (column.data for column in self._columns)
+        rules = (options.learning_rate, options.negatives, options.studied_lines)
+        scratch = np.zeros(RECALLED, np.int32), np.zeros(MAX_BASKET_LINES * (1 + options.negatives), CASE)
         return Trainer._make([*rules, *arrays, self._hits, *scratch])
 
     def learn(self, run: Run) -> None:

@@ -33,6 +33,7 @@ _MOST_MATCHED = 8  # purchases of one basket that negatives are drawn for
 class Trainer(NamedTuple):
     rate: float
     negatives: int  # for each purchase
+    studied_lines: int  # with a longer record, a basket's chance of a step is this over its length
     random: Array
     latest: Array  # a ring of labels
     written: Array
@@ -49,57 +50,44 @@ def learn_baskets(shop: Shop, run: Run, model: Surplus, mixture: Mixture, notes:
     while next_closing(shop, run):
         for slot in closing_slots(shop):
             earlier, basket = open_basket(shop.shoppers, slot)
-            if len(basket) and is_heard(shop, slot):
-                _learn_basket(shop, model, mixture, notes, trainer, i64(slot), earlier, basket[:MAX_BASKET_LINES])
+            if not (len(basket) and is_heard(shop, slot)):
+                continue
+            memberships = shop.shoppers.memberships[slot]
+            _join_groups(mixture, notes, trainer.rows, (earlier if len(earlier) else basket)[-RECALLED:], memberships)
+            chosen = _note_basket(mixture, notes, basket[:MAX_BASKET_LINES], memberships)
+            if chosen and below(trainer.random, len(earlier)) < trainer.studied_lines:
+                _draw_negatives(notes, trainer, earlier, min(chosen, _MOST_MATCHED) * trainer.negatives)
+                _study(shop, model, mixture, notes, trainer, i64(slot))
+            for fact in notes.facts[1 : chosen + 1]:
+                absorb(mixture.topics, fact.label, memberships)
+                _remember(trainer, fact.label)
+            forget(notes)
 
 
 @inline
-def _learn_basket(
-    shop: Shop,
-    model: Surplus,
-    mixture: Mixture,
-    notes: Notes,
-    trainer: Trainer,
-    slot: int,
-    earlier: Array,
-    basket: Array,
-) -> None:
-    memberships, taste = shop.shoppers.memberships[slot], shop.shoppers.tastes[slot]
-    known = (earlier if len(earlier) else basket)[-RECALLED:]
-    for at in range(len(known)):
-        trainer.rows[at] = label_of(notes, known[at].item)
-    place(mixture.topics, trainer.rows[: len(known)], memberships, i64(2))
-    chosen = _note_examples(notes, trainer, earlier, basket)
-    older = cells_of(shop.shoppers.lines, slot)[: shop.shoppers.heads[slot].older]
-    if model.has_intervals:
-        read_record(notes, shop, older, earlier, basket[0].time, memberships, False)
-    else:
-        count_purchases(notes, older, earlier)
-    meet_shopper(model, mixture, notes, earlier, taste, memberships)
-    main = main_group(mixture, memberships)
-    for group in range(len(model.users) if chosen else 0):
-        if weight_in(mixture, memberships, group):
-            cases = trainer.cases[
-                : _list_cases(shop, model, mixture, notes, trainer, len(earlier), group, group == main)
-            ]
-            rate = trainer.rate * weight_in(mixture, memberships, group) / weight_in(mixture, memberships, main)
-            if group == main:
-                record_hit(trainer.hits, _is_hit(cases))
-            descend(model, mixture.seats.vectors, cases, taste, i64(group), rate, trainer.written[0])
-    for fact in notes.facts[1 : chosen + 1]:
-        absorb(mixture.topics, fact.label, memberships)
-        _remember(trainer, fact.label)
-    forget(notes)
+def _join_groups(mixture: Mixture, notes: Notes, rows: Array, lines: Array, memberships: Array) -> None:
+    for at in range(len(lines)):
+        rows[at] = label_of(notes, lines[at].item)
+    place(mixture.topics, rows[: len(lines)], memberships, i64(2))
 
 
 @inline
-def _note_examples(notes: Notes, trainer: Trainer, earlier: Array, basket: Array) -> int:
-    """Notes the basket's labels, whose number it returns, and then the negatives."""
+def _note_basket(mixture: Mixture, notes: Notes, basket: Array, memberships: Array) -> int:
+    """Notes the basket's labels, and seats them in the shopper's groups. Returns their number."""
     for line in basket:
-        place = note(notes, label_of(notes, line.item))
-        notes.facts[place].chosen = place > 0
-    chosen, random = notes.counts[0].facts, trainer.random
-    for _ in range(min(chosen, _MOST_MATCHED) * trainer.negatives):
+        at = note(notes, label_of(notes, line.item))
+        notes.facts[at].chosen = at > 0
+    chosen, main = notes.facts[1 : notes.counts[0].facts + 1], main_group(mixture, memberships)
+    for group in range(len(mixture.grams)):
+        for fact in chosen[: len(chosen) if weight_in(mixture, memberships, group) else 0]:
+            seat_of_choice(mixture, fact.label, group, group == main)
+    return len(chosen)
+
+
+@inline
+def _draw_negatives(notes: Notes, trainer: Trainer, earlier: Array, count: int) -> None:
+    random = trainer.random
+    for _ in range(count):
         pool = below(random, 3)
         if pool == 0:
             label = label_of(notes, earlier[below(random, len(earlier))].item) if len(earlier) else 0
@@ -107,9 +95,29 @@ def _note_examples(notes: Notes, trainer: Trainer, earlier: Array, basket: Array
             label = trainer.latest[below(random, min(trainer.written[0], LATEST))]
         else:
             label = 1 + below(random, trainer.met[0])
-        place = note(notes, label)
-        notes.facts[place].drawn += place > 0
-    return chosen
+        at = note(notes, label)
+        notes.facts[at].drawn += at > 0
+
+
+@inline
+def _study(shop: Shop, model: Surplus, mixture: Mixture, notes: Notes, trainer: Trainer, slot: int) -> None:
+    """Takes a step on the examples noted, in each of the shopper's groups."""
+    shoppers, (earlier, basket) = shop.shoppers, open_basket(shop.shoppers, slot)
+    memberships, taste = shoppers.memberships[slot], shoppers.tastes[slot]
+    older = cells_of(shoppers.lines, slot)[: shoppers.heads[slot].older]
+    if model.has_intervals:
+        read_record(notes, shop, older, earlier, basket[0].time, memberships, False)
+    else:
+        count_purchases(notes, older, earlier)
+    meet_shopper(model, mixture, notes, earlier, taste, memberships)
+    main = main_group(mixture, memberships)
+    for group in range(len(model.users)):
+        if weight_in(mixture, memberships, group):
+            cases = trainer.cases[: _list_cases(shop, model, mixture, notes, trainer, len(earlier), group)]
+            rate = trainer.rate * weight_in(mixture, memberships, group) / weight_in(mixture, memberships, main)
+            if group == main:
+                record_hit(trainer.hits, _is_hit(cases))
+            descend(model, mixture.seats.vectors, cases, taste, i64(group), rate, trainer.written[0])
 
 
 @inline
@@ -130,14 +138,13 @@ def _log_chance_of_draw(trainer: Trainer, fact: Record, lines: int) -> float:
 
 @inline
 def _list_cases(
-    shop: Shop, model: Surplus, mixture: Mixture, notes: Notes, trainer: Trainer, lines: int, group: int, is_main: bool
+    shop: Shop, model: Surplus, mixture: Mixture, notes: Notes, trainer: Trainer, lines: int, group: int
 ) -> int:
     """Lists the examples that have a seat in the group, and returns their number."""
     seats, count = mixture.seats, 0
     for fact in notes.facts[1 : notes.counts[0].facts + 1]:
         label, case = fact.label, trainer.cases[count]
-        seat = seat_in(seats, label, group) if fact.drawn else -1
-        seat = seat_of_choice(mixture, label, group, is_main) if fact.chosen else seat
+        seat = seat_in(seats, label, group)
         if seat < 0:
             continue
         vector = seats.vectors[label, seat]
