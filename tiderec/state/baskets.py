@@ -17,7 +17,7 @@ import numpy as np
 
 from tiderec.events import DAY_MS, Kind
 from tiderec.kernels import inline, kernel, part, slices
-from tiderec.numerics import Array, Record, f32, i64, new_stamp
+from tiderec.numerics import Array, Record, f32, i64, mix, new_stamp, u64
 from tiderec.state.catalogue import add_gap, add_sale, begin_round, sales_to_change, set_price
 from tiderec.state.clock import NEVER
 from tiderec.state.history import remember
@@ -39,6 +39,7 @@ from tiderec.state.shoppers import insert_line, lines_until, open_basket, recent
 
 MAX_DAILY_LINES = 500
 """Beyond this pace a shopper's purchases still shape their own lists, but nobody else's."""
+_LONG_RECORD = 128  # lines
 
 STEP = np.dtype(
     [
@@ -217,7 +218,8 @@ def _end_round(shop: Shop, till: Till) -> None:
             who = (shoppers.keys[slot], shoppers.memberships[slot])
             _count_gaps(shop, earlier, basket[:MAX_BASKET_LINES])
             count_intervals(shop.intervals, earlier, basket, shop.items.category[:0], shop.marks, shop, till, who)
-            if till.pairs_categories:
+            # Categories are few, so their pairs are dense: of a long record, one basket in four is enough.
+            if till.pairs_categories and (len(earlier) < _LONG_RECORD or mix(basket[0].time + who[0]) & u64(3) == 0):
                 table, marks = shop.category_intervals, shop.category_marks
                 count_intervals(table, earlier, basket, shop.items.category, marks, shop, till, who)
         head = shoppers.heads[slot]

@@ -39,6 +39,7 @@ FACT = np.dtype(
     ]
 )
 LINK = np.dtype([("source", "<i4"), ("place", "<i4"), ("due", "<f4")])
+_CATEGORY_SOURCES = 12  # the latest in the window, that the fall-back reads
 _TRACE = np.dtype([("previous", "<i4"), ("trip", "<i4")])  # the label's line before this one, and the trip's number
 _COUNTS = np.dtype([("facts", "<i8"), ("links", "<i8"), ("categories", "<i8")])
 
@@ -235,7 +236,8 @@ def _read_categories(notes: Notes, shop: Shop, lines: Array, time: int, membersh
         if not notes.facts[place].due and (notes.facts[place].chosen or notes.facts[place].drawn):
             _note_category(notes, categories[notes.facts[place].label])
     wanted = notes.counts[0].categories
-    for entry in shop.queue[: window_queue(lines, categories, time, shop.window_ms, shop.category_marks, shop.queue)]:
+    queue = shop.queue[:_CATEGORY_SOURCES]
+    for entry in queue[: window_queue(lines, categories, time, shop.window_ms, shop.category_marks, queue)]:
         row = table.row_of[entry.label]
         for at in notes.found[: _find_successors(table, row, notes.category_places, wanted, notes_all, notes.found)]:
             category = table.successors[row, at]
