@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tiderec.cli import backup, evaluate, feed, questions, replay, serve, subscribe, worker
+from tiderec.cli import backup, demo, evaluate, feed, questions, replay, serve, subscribe, worker
 from tiderec.cli.common import complain, show_notices
 from tiderec.errors import TiderecError
 
@@ -15,6 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
 app.command()(replay.replay)
 app.command()(questions.recommend)
 app.command()(questions.inspect)
