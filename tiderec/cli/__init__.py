@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so `--help` loads no numeric library."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -30,6 +32,7 @@ app.command()(backup.restore)
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin, and our matrices are small
+    atexit.register(gc.freeze)  # collecting Numba's objects on the way out would take a quarter of a second
     show_notices()
     try:
         app(prog_name="tiderec")
