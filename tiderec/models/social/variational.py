@@ -53,7 +53,7 @@ def train(inputs: Arrays, friends_share: float, seed: int) -> None:
         _standardise(inputs["scale"], rows.entries)
     _loosen(inputs, seed)
     misfits = np.zeros(max(len(users), len(items)), np.float32)
-    for _ in range(passes_for(len(values) + len(links), 600_000, 3, 30) if len(values) else 0):
+    for _ in range(passes_for(len(values) + len(links), 300_000, 3, 30) if len(values) else 0):
         _expect_items(items, by_item, user_signals)
         _judge_biases(items, ITEM_BIAS, by_item)
         fit_beliefs(items, users, by_item, misfits)
