@@ -3,7 +3,7 @@
 import atexit
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -93,6 +93,12 @@ class Recommender:
         engine = self._catch_up().engine
         wishes = {"feed": feed, "k": k, "candidates": candidates, "exclude": exclude, "category": category}
         return engine.answer(parse_event({"type": "request", "user": user, "time": at, **wishes}, engine.clock or 0))
+
+    def recommend_all(self, feed: str | None = None, k: int | None = None, at: Any = None) -> Iterator[Recommendations]:
+        """The list of everyone who has a personal one."""
+        engine = self._catch_up().engine
+        wishes = {"type": "request", "user": "all", "feed": feed, "k": k, "time": at}
+        return engine.answer_all(parse_event(wishes, engine.clock or 0))
 
     def similar(self, item: str | int, k: int = 10) -> list[Entry]:
         """Items like this one, best first."""

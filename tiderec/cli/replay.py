@@ -97,10 +97,14 @@ def _progress(total: int) -> Iterator[Callable[["Summary"], None]]:
     with Progress(*parts, console=screen, transient=True, disable=not screen.is_terminal) as bar:
         task = bar.add_task("", total=total)
         began = logged = time.monotonic()
+        first_step = 0
 
         def on_step(summary: "Summary") -> None:
-            nonlocal logged
-            rate = summary.done / max(time.monotonic() - began, 1e-3)
+            nonlocal began, logged, first_step
+            if not first_step:  # it may have compiled the kernels, which says nothing of the rate
+                began, logged, first_step = time.monotonic(), time.monotonic(), summary.done
+                return
+            rate = max(summary.done - first_step, 1) / max(time.monotonic() - began, 1e-3)
             text = f"{summary.done:,} of {total:,} rows, {rate:,.0f} a second"
             bar.update(task, completed=summary.done, description=text)
             if bar.disable and time.monotonic() - logged > _LOG_SECONDS:

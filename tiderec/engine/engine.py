@@ -228,6 +228,10 @@ class Engine:
         answer = self._answer(Query(user, feed, request.time, k, candidates, request.exclude, request.category))
         return self._list(user, feed, request.time, request.id, *answer)
 
+    def answer_all(self, request: Event) -> Iterator[Recommendations]:
+        """The same request, put for each user of its feed."""
+        return (self.answer(msgspec.structs.replace(request, user=user)) for user in self.users(request.feed))
+
     def recommend(
         self, user: str, feed: str | None = None, k: int | None = None, at: int | None = None
     ) -> Recommendations:

@@ -1,0 +1,79 @@
+"""Times every feature beside its peer, and prints a table of ratios: `python -m benchmarks [--data DIR] [PART...]`.
+
+DIR holds complete-journey/purchases.parquet, ego-twitter/follows.parquet and epinions/{ratings,trust}.parquet.
+Without it, logs are generated, and the parts that need real data are left out.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import growth, http, kafka, learning, lists, ratings, refit
+from benchmarks.timing import Row
+
+
+def _http(data: Path | None, scratch: Path) -> Iterator[Row]:
+    found = http.measure(data)
+    peer = f"constant reply {found['constant']['requests_per_second']:,}/s"
+    for kind in ("fresh", "repeated"):
+        figure = f"{found[kind]['requests_per_second']:,} requests/s, p99 {found[kind]['p99_ms']} ms"
+        yield Row(f"a {kind} list over HTTP", figure, peer, found[kind]["ratio"], 0.5)
+
+
+def _kafka(data: Path | None, scratch: Path) -> Iterator[Row]:
+    found = kafka.measure(data, seconds=0, workers=(1,), faust_agent=False)
+    ours, peer = found["workers_1"], found["faust_table"]["events_per_second"]
+    figure = f"{ours['events_per_second']:,} events/s, {ours['lists_per_event']} lists an event"
+    yield Row("Kafka worker, learning and publishing", figure, f"Faust Table {peer:,}/s", found["ratio"], 10)
+
+
+def _refit(data: Path | None, scratch: Path) -> Iterator[Row]:
+    found = refit.measure(data) if data else {}
+    for kind, target in (("warm", 2), ("cold", None)) if found else ():
+        one = found[kind]
+        peer = f"implicit at {one['als_factors']:.0f} factors {one['als_seconds']:.1f} s"
+        yield Row(f"`cb-mf` refit, {kind}", f"{one['seconds']:.1f} CPU s", peer, one["ratio"], target)
+
+
+def _ratings(data: Path | None, scratch: Path) -> Iterator[Row]:
+    found = ratings.measure(data) if data else {}
+    for log in ("ratings_and_trust", "ratings_alone") if found else ():
+        rate, peer = (found[name]["per_second"] for name in (log, "river"))
+        yield Row(
+            f"replay, Epinions {log.replace('_', ' ')}", f"{rate:,} events/s", f"river {peer:,}/s", rate / peer, 3
+        )
+
+
+PARTS = {
+    "replays": learning.replays,
+    "python": learning.in_python,
+    "lists": lists.lists,
+    "ratings": _ratings,
+    "http": _http,
+    "kafka": _kafka,
+    "refit": _refit,
+    "shapes": learning.shapes,
+    "models": learning.models,
+    "chores": lists.chores,
+    "growth": growth.growth,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, metavar="DIR")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)!r}")
+    print("| what | tiderec | against | ratio | target |\n|---|---|---|---|---|")
+    for name in options.parts or PARTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            for row in PARTS[name](options.data, Path(scratch)):
+                ratios = (f"{row.ratio:.2f}x" if row.ratio else "", f"{row.target}x" if row.target else "")
+                print("|", " | ".join([*row[:3], *ratios]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

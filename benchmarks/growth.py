@@ -1,0 +1,31 @@
+"""How time, memory and disk grow with the log and with the number of users. The logs are generated."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.learning import replay
+from benchmarks.peers import river_rate
+from benchmarks.timing import Row, tiderec
+
+
+def _disk_mib(folder: Path) -> float:
+    return sum(path.stat().st_size for path in folder.rglob("*")) / 2**20
+
+
+def growth(data: Path | None, scratch: Path) -> Iterator[Row]:
+    first = None
+    for millions in (1, 3, 10):
+        run = replay(inputs.shop(1000, 20_000, millions * 10**6, 10, years=millions), scratch)
+        each, disk = run.seconds / millions, _disk_mib(scratch / "state")
+        first = first or each
+        figure = f"{each:.1f} µs an event ({each / first:.2f}x), {run.peak_mib:,.0f} MiB, {disk:,.0f} MiB on disk"
+        yield Row(f"replay, {millions} M events of the same 1,000 users", figure)
+    log = inputs.shop(10**6, 10**5, 10**7, 1.5)
+    run, peer = replay(log, scratch), river_rate(log)
+    figure = f"{run.seconds:.0f} s, {run.peak_mib:,.0f} MiB, {_disk_mib(scratch / 'state'):,.0f} MiB on disk"
+    yield Row(
+        "replay, 10 M events, 1 M users, 100,000 items", figure, f"river {peer:,.0f}/s", len(log) / run.seconds / peer
+    )
+    run = tiderec("recommend", log["user"][0], "--state", scratch / "state")
+    yield Row("restart and one list from that state", f"{run.seconds:.1f} s, {run.peak_mib:,.0f} MiB")

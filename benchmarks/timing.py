@@ -1,0 +1,34 @@
+"""Rows of results, and timed runs of the command line."""
+
+import json
+import subprocess
+import sys
+from typing import NamedTuple
+
+# A child starts with its parent's peak memory on its record, so a small process in between does the measuring.
+_MEASURE = """
+import json, resource, subprocess, sys, time
+began = time.perf_counter()
+run = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+mib = peak / 2 ** (20 if sys.platform == "darwin" else 10)
+sys.exit(run.stderr) if run.returncode else print(json.dumps([seconds, mib]))
+"""
+
+
+class Row(NamedTuple):
+    what: str
+    figure: str
+    against: str = ""
+    ratio: float | None = None  # above 1 is better than the peer
+    target: float | None = None
+
+
+class Run(NamedTuple):
+    seconds: float  # from the start of the process to its exit
+    peak_mib: float
+
+
+def tiderec(*arguments: object) -> Run:
+    command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "tiderec", *map(str, arguments)]
+    return Run(*json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
