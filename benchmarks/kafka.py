@@ -1,8 +1,7 @@
 """Workers against a Faust agent that only counts: `python -m benchmarks.kafka [--data DIR]`.
 
 It uses librdkafka's mock cluster, or the brokers in TIDEREC_TEST_BROKERS, and reads CPU time from Linux's /proc.
-Each event is one JSON message. Workers have default settings, except that lists are published after baskets only,
-with no daily second look: in a backlog of months, those would be most of the lists.
+Each event is one JSON message, and workers have default settings.
 """
 
 import argparse
@@ -90,7 +89,7 @@ def _rig(module: str = "tiderec") -> Iterator[Rig]:
     with tempfile.TemporaryDirectory() as folder, closing(Brokers()) as brokers:
         brokers.options["session_seconds"] = 10
         workers = Workers(brokers, Path(folder), module)
-        workers.environment = {"TIDEREC_PUBLISH_RECHECK_HOURS": "8760"}
+        workers.environment = {}
         with closing((rig := Rig(brokers, workers)).consumer):
             yield rig
             rig.producer.flush()

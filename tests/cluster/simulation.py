@@ -110,8 +110,8 @@ class Node:
             if not calls:
                 strike(self)
 
-    def partitions(self, topic):
-        return self.cluster.counts[topic]
+    def partitions(self, topic, is_needed=True):
+        return self.cluster.counts.get(topic, 0)
 
     def starts(self, places):
         return [self.cluster.partition(place).start for place in places]

@@ -123,6 +123,19 @@ def test_a_paused_backfill_publishes_its_last_lists_and_expires_nothing():
     assert cluster.owner("u1").clock < day(1) + 2000
 
 
+def test_a_backlog_puts_off_the_looks_that_only_time_calls_for():
+    cluster, events = Cluster(overrides={"models.products": "top-pop"}), two_tastes(users=60)
+    cluster.send(events)
+    cluster.now += 1000
+    cluster.start("a")
+    cluster.settle()
+    engine, newest = cluster.owner("u0"), {one.user: one for one in cluster.lists()}
+    assert len(cluster.lists()) <= 60 * 8 + 60 < len(feed(Host(None, cluster.overrides, publish=True), events)) / 2
+    assert all(watch["products"].due > engine.clock for watch in engine.timers.watches.values())
+    overdue = {one["user"] for one in events} - {one["user"] for one in events if one["time"] > engine.clock - DAY_MS}
+    assert overdue and all(ids(newest[user]) == ids(engine.recommend(user)) for user in overdue)
+
+
 def test_versions_never_fall_in_the_topic_as_owners_come_and_go():
     cluster, events = started("a", "b"), two_tastes(users=20, baskets=30)
     for at, change in enumerate([cluster.kill, cluster.start, cluster.stop, cluster.start, cluster.kill]):
@@ -157,6 +170,15 @@ def test_bad_messages_are_rejected_and_the_rest_of_them_taken():
     assert purchases(cluster) == {2} and cluster.owner("ann").tally.rejected == 4
     cluster.run(100)
     assert cluster.reported[inputs.place] == inputs.end
+
+
+def test_a_shops_own_topic_is_read_once_it_exists():
+    cluster = started("a", "b", kafka__inputs={"orders": {"type": "purchase", "columns": {"user": "customer"}}})
+    cluster.counts["orders"] = 7
+    for partition in range(7):
+        cluster.partition(("orders", partition)).append(cluster.now, None, b'{"customer": "ann", "item": "tea"}')
+    cluster.run(600)
+    assert cluster.owner("ann").describe("ann")["purchases"] == 7
 
 
 def test_retention_stops_a_worker_only_if_it_took_unread_events():

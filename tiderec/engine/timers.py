@@ -60,10 +60,12 @@ class Timers:
         self.watches = {key[len(TIMERS) :].decode(): _decode(value) for key, value in source.scan(TIMERS)}
         self._sweep_due: int | None = msgspec.json.decode(source.get(_SWEEP_KEY) or b"null")
         self._changed: set[str] = set()
+        self._is_hurried, self._postponed = False, set[tuple[str, str]]()
         self._rebuild()
 
     def _rebuild(self) -> None:
-        self._heap = [(watch.due, user, feed) for user, feed, watch in self._all() if watch.due is not None]
+        timers = ((watch.due, user, feed) for user, feed, watch in self._all() if watch.due is not None)
+        self._heap = [timer for timer in timers if timer[1:] not in self._postponed]
         if self._sweep_due is not None:
             self._heap.append((self._sweep_due, *SWEEP))
         heapq.heapify(self._heap)
@@ -72,7 +74,8 @@ class Timers:
         return ((user, feed, watch) for user, feeds in self.watches.items() for feed, watch in feeds.items())
 
     def _arm(self, user: str, feed: str, watch: Watch, due: int) -> None:
-        if watch.due is None or due < watch.due:
+        if watch.due is None or due < watch.due or (user, feed) in self._postponed:
+            self._postponed.discard((user, feed))
             watch.due = due
             heapq.heappush(self._heap, (due, user, feed))
             if len(self._heap) > 8 * len(self.watches) + 1024:  # mostly timers that were brought forward
@@ -132,8 +135,20 @@ class Timers:
         self._changed.add(user)
         if silent_ms < _GIVE_UP_MS:
             wait_ms = max(self._recheck_ms, int(silent_ms - self._window_ms) // 8)
-            self._arm(user, feed, watch, time + wait_ms)
+            if self._is_hurried:
+                watch.due = time + wait_ms
+                self._postponed.add((user, feed))
+            else:
+                self._arm(user, feed, watch, time + wait_ms)
         return is_new
+
+    def hurry(self, is_hurried: bool, clock: int) -> None:
+        """While a driver has a backlog, looks that only time calls for are put off, and then taken once."""
+        self._is_hurried = is_hurried
+        for user, feed in [] if is_hurried else sorted(self._postponed):
+            if (watch := self.watches.get(user, {}).get(feed)) and watch.due is not None:
+                self._arm(user, feed, watch, max(watch.due, clock + 1))
+            self._postponed.discard((user, feed))
 
     def changes(self) -> Changes:
         changed, self._changed = self._changed, set()

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -21,7 +20,6 @@ LATEST = OFFSET_END
 """As an offset to read from."""
 
 _TRY_SECONDS = 2.0
-_WAKING_SECONDS = 1.0
 _FIRST_CONTACT_SECONDS = 30.0
 _MISSING_TOPIC_SECONDS = 15.0
 _REFUSALS = (
@@ -66,12 +64,12 @@ def connect(kind: Any, kafka: Kafka, properties: Mapping[str, Any]) -> Any:
         raise SettingsError(f"bad Kafka setting: {error.args[0].str()}") from None
 
 
-def _raise_if_final(error: KafkaError) -> None:
+def raise_if_final(error: KafkaError) -> None:
     if error.fatal() or error.code() in _REFUSALS:
         raise ClusterError(f"Kafka has refused: {error.str()}")
 
 
-def _group_id(kafka: Kafka) -> str:
+def group_id(kafka: Kafka) -> str:
     return f"{kafka.prefix}.workers"
 
 
@@ -119,7 +117,7 @@ class ConfluentLog:
             try:
                 answer = ask()
             except KafkaException as error:
-                _raise_if_final(error.args[0])
+                raise_if_final(error.args[0])
                 log.warning("waiting for Kafka", extra={"cause": error.args[0].str()})
                 self.poll()
                 self.check_patience()
@@ -128,14 +126,16 @@ class ConfluentLog:
                 self._contact_by = math.inf
                 return answer
 
-    def partitions(self, topic: str) -> int:
+    def partitions(self, topic: str, is_needed: bool = True) -> int:
         deadline = None
         while True:
             found = self._insist(lambda: self._public.list_topics(topic, _TRY_SECONDS)).topics[topic]
             if found.partitions:
                 return len(found.partitions)
             if found.error:
-                _raise_if_final(found.error)
+                raise_if_final(found.error)
+            if not is_needed:
+                return 0
             deadline = deadline or time.monotonic() + _MISSING_TOPIC_SECONDS
             if time.monotonic() > deadline:
                 raise ClusterError(f"there is no topic {topic}; create it (docs/kafka.md lists what workers need)")
@@ -203,7 +203,7 @@ class ConfluentLog:
 
 class ConfluentReader:
     def __init__(self, kafka: Kafka, check_patience: Callable[[], None] = lambda: None) -> None:
-        self.consumer = connect(Consumer, kafka, _CONSUMER | {"group.id": _group_id(kafka)})  # it never joins
+        self.consumer = connect(Consumer, kafka, _CONSUMER | {"group.id": group_id(kafka)})  # it never joins
         self._check_patience = check_patience
         self._held: set[Place] = set()
 
@@ -235,7 +235,7 @@ class ConfluentReader:
             elif error.code() in (KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED):
                 raise ClusterError(f"cannot read {place[0]}: {error.str()}")  # librdkafka would skip it
             else:
-                _raise_if_final(error)
+                raise_if_final(error)
                 log.warning("waiting for Kafka", extra={"cause": error.str()})
         return records + self._ends(records)
 
@@ -250,62 +250,3 @@ class ConfluentReader:
 
     def close(self) -> None:
         self.consumer.close()
-
-
-class ConfluentGroup:
-    """It fetches nothing, since the journal and not the group says where each partition is to be read from."""
-
-    def __init__(self, kafka: Kafka) -> None:
-        session_ms = round(kafka.session_seconds * 1000)
-        properties = {
-            "group.id": _group_id(kafka),
-            "enable.auto.commit": False,
-            "partition.assignment.strategy": "cooperative-sticky",
-            "session.timeout.ms": session_ms,
-            "heartbeat.interval.ms": min(session_ms // 4, 1000),
-            "max.poll.interval.ms": max(session_ms, 600_000),
-        }
-        self._consumer = connect(Consumer, kafka, properties)
-        self._topic = Topics.of(kafka).events
-        self._partitions: frozenset[int] | None = None
-        self._on_revoke: Callable[[], None] = lambda: None
-        self._on_lost = self._on_revoke
-        self._has_joined, self._polled_at, self._session_seconds = False, time.monotonic(), kafka.session_seconds
-        self._reported: Mapping[Place, int] = {}
-
-    def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
-        consumer.incremental_assign([TopicPartition(self._topic, one.partition, OFFSET_END) for one in partitions])
-        consumer.pause(partitions)
-        self._reported = {}
-        self._partitions = frozenset(one.partition for one in partitions) | (self._partitions or frozenset())
-
-    def _revoked(self, _: Any, partitions: list[Any]) -> None:
-        self._on_revoke()
-        self._partitions = (self._partitions or frozenset()) - {one.partition for one in partitions}
-
-    def _lost(self, *_: Any) -> None:
-        self._on_lost()
-        self._partitions = None
-
-    def poll(self, on_revoke: Callable[[], None], on_lost: Callable[[], None]) -> frozenset[int] | None:
-        self._on_revoke, self._on_lost = on_revoke, on_lost
-        if not self._has_joined:
-            self._has_joined = True
-            self._consumer.subscribe([self._topic], self._assigned, self._revoked, self._lost)
-        # After a pause, librdkafka needs a moment to notice that the session has ended.
-        may_have_slept = time.monotonic() - self._polled_at > self._session_seconds / 2
-        message = self._consumer.poll(_WAKING_SECONDS if may_have_slept else 0)
-        if message is not None and (error := message.error()):
-            _raise_if_final(error)
-        self._polled_at = time.monotonic()
-        return self._partitions
-
-    def report(self, offsets: Mapping[Place, int]) -> None:
-        self._reported, is_news = offsets, offsets != self._reported
-        if is_news:
-            with suppress(KafkaException):
-                self._consumer.commit(offsets=[TopicPartition(*place, offset) for place, offset in offsets.items()])
-
-    def close(self) -> None:
-        self._on_revoke = self._on_lost = lambda: None
-        self._consumer.close()

@@ -40,7 +40,8 @@ class Reader(Protocol):
 class Log(Protocol):
     """Every call waits out an outage."""
 
-    def partitions(self, topic: str) -> int: ...
+    def partitions(self, topic: str, is_needed: bool = True) -> int:
+        """A missing topic that is not needed has none."""
 
     def starts(self, places: Sequence[Place]) -> list[int]: ...
 

@@ -11,7 +11,7 @@ from tiderec.errors import ClusterError
 from tiderec.events import parse_time
 from tiderec.state.store import LOCAL, SHARED, TIMERS, USER
 from tiderec.workers.cluster import changelog
-from tiderec.workers.cluster.context import Context, Steps, pack
+from tiderec.workers.cluster.context import Context, Every, Steps, pack
 from tiderec.workers.cluster.leader import take_snapshot
 from tiderec.workers.cluster.register import Charter, Register, enter
 from tiderec.workers.cluster.replica import PROGRESS_KEY, Progress, by_partition
@@ -19,7 +19,7 @@ from tiderec.workers.host import CLUSTER_KEY
 
 _SEEDING_KEY = LOCAL + b"seeding"  # the name of the cluster that this folder is to found, until it has
 _RECORDS_A_SAVE = 20_000
-_WAIT_MS = 500
+_WAIT_MS = 1000
 
 log = logging.getLogger(__name__)
 
@@ -112,8 +112,8 @@ def _seed(context: Context, charter: Charter) -> Steps[None]:
 
 
 def _await_seed(context: Context) -> Steps[None]:
+    look = Every(context, _WAIT_MS)
     while Register.read(context).snapshot is None:
         log.info("waiting for the founding worker to hand its state over")
-        until_ms = context.now_ms() + _WAIT_MS
-        while context.now_ms() < until_ms:
+        while not look.is_due():
             yield

@@ -12,7 +12,7 @@ from tiderec.events import DAY_MS
 from tiderec.state.store import SHARED
 from tiderec.stream.kafka.transport import Place, Record, read
 from tiderec.workers.cluster import blobs, fits
-from tiderec.workers.cluster.context import Context, Steps
+from tiderec.workers.cluster.context import Context, Every, Steps
 from tiderec.workers.cluster.journal import Fitted, append
 from tiderec.workers.cluster.register import Charter, Floor, Register, Snapshot, enter
 from tiderec.workers.cluster.replica import Replica
@@ -27,9 +27,8 @@ log = logging.getLogger(__name__)
 
 
 def lead(context: Context, charter: Charter, replica: Replica, background: Background) -> Steps[None]:
-    register = Register.read(context)
+    register, look = Register.read(context), Every(context, _LOOK_MS)
     while True:
-        began_ms = context.now_ms()
         for family in list(replica.engine.domains):
             if _is_refit_due(replica, family):
                 yield from _refit(context, replica, family, len(replica.owned) / charter.partitions, background)
@@ -44,7 +43,7 @@ def lead(context: Context, charter: Charter, replica: Replica, background: Backg
                 yield from _trim(context, register, snapshot, floor)
                 register = Register.read(context)
         yield
-        while 0 <= context.now_ms() - began_ms < _LOOK_MS:
+        while not look.is_due():
             yield
 
 

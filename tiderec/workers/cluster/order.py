@@ -31,7 +31,7 @@ class Order:
         self._context, self._ledger = context, ledger
         self._patience_ms = context.settings.kafka.patience_seconds * 1000
         self.ends = dict.fromkeys(places, 0)
-        self._clear_ms = dict.fromkeys(self.ends, 0)
+        self._clear_ms = dict.fromkeys(self.ends, -NO_LIMIT)
         self._owed: dict[Place, tuple[int, int]] = {}  # a time, and the end then
         self._stalls = dict.fromkeys(self.ends, (-1, 0))  # an offset, and how long it has stood with messages waiting
         self._probed_ms = 0

@@ -15,7 +15,8 @@ from tiderec.events import parse_time
 from tiderec.models import check_models
 from tiderec.state.store import Store
 from tiderec.stream.kafka import security
-from tiderec.stream.kafka.confluent import ConfluentGroup, ConfluentLog
+from tiderec.stream.kafka.confluent import ConfluentLog
+from tiderec.stream.kafka.group import ConfluentGroup
 from tiderec.stream.kafka.topics import Topics, ensure_topics
 from tiderec.stream.kafka.transport import Group, Log
 from tiderec.workers.cluster.context import Context

@@ -10,7 +10,7 @@ from tiderec.stream.codec import Reject
 from tiderec.stream.kafka.transport import Group, Place
 from tiderec.workers.cluster import founding
 from tiderec.workers.cluster.changelog import drop_others
-from tiderec.workers.cluster.context import Context, GoneError, Steps
+from tiderec.workers.cluster.context import Context, Every, GoneError, Steps
 from tiderec.workers.cluster.intake import Intake
 from tiderec.workers.cluster.journal import Entry
 from tiderec.workers.cluster.leader import Background, lead
@@ -21,7 +21,7 @@ from tiderec.workers.cluster.restore import restore
 from tiderec.workers.ticks import debounce_tick, next_tick
 
 WAIT_SECONDS = 0.01
-_SURVEY_MS = 15_000  # between looks at the topics' partitions
+_SURVEY_MS = 5000  # between looks at the topics' partitions
 _REPORT_MS = 1000
 _ERASURE_MS = 1000  # between the checkpoints that erasures call for
 _COMPACTED_BYTES = 2**29  # rewriting a larger store would hold up the stream
@@ -111,15 +111,16 @@ class Worker:
     def _follow(self, charter: Charter, replica: Replica) -> Steps[None]:
         """Each turn ends between applying and publishing, where `step` finds out whether the users are still ours."""
         context, journal = self.context, replica.journal
-        places = self._survey(charter)
-        intake = self._new_intake(charter, replica, places)
+        intake = self._new_intake(charter, replica, self._survey(charter))
         leading = lead(context, charter, replica, self._background) if 0 in replica.owned else iter(())
         if self._watcher:
             replica.on_applied = self._watcher.applied
         self.replica, self.detail = replica, "ready"
-        began = surveyed = reported = context.now_ms()
+        report, survey, spare = (Every(context, ms) for ms in (_REPORT_MS, _SURVEY_MS, _SPARE_MS))
         entries: list[tuple[int, Entry]] = []
         while True:
+            if replica.owned:
+                replica.engine.timers.hurry(not intake.order.is_clear, replica.engine.clock or 0)
             waits_on_input = intake.is_idle
             entries = journal.read(0 if waits_on_input or entries else WAIT_SECONDS)
             intake.step(WAIT_SECONDS if waits_on_input and not entries else 0)  # travels while these are applied
@@ -130,16 +131,12 @@ class Worker:
             self._tick(replica, intake)
             next(leading, None)
             self._save_if_due(replica)
-            now = context.now_ms()
-            if abs(now - reported) >= _REPORT_MS:
-                reported = now
+            if report.is_due():
                 self._report(replica, intake)
-            if abs(now - surveyed) >= _SURVEY_MS and not journal.awaited:
-                surveyed = now
-                if places != (places := self._survey(charter)):
-                    intake = self._new_intake(charter, replica, places)
-                if not replica.owned and now - began > _SPARE_MS:
-                    yield from drop_others(context, charter.partitions, ())
+            if survey.is_due() and (places := self._survey(charter)) != list(intake.order.ends):
+                intake = self._new_intake(charter, replica, places)
+            if not replica.owned and spare.is_due():
+                yield from drop_others(context, charter.partitions, ())
 
     def _save_if_due(self, replica: Replica) -> None:
         context = self.context
@@ -152,8 +149,10 @@ class Worker:
     def _survey(self, charter: Charter) -> list[Place]:
         """Every partition of the input."""
         context = self.context
-        topics = (context.topics.events, *context.settings.kafka.inputs)
-        counts = {topic: context.log.partitions(topic) for topic in topics}
+        counts = {topic: context.log.partitions(topic, is_needed=False) for topic in context.settings.kafka.inputs}
+        if missing := [topic for topic, count in counts.items() if not count]:
+            log.warning("some input topics do not exist yet", extra={"topics": missing})
+        counts[context.topics.events] = context.log.partitions(context.topics.events)
         founding.check_partitions(context, charter.partitions, counts[context.topics.events])
         return [(topic, partition) for topic, count in counts.items() for partition in range(count)]
 

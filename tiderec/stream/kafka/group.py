@@ -1,0 +1,74 @@
+"""Membership of the workers' consumer group, on librdkafka."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
+
+from tiderec.settings import Kafka
+from tiderec.stream.kafka.confluent import connect, group_id, raise_if_final
+from tiderec.stream.kafka.topics import Topics
+from tiderec.stream.kafka.transport import Place
+
+_WAKING_SECONDS = 1.0
+
+
+class ConfluentGroup:
+    """It fetches nothing, since the journal and not the group says where each partition is to be read from."""
+
+    def __init__(self, kafka: Kafka) -> None:
+        session_ms = round(kafka.session_seconds * 1000)
+        properties = {
+            "group.id": group_id(kafka),
+            "enable.auto.commit": False,
+            "partition.assignment.strategy": "cooperative-sticky",
+            "session.timeout.ms": session_ms,
+            "heartbeat.interval.ms": min(session_ms // 4, 1000),
+            "max.poll.interval.ms": max(session_ms, 600_000),
+        }
+        self._consumer = connect(Consumer, kafka, properties)
+        self._topic = Topics.of(kafka).events
+        self._partitions: frozenset[int] | None = None
+        self._on_revoke: Callable[[], None] = lambda: None
+        self._on_lost = self._on_revoke
+        self._has_joined, self._polled_at, self._session_seconds = False, time.monotonic(), kafka.session_seconds
+        self._reported: Mapping[Place, int] = {}
+
+    def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
+        consumer.incremental_assign([TopicPartition(self._topic, one.partition, OFFSET_END) for one in partitions])
+        consumer.pause(partitions)
+        self._reported = {}
+        self._partitions = frozenset(one.partition for one in partitions) | (self._partitions or frozenset())
+
+    def _revoked(self, _: Any, partitions: list[Any]) -> None:
+        self._on_revoke()
+        self._partitions = (self._partitions or frozenset()) - {one.partition for one in partitions}
+
+    def _lost(self, *_: Any) -> None:
+        self._on_lost()
+        self._partitions = None
+
+    def poll(self, on_revoke: Callable[[], None], on_lost: Callable[[], None]) -> frozenset[int] | None:
+        self._on_revoke, self._on_lost = on_revoke, on_lost
+        if not self._has_joined:
+            self._has_joined = True
+            self._consumer.subscribe([self._topic], self._assigned, self._revoked, self._lost)
+        # After a pause, librdkafka needs a moment to notice that the session has ended.
+        may_have_slept = time.monotonic() - self._polled_at > self._session_seconds / 2
+        message = self._consumer.poll(_WAKING_SECONDS if may_have_slept else 0)
+        if message is not None and (error := message.error()):
+            raise_if_final(error)
+        self._polled_at = time.monotonic()
+        return self._partitions
+
+    def report(self, offsets: Mapping[Place, int]) -> None:
+        self._reported, is_news = offsets, offsets != self._reported
+        if is_news:
+            with suppress(KafkaException):
+                self._consumer.commit(offsets=[TopicPartition(*place, offset) for place, offset in offsets.items()])
+
+    def close(self) -> None:
+        self._on_revoke = self._on_lost = lambda: None
+        self._consumer.close()
