@@ -68,6 +68,8 @@ class Intake:
         bounds = zip(self.places, context.log.starts(self.places), context.log.ends(self.places), strict=True)
         for place, low, high in bounds:
             start, mark = self._ledger.offset(place), self._ledger.marks.get(place, Mark(low))
+            if start is None and low:
+                log.info("beginning with the oldest message that is left", extra={"partition": place, "offset": low})
             if not low <= mark.offset <= high:
                 self._report_loss(place, mark.offset, low, high)
                 mark = Mark(low)
