@@ -1,5 +1,5 @@
 FROM python:3.12-slim AS build
-COPY pyproject.toml README.md /source/
+COPY pyproject.toml README.md LICENSE /source/
 COPY tiderec /source/tiderec
 RUN python -m venv /opt/tiderec && /opt/tiderec/bin/pip install --no-cache-dir /source
 
