@@ -1,6 +1,9 @@
 """When lists are published."""
 
+import pytest
+
 from tests.worlds import buy, command, day, devices, feed, follow, ids, trained, two_circles, two_tastes
+from tiderec.errors import SettingsError
 from tiderec.events import parse_time
 
 
@@ -56,3 +59,8 @@ def test_a_block_refreshes_the_lists_of_both_sides():
     blocker = ids(host.engine.recommend("u0", "follows"))[0]
     lists = feed(host, [follow(blocker, "u0", 10.1, "block"), command("tick", 10.1001)])
     assert blocker not in ids(of("u0", lists)[-1])
+
+
+def test_a_misspelt_feed_is_refused():
+    with pytest.raises(SettingsError, match="there is no feed 'product'"):
+        trained([], publish=True, publish__feeds="product,follows")

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, field
 
 from tiderec.errors import SettingsError
-from tiderec.events import MAX_K
+from tiderec.events import FEEDS, MAX_K
 
 Overrides = dict[str, Any]
 """The settings that a user gave, by dotted name: `{"purchases.window_days": 35}`."""
@@ -111,6 +111,10 @@ class Publish(Section, frozen=True):
     k: Annotated[int, Meta(ge=1, le=MAX_K)] = 10
     debounce_seconds: Annotated[float, Meta(ge=0.001, le=86_400)] = 0.2
     recheck_hours: Annotated[float, Meta(ge=0.0001, le=8760)] = 24.0
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.feeds) - set(FEEDS):
+            raise ValueError(f"there is no feed {min(unknown)!r}; choose from {', '.join(FEEDS)}")
 
 
 class Input(Section, frozen=True):
