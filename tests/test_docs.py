@@ -1,0 +1,189 @@
+"""The manual is true: its examples run, and what it names exists."""
+
+import ast
+import doctest
+import gzip
+import re
+import shutil
+import sys
+import tomllib
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+import msgspec
+import pandas as pd
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import tiderec.recommender
+from tests import manual
+from tests.manual import PAGES, ROOT
+from tests.worlds import two_circles
+from tiderec import Recommender, TiderecError, settings
+from tiderec.cli import app
+from tiderec.models import MODELS
+
+COMMANDS = typer.main.get_command(app).commands
+ONLY_PARSED = {"serve", "worker", "feed", "subscribe", "demo"}  # they need a server or a broker, or take long
+NEEDS_A_SERVER = re.compile(r"KafkaClient|HttpClient|faust\.App")
+FILE_ENDINGS = "(?:csv|jsonl|md|parquet|py|txt)"
+PROJECT = tomllib.loads(manual.text_of("pyproject.toml"))["project"]
+
+each_page = pytest.mark.parametrize("page", PAGES)
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """A folder with the examples, and generated logs under the names that the pages give to a reader's own."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy(ROOT / "tiderec.example.toml", ".")
+    orders, follows = pd.read_csv("examples/orders.csv")[:600], pd.DataFrame(two_circles(users=40, each=10))
+    pairs = orders[["time", "user", "item"]]
+    logs = {
+        "orders.csv": orders,
+        "sales.csv": orders,
+        "follows.csv": follows.drop(columns="type"),
+        "ratings.csv": pairs.assign(rating=orders["item"].str.len() % 5 + 1),
+        "trust.csv": follows[["time", "user", "target"]].assign(value=1),
+        "visits.csv": pairs.assign(count=orders["item"].str.len()),
+        "searches.csv": pairs.rename(columns={"item": "query"}),
+    }
+    for name, frame in logs.items():
+        frame.to_csv(name, index=False)
+    Path("follows.txt.gz").write_bytes(gzip.compress(b"1 2\n2 3\n"))
+
+
+def run(*words, **variables):
+    result = CliRunner().invoke(app, words, env=variables)
+    if isinstance(result.exception, TiderecError):
+        return f"error: {result.exception}"
+    assert result.exit_code == 0, (words, result.output, result.exception)
+    return result.stdout
+
+
+def steady_lines(text):
+    """Less what may differ between machines: scores, timings, and the close calls below a list's first place."""
+    lines = [" ".join(re.sub(r"-?\d+\.\d+|[\d,]+ a second|─+|\.\.\.", "", line).split()) for line in text.splitlines()]
+    return {line for line in lines if line and not re.match(r"([2-9]|\d\d) ", line)}
+
+
+def obey(one):
+    program, *words = one.words
+    if program == "tiderec" and words != ["--help"] and (words[0] in ONLY_PARSED or one.is_piped):
+        COMMANDS[words[0]].make_context(words[0], words[1:])
+    elif program == "tiderec":
+        printed = run(*words, **one.variables)
+        assert printed.startswith("error:") == one.shown.startswith("error:"), (words, printed)
+        assert steady_lines(one.shown) <= steady_lines(printed), (words, printed)
+        if one.output:
+            Path(one.output).write_text(printed)
+    elif program == "echo":
+        Path(one.output).write_text(" ".join(words) + "\n")
+    elif program == "make":
+        assert f"\n{words[0]}:" in manual.text_of("Makefile")
+    elif program == "pip":  # test_install.py installs
+        extras = ",".join(re.findall(r"\[(.+?)\]", " ".join(words)))
+        assert set(filter(None, extras.split(","))) <= set(PROJECT["optional-dependencies"])
+    elif program == "python" and words[0] == "-m":
+        assert find_spec(words[1]), words
+
+
+@each_page
+def test_its_examples_run(page, checkout):
+    names = {}
+    if "--state tiderec-state" in manual.text_of(page):  # it speaks of a state that the reader has made
+        run("replay", "orders.csv")
+    for language, block in manual.blocks(page):
+        for one in manual.commands(language, block):
+            obey(one)
+        if language == "python":
+            program = ast.parse(block)
+            if NEEDS_A_SERVER.search(block):
+                program.body = [line for line in program.body if isinstance(line, ast.Import | ast.ImportFrom)]
+            exec(compile(program, page, "exec"), names)
+        elif language == "toml":
+            Path("example.toml").write_text(block)
+            settings.build(settings.gather("example.toml"))
+        elif language == "json":
+            msgspec.json.decode(block)
+
+
+@each_page
+def test_the_commands_and_options_in_its_prose_exist(page):
+    for span in manual.spans(page):
+        if found := re.match(r"tiderec ([a-z]+)", span):
+            options = {name for option in COMMANDS[found[1]].params for name in option.opts + option.secondary_opts}
+            assert set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", span)) <= options | {"--help"}, span
+
+
+@each_page
+def test_the_settings_that_it_names_exist(page):
+    names, text = settings.names(), manual.text_of(page)
+    sections = "|".join({name.partition(".")[0] for name in names if "." in name})
+    dotted = re.findall(rf"(?<![\w./-])(?:{sections})\.(?!{FILE_ENDINGS}\b)[a-z_]+\b(?!\.\w)", text)
+    assert set(dotted) <= set(names)
+    variables = {name.replace(".", "_").upper() for name in names} | {"CONFIG", "TEST_BROKERS"}
+    assert set(re.findall(r"TIDEREC_(\w+)", text)) <= variables
+
+
+@each_page
+def test_its_links_and_paths_resolve(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", manual.prose(page)):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        assert not anchor or anchor in manual.anchors(path), (target, anchor)
+    paths = re.findall(r"(?<![\w/])(?:tiderec|tests|benchmarks|examples)/[\w/]+\.py", manual.text_of(page))
+    assert {path for path in paths if not (ROOT / path).exists()} <= {"tiderec/models/purchases/most_sold.py"}
+
+
+def test_every_command_method_and_model_is_described():
+    described = {re.split(r"\W", span)[0] for span in manual.spans("docs/commands.md")}
+    assert {*COMMANDS, *(name for name in vars(Recommender) if name[0] != "_")} <= described
+    for feed, models in MODELS.items():
+        row = re.search(rf"^\| `{feed}` .*\|(.*)\|$", manual.prose("docs/lists.md"), re.MULTILINE)
+        assert re.findall(r"`(.+?)`", row[1]) == list(models)
+
+
+def test_the_example_config_has_every_setting_at_its_default(tmp_path):
+    given = settings.gather(ROOT / "tiderec.example.toml")
+    assert settings.build(given) == settings.build()
+    (tmp_path / "all.toml").write_text(re.sub(r"(?m)^# (?=\w+ = )", "", manual.text_of("tiderec.example.toml")))
+    everything = settings.gather(tmp_path / "all.toml")
+    assert sorted(everything) == sorted(settings.names())
+    settings.build(everything)
+
+
+def test_the_recipe_adds_a_model(checkout, monkeypatch):
+    page = "docs/architecture.md"
+    name, path = re.search(r'`"(.+)": "(.+)"`', manual.prose(page)).groups()
+    module = ModuleType("tiderec.models." + path.rpartition(".")[0])
+    exec(dict(manual.blocks(page))["python"], vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setitem(MODELS["products"], name, path)
+
+    run("replay", "orders.csv", "--model", f"products={name}")
+    orders = pd.read_csv("orders.csv")
+    assert f"sold {orders['item'].value_counts().max()} times" in run("recommend", orders["user"][0], "-k", "1")
+    assert name in run("evaluate", "orders.csv", "--model", name)
+
+
+def test_the_recommenders_docstring_runs():
+    failed, tried = doctest.testmod(tiderec.recommender)
+    assert tried and not failed
+
+
+def test_the_demo_shows_a_list_changing(tmp_path):
+    printed = run("demo", "--days", "30", "--state", str(tmp_path / "demo"), COLUMNS="200")
+    assert "84.51°" in printed and "Follows: generated" in printed
+    shown = re.findall(r"^(\w+) for .*\n.*\n.*\n((?:\d .*\n)+)", printed, re.MULTILINE)
+    assert [feed for feed, _ in shown] == ["products"] * 3 + ["follows"]
+    assert len({tuple(re.findall(r"^\d +(\S+)", rows, re.MULTILINE)) for _, rows in shown[:3]}) > 1
+
+
+def test_the_example_log_is_what_its_generator_writes(capsys):
+    exec(manual.text_of("examples/make_orders.py"), {})
+    assert capsys.readouterr().out == manual.text_of("examples/orders.csv")
