@@ -6,7 +6,7 @@ import pytest
 from tests.input.generated import mutated, valid_events
 from tiderec.batch import Batch
 from tiderec.events import MAX_EVENT_BYTES, parse_event
-from tiderec.stream.codec import Decoder, decode, encode, encode_lines
+from tiderec.stream.codec import Decoder, decode, encode
 
 NOW_MS = 1_800_000_000_000
 FOLLOW = {"type": "follow", "user": "a", "target": "b"}
@@ -15,7 +15,7 @@ LINE = json.dumps(FOLLOW).encode()
 
 def test_encoded_events_read_back_unchanged():
     events = [parse_event(fields) for fields in [*valid_events(2, 300), FOLLOW | {"time": "1970-01-02"}]]
-    assert decode(encode_lines(events)) == (events, [])
+    assert decode(b"\n".join(map(encode, events))) == (events, [])
     assert [decode(encode(event))[0][0] for event in events] == events
 
 
@@ -64,6 +64,6 @@ def test_fuzzed_bodies_give_valid_events_or_rejects():
     for _ in range(3000):
         events, rejects = decode(mutated(rng, body), NOW_MS)
         assert events or rejects
-        assert decode(encode_lines(events)) == (events, [])
+        assert decode(b"\n".join(map(encode, events))) == (events, [])
         assert len(Batch.of(events)) == len(events)
         assert all(reject.message.encode() for reject in rejects)

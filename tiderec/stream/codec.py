@@ -95,7 +95,3 @@ def encode(event: Event) -> bytes:
     if event.time < SECONDS_BELOW:  # as a number, it would be read as seconds
         return _encoder.encode(msgspec.to_builtins(event) | {"time": format_time(event.time)})
     return _encoder.encode(event)
-
-
-def encode_lines(events: Iterable[Event]) -> bytes:
-    return b"".join([encode(event) + b"\n" for event in events])
