@@ -64,3 +64,10 @@ def test_a_block_refreshes_the_lists_of_both_sides():
 def test_a_misspelt_feed_is_refused():
     with pytest.raises(SettingsError, match="there is no feed 'product'"):
         trained([], publish=True, publish__feeds="product,follows")
+
+
+def test_a_leap_of_months_makes_each_list_once():
+    host = trained(two_tastes(), publish=True)
+    lists = feed(host, [command("tick", 300)])
+    assert {parse_time(one.time) for one in lists} == {day(300)}
+    assert len({one.user for one in lists}) == len(lists) > 50

@@ -29,9 +29,26 @@ def kernel(function: Function) -> Function:
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     if _cache_folder() is not None:
         usual, numba.config.CACHE_LOCATOR_CLASSES = numba.config.CACHE_LOCATOR_CLASSES, f"{__name__}.Locator"
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
         numba.config.CACHE_LOCATOR_CLASSES = usual
     return cast(Function, compiled)
+
+
+def steady(function: Function) -> Function:
+    """A kernel that is called without Numba's look at each argument, which for a whole shop costs as much as a list.
+
+    Its arguments must always have the types that they have in its first call, and be contiguous.
+    """
+    compiled: Any = kernel(function)
+    entry: Any = None
+
+    def call(*args: Any) -> Any:
+        nonlocal entry
+        if entry is None:
+            entry = compiled.compile(tuple(map(numba.typeof, args)))
+        return entry(*args)
+
+    return cast(Function, call)
 
 
 def part(function: Function) -> Function:
@@ -80,6 +97,12 @@ class Locator(caching.UserWideCacheLocator):
 
     def get_source_stamp(self) -> str:
         return _fingerprint(Path(self._py_file))
+
+
+class _Cache(caching.FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Skips loading the compiler and its runtime: half a second, for nothing that a finished kernel uses."""
+        return self._load_overload(signature, context)
 
 
 class _FirstRunNotice(event.Listener):

@@ -1,7 +1,7 @@
 """A domain is one kind of behaviour: its events, its state, its chosen model and the rules of its feeds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -104,7 +104,7 @@ class Domain(ABC):
         scores = model.score(ask, rows)
         best = top(scores, query.k)
         chosen = rows[best].tolist()
-        return name, self._entries(map(self.roster.name, chosen), chosen, scores[best], model.explain(ask, rows, best))
+        return name, self._entries(self.roster.names(chosen), chosen, scores[best], model.explain(ask, rows, best))
 
     def _choose(self, model: Model, ask: Ask, query: Query) -> Array:
         """Filters come before the cut to k, and before the fallback adds to what the model proposes."""
@@ -132,5 +132,5 @@ class Domain(ABC):
         reasons = [reason if row else "not seen before" for row, reason in zip(chosen, reasons, strict=True)]
         return self._entries((names[place] for place in places[best].tolist()), chosen, scores[best], reasons)
 
-    def _entries(self, names: Iterator[str], rows: list[int], scores: Array, reasons: list[str]) -> list[Entry]:
+    def _entries(self, names: Iterable[str], rows: list[int], scores: Array, reasons: list[str]) -> list[Entry]:
         return list(map(Entry, names, scores.astype(float).round(6).tolist(), reasons, map(self.title, rows)))

@@ -1,7 +1,7 @@
 """What `ratings` and `sites` share: feeds whose score is a predicted value, over state that every worker holds."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -127,7 +127,7 @@ class Predicted(Domain):
             offered &= catalogue.category.data[items] == (catalogue.categories.index.row(category) or -1)
         return offered
 
-    def _entries(self, names: Iterator[str], rows: list[int], scores: Array, reasons: list[str]) -> list[Entry]:
+    def _entries(self, names: Iterable[str], rows: list[int], scores: Array, reasons: list[str]) -> list[Entry]:
         entries = super()._entries(names, rows, scores, reasons)
         if (catalogue := self._catalogue) is not None:
             for entry in entries:

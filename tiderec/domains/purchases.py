@@ -91,7 +91,9 @@ class Purchases(Domain):
         if query.category is not None:
             category = self.catalogue.categories.index.row(query.category) or -1
             rows = rows[self.catalogue.category.data[rows] == category]
-        kept, bought = np.empty(len(rows), np.int32), self.cache.lines[0 if ask.feed == "products" else ask.user]
+        if ask.feed == "products":
+            return rows[~self.catalogue.withdrawn.data[rows]]
+        kept, bought = np.empty(len(rows), np.int32), self.cache.lines[ask.user]
         withdrawn = self.catalogue.withdrawn.data
         return kept[: _sift(rows, withdrawn, bought, ask.feed == "buy-again", self._marks.data, kept)]
 
@@ -118,7 +120,7 @@ class Purchases(Domain):
             for at, other in zip(best.tolist(), popular, strict=True)
         ]
         chosen = rows[best].tolist()
-        return self._entries(map(self.roster.name, chosen), chosen, scores[best], reasons)
+        return self._entries(self.roster.names(chosen), chosen, scores[best], reasons)
 
     def withdrawn(self) -> set[str]:
         return {self.roster.name(row) for row in np.flatnonzero(self.catalogue.withdrawn.data).tolist()}

@@ -19,7 +19,7 @@ from tiderec.domains.purchases import Purchases
 from tiderec.engine.lane import Lane
 from tiderec.engine.refits import Refits
 from tiderec.engine.timers import SWEEP, Timers, Watch, describe_watches, stored_watches, timely_places
-from tiderec.events import FEEDS, Event, Kind, format_time
+from tiderec.events import DAY_MS, FEEDS, Event, Kind, format_time
 from tiderec.lists import Entry, Query, Recommendations
 from tiderec.models import family_of
 from tiderec.numerics import Array
@@ -32,6 +32,7 @@ from tiderec.state.store import SHARED, Changes, MemoryStore, Source
 ERASED = "erased"
 """The `model` of the empty list that tells readers to forget a user's feed."""
 
+_LONGEST_CATCH_UP_MS = 45 * DAY_MS  # after a longer leap of the clock, each list is made once, as of its end
 _TALLY_KEY = SHARED + b"tally"
 _WAKES = {kind.value: family for family, domain in DOMAINS.items() for kind in domain.wakes_on}
 
@@ -214,6 +215,7 @@ class Engine:
                 assert isinstance(shop, Purchases)
                 timers.retract(shop.withdrawn(), "follows".__ne__, due)
                 continue
+            due = due if clock - due <= _LONGEST_CATCH_UP_MS else clock
             model, entries = self._answer(Query(user, feed, due, self.settings.publish.k))
             if timers.record(user, feed, tuple([entry.id for entry in entries]), due):
                 self.tally.version += 1

@@ -18,6 +18,7 @@ from tiderec.numerics import Array
 from tiderec.state.store import LOCAL, Changes
 
 _LIVE_SWAP_MS = 10_000  # on a quiet stream a tick swaps a refit in, this long after it began
+_IS_FITTED = "is-fitted"
 _STATE = np.dtype(
     [
         ("seen", "<i8"),  # the domain's events
@@ -100,7 +101,11 @@ class Refits:
     def resume(self) -> None:
         """Sets going again a refit that began before a restart."""
         if self.is_pending and self._result is None:
-            self._launch(dict(np.load(io.BytesIO(self._domain.space.source.get(self._key) or b""))))
+            arrays = dict(np.load(io.BytesIO(self._domain.space.source.get(self._key) or b"")))
+            if arrays.pop(_IS_FITTED):
+                self._result = lambda: arrays
+            else:
+                self._launch(arrays)
 
     def _launch(self, inputs: Arrays) -> None:
         self._result = partial(self._fit, inputs)
@@ -131,10 +136,11 @@ class Refits:
         self._swap_at, self._result, self._unsaved, self.is_ready = 0, None, None, lambda: True
 
     def changes(self) -> Changes:
-        """A refit under way is saved as its inputs, from which a restart gets the same result."""
+        """A refit under way is saved as its result or else as its inputs, from which a restart gets the same."""
         if self._unsaved is not None:
-            buffer = io.BytesIO()
-            np.savez(buffer, allow_pickle=False, **self._unsaved)
+            buffer, is_fitted = io.BytesIO(), self._executor is not None and self.is_ready()
+            arrays = self._result() if is_fitted and self._result else self._unsaved
+            np.savez(buffer, allow_pickle=False, **arrays | {_IS_FITTED: np.array(is_fitted)})
             self._unsaved, self._saved = None, True
             return {self._key: buffer.getvalue(), self._key + b"/swap-at": b"%d" % self._swap_at}
         if self._saved and not self.is_pending:

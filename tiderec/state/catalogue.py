@@ -62,7 +62,7 @@ class Catalogue:
         return Items(*facts, trending, steady, self._earlier_leaders.data, self.roster.met.data)
 
     def title_of(self, item: int) -> str | None:
-        return self.titles.name(int(self.title.data[item])) or None
+        return self.titles.name(title) if (title := self.title.data.item(item)) else None
 
     def label(self, item: int) -> str:
         """What a reason calls this item."""

@@ -110,13 +110,9 @@ class Column:
         self._checksums = now
         pages = self._bytes.reshape(-1, PAGE_BYTES)
         return {
-            self._prefix + page.to_bytes(4): _trimmed(pages[page]) if now[page] else None
+            self._prefix + page.to_bytes(4): pages[page].tobytes().rstrip(b"\0") if now[page] else None
             for page in np.flatnonzero(now != before).tolist()
         }
-
-
-def _trimmed(page: Array) -> bytes:
-    return page.tobytes() if page[-64:].any() else page.tobytes().rstrip(b"\0")
 
 
 @kernel

@@ -75,6 +75,11 @@ def _probe(table: Array, keys: Array, key: int) -> int:
     return at
 
 
+@inline
+def row_of(table: Array, keys: Array, key: int) -> int:
+    return table[_probe(table, keys, key)] if key else 0
+
+
 @kernel
 def _find_one(table: Array, keys: Array, name: bytes) -> int:
     return table[_probe(table, keys, _key(name, 0, len(name)))] if len(name) else 0
@@ -83,7 +88,7 @@ def _find_one(table: Array, keys: Array, name: bytes) -> int:
 @kernel
 def _find(table: Array, keys: Array, wanted: Array, rows: Array) -> None:
     for at in range(len(wanted)):
-        rows[at] = table[_probe(table, keys, wanted[at])] if wanted[at] else 0
+        rows[at] = row_of(table, keys, wanted[at])
 
 
 @kernel

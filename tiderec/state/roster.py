@@ -88,6 +88,10 @@ class Roster:
             name = self._spelled[row] = self._letters.data[start:stop].tobytes().decode()
         return name
 
+    def names(self, rows: list[int]) -> list[str]:
+        spelled = self._spelled
+        return [spelled.get(row) or self.name(row) for row in rows]
+
     def present(self) -> Array:
         """Every known row that has not been erased."""
         return (np.flatnonzero(self.keys[1 : self.known]) + 1).astype(np.int32)

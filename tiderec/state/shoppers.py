@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.errors import StateError
-from tiderec.kernels import inline, kernel, part, slices
+from tiderec.kernels import inline, kernel, part, slices, steady
 from tiderec.numerics import Array, Record, copy, new_stamp
 from tiderec.state.columns import Space, view
-from tiderec.state.keys import KeyIndex, as_spans, keys_of
+from tiderec.state.keys import KeyIndex, as_spans, keys_of, row_of
 from tiderec.state.ragged import SPAN, Lists, Ragged, append, cells_of, remove, size_of
 from tiderec.state.roster import Roster
 from tiderec.state.store import USER, Changes
@@ -118,15 +118,15 @@ class ShopperCache:
         yield from (name.decode() for name, present in unsaved.items() if present)
 
     def _unpack(self, slots: Array, records: list[bytes]) -> None:
-        size = self._front.itemsize
-        if any(len(record) < size or (len(record) - size) % _STORED_LINE.itemsize for record in records):
+        size, lengths = self._front.itemsize, [len(record) for record in records]
+        if any(length < size or (length - size) % _STORED_LINE.itemsize for length in lengths):
             raise StateError("the state is damaged: a shopper's record has the wrong length")
-        fronts = np.frombuffer(bytearray().join([record[:size] for record in records]), self._front)
-        lines = np.frombuffer(bytearray().join([record[size:] for record in records]), _STORED_LINE)
-        counts = np.array([(len(record) - size) // _STORED_LINE.itemsize for record in records], np.int32)
-        self.lines.spans.data["size"][slots] = 0
-        self.lines.make_room(slots, counts)
-        _restore(self.shoppers, slots, fronts, counts, lines, self._items.index.find(lines["item"]))
+        fronts = np.frombuffer(b"".join([record[:size] for record in records]), self._front)
+        lines = np.frombuffer(b"".join([record[size:] for record in records]), _STORED_LINE)
+        counts = np.array([(length - size) // _STORED_LINE.itemsize for length in lengths], np.int32)
+        if slots[0] != VISITOR or counts[0] > self.lines.spans.data[VISITOR]["room"]:
+            self.lines.make_room(slots, counts)
+        _restore(self.shoppers, slots, fronts, counts, lines, self._items.index.table, self._items.keys)
 
     def changes(self) -> Changes:
         slots = np.flatnonzero(self.changed.data)
@@ -134,9 +134,9 @@ class ShopperCache:
         fronts = np.empty(len(slots), self._front)
         fronts["head"], fronts["memberships"] = self.heads.data[slots], self.memberships.data[slots]
         fronts["taste"] = self.tastes.data[slots]
-        counts, lines = self.lines.gather(slots)
-        stored = lines.astype(_STORED_LINE)
-        stored["item"] = self._items.keys[lines["item"]]
+        counts = self.lines.spans.data["size"][slots]
+        stored = np.empty(counts.sum(), _STORED_LINE)
+        _stow(self.lines.lists, slots, self._items.keys, stored)
         front_bytes, line_bytes, size = fronts.tobytes(), stored.view(np.uint8).data, self._front.itemsize
         edges = [0, *(np.cumsum(counts) * _STORED_LINE.itemsize).tolist()]
         return {
@@ -148,17 +148,33 @@ class ShopperCache:
 
 
 @kernel
-def _restore(shoppers: Shoppers, slots: Array, fronts: Array, counts: Array, stored: Array, items: Array) -> None:
+def _stow(lines: Lists, slots: Array, keys: Array, stored: Array) -> None:
+    at = 0
+    for slot in slots:
+        for line in cells_of(lines, slot):
+            _copy_line(stored[at], line, keys[line.item])
+            at += 1
+
+
+@inline
+def _copy_line(target: Record, line: Record, item: int) -> None:
+    target.time, target.quantity, target.price, target.weight = line.time, line.quantity, line.price, line.weight
+    target.item = item
+
+
+@steady
+def _restore(
+    shoppers: Shoppers, slots: Array, fronts: Array, counts: Array, stored: Array, table: Array, keys: Array
+) -> None:
     at = 0
     for place in range(len(slots)):
         slot, front = slots[place], fronts[place]
+        shoppers.lines.spans[slot].size = 0
         shoppers.heads[slot] = front.head
         copy(shoppers.memberships[slot], front.memberships)
         copy(shoppers.tastes[slot], front.taste)
         for _ in range(counts[place]):
-            line, old = append(shoppers.lines, slot), stored[at]
-            line.time, line.quantity, line.price, line.weight = old.time, old.quantity, old.price, old.weight
-            line.item = items[at]
+            _copy_line(append(shoppers.lines, slot), stored[at], row_of(table, keys, stored[at].item))
             at += 1
 
 

@@ -20,6 +20,8 @@ from tiderec.errors import StateError
 
 FORMAT = 1
 SHARED, USER, TIMERS, LOCAL = b"s/", b"u/", b"t/", b"l/"
+_LARGE_BYTES = 4 * 2**20
+_UNFINISHED = "commit.unfinished"
 _ATTEMPTS = 20  # at reading a folder whose writer keeps moving its files
 _DAMAGED = "it is damaged ({}). Restore a backup, or replay the logs into a new folder"
 
@@ -88,6 +90,7 @@ class Store:
             if exists:
                 self.close()
             self._open(rocksdict.AccessType.read_write())
+            (self.folder / _UNFINISHED).unlink(missing_ok=True)
             self.write({b"format": b"%d" % FORMAT})
 
     def _is_unused(self) -> bool:
@@ -119,7 +122,7 @@ class Store:
             return "", 0
 
     def _open(self, access: rocksdict.AccessType) -> None:
-        options = rocksdict.Options(raw_mode=True)
+        options = self._options = rocksdict.Options(raw_mode=True)
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
         options.set_keep_log_file_num(2)
         options.set_max_manifest_file_size(1)  # it names keys, so it must not keep its history: see `compact`
@@ -176,6 +179,9 @@ class Store:
 
     def write(self, changes: Mapping[bytes, bytes | None], sync: bool = True) -> None:
         """All of the changes or none. Without `sync` they survive a killed process, but not a power cut."""
+        if sum(map(len, filter(None, changes.values()))) > _LARGE_BYTES:
+            self._ingest(changes)
+            return
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in changes.items():
             if value is None:
@@ -186,6 +192,24 @@ class Store:
         options.sync = sync
         with self._explained("write"):
             self._db.write(batch, options)
+
+    def _ingest(self, changes: Mapping[bytes, bytes | None]) -> None:
+        """Adds the changes as one table file, which is as atomic as a batch and saves copying them four times."""
+        path, writer = self.folder / _UNFINISHED, rocksdict.SstFileWriter(self._options)
+        options = rocksdict.IngestExternalFileOptions()
+        options.set_move_files(True)
+        try:
+            with self._explained("write"):
+                writer.open(str(path))
+                for key in sorted(changes):
+                    if (value := changes[key]) is None:
+                        del writer[key]
+                    else:
+                        writer[key] = value
+                writer.finish()
+                self._db.ingest_external_file([str(path)], options)
+        finally:
+            path.unlink(missing_ok=True)
 
     @property
     def size(self) -> int:

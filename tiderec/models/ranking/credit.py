@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tiderec.kernels import part
-from tiderec.models.ranking.network import MAX_SIGNALS, OUTPUT, UNITS, Network, Signal, is_on
+from tiderec.models.ranking.network import MAX_SIGNALS, OUTPUT, Network, Signal, is_on
+from tiderec.models.vectors import inner
 from tiderec.numerics import Array, f32, fill
 
 
@@ -24,10 +25,7 @@ def credit_reasons(net: Network, candidate: int, owners: Array, credits: Array) 
         hidden[unit] = output[unit] if is_on(hidden[unit], unit) else f32(0)
     fill(credits, 0)
     for signal in range(MAX_SIGNALS):
-        weights, slope = net.served[signal], f32(0)
-        for unit in range(UNITS):
-            slope += hidden[unit] * weights[unit]
-        credits[owners[signal]] += slope * net.sheet[candidate, signal]
+        credits[owners[signal]] += inner(hidden, net.served[signal]) * net.sheet[candidate, signal]
 
 
 @part

@@ -81,6 +81,6 @@ def score_sheet(net: Network, weights: Array, count: int) -> None:
     multiply(net.sheet[: (count + 3) & ~3], weights, net.hidden)
     for candidate in range(count):
         hidden, score = net.hidden[candidate], f32(0)
-        for unit in range(UNITS):
+        for unit in range(len(hidden)):
             score += output[unit] * max(hidden[unit], f32(0))
         net.scores[candidate] = score + min(hidden[0], f32(0))

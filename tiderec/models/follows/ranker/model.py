@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiderec.kernels import inline, kernel, part
+from tiderec.kernels import inline, part, steady
 from tiderec.models.base import Ask
 from tiderec.models.follows.base import FollowModel
 from tiderec.models.follows.ranker.reasons import explain
@@ -31,7 +31,6 @@ from tiderec.models.ranking.learner import (
 )
 from tiderec.models.ranking.network import SHEET_ROWS, Network, new_network, score_sheet
 from tiderec.models.ranking.shortlist import Shortlist, add_row, new_shortlist, take_best
-from tiderec.models.ranking.steady import steady
 from tiderec.numerics import Array, Record, copy, f32, i64
 from tiderec.settings import Settings
 from tiderec.state import graph as graphs
@@ -86,7 +85,6 @@ class Ranker(FollowModel):
 
 
 @steady
-@kernel
 def _propose(graph: Graph, desk: Desk, user: int) -> int:
     return _shortlist(graph, desk, user, i64(_NEARBY))
 
@@ -127,7 +125,6 @@ def _merit(graph: Graph, tallies: Array, met: Record) -> float:
 
 
 @steady
-@kernel
 def _score(graph: Graph, desk: Desk, user: int, second: int, rows: Array, scores: Array) -> None:
     for first in range(0, len(rows), SHEET_ROWS):
         some = rows[first : first + SHEET_ROWS]
@@ -137,7 +134,6 @@ def _score(graph: Graph, desk: Desk, user: int, second: int, rows: Array, scores
 
 
 @steady
-@kernel
 def _learn(graph: Graph, steps: Array, desk: Desk, hits: Hits, pace: Pace) -> None:
     for step in steps:
         if is_new_follow(graph, step):

@@ -5,13 +5,12 @@ A reason gives counts and never names, so erasing someone leaves nothing of them
 
 import numpy as np
 
-from tiderec.kernels import inline, kernel
+from tiderec.kernels import inline, steady
 from tiderec.models.follows.ranker.signals import SIGNALS, fill_sheet
 from tiderec.models.follows.ranker.walks import Reach, Tally, Walk, place_of
 from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, strongest
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import SHEET_ROWS, Network, score_sheet
-from tiderec.models.ranking.steady import steady
 from tiderec.numerics import Array, i64
 from tiderec.state.graph import Graph
 from tiderec.state.ragged import size_of
@@ -51,7 +50,6 @@ def _in_words(why: int, count: int, about: str) -> str:
 
 
 @steady
-@kernel
 def _find_facts(
     graph: Graph,
     reach: Reach,

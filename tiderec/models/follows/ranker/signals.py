@@ -4,6 +4,7 @@ from tiderec.kernels import inline, part
 from tiderec.models.follows.ranker.walks import TALLIES, WALKS, Reach, Tally, Walk, newest, place_of
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Signal
+from tiderec.models.ranking.prefetch import prefetch
 from tiderec.numerics import Array, f32, fast_log2, fill
 from tiderec.state.graph import Graph
 from tiderec.state.ragged import Lists, size_of
@@ -67,6 +68,10 @@ def fill_sheet(graph: Graph, reach: Reach, user: int, second: int, rows: Array, 
     """The walks from the user must have been made."""
     following, followers = f32(size_of(graph.following, user)), f32(size_of(graph.followers, user))
     idle_hours, mutual = _hours_since(graph.following, user, 1, second), f32(graph.mutual[user])
+    for account in rows:
+        for lists in (graph.following, graph.followers):
+            prefetch(lists.cells, lists.spans[account].start)
+            prefetch(lists.cells, lists.spans[account].start + lists.spans[account].size - 1)
     _describe_followees(graph, reach, user, sheet[0])
     my_hours = _hours_known(graph, user, second)
     for at in range(len(rows)):

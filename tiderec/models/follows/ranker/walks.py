@@ -6,6 +6,7 @@ import numpy as np
 
 from tiderec.kernels import inline, part, slices
 from tiderec.models.ranking.names import numbered
+from tiderec.models.ranking.prefetch import prefetch
 from tiderec.models.ranking.shortlist import Shortlist, take_best
 from tiderec.numerics import Array, f32, fill, i64, u64
 from tiderec.state.graph import Graph
@@ -106,6 +107,9 @@ def walk(graph: Graph, reach: Reach, shortlist: Shortlist, user: int) -> None:
 @inline
 def _spread(reach: Reach, first_hops: Array, lists: Lists, walk: int) -> None:
     most = _EDGES // max(len(first_hops), 32)
+    for edge in first_hops:
+        span = lists.spans[edge.account]
+        prefetch(lists.cells, span.start + max(span.size - most, 0))
     for edge in first_hops:
         reach.state[0].cut_short |= size_of(lists, edge.account) > most
         _spread_from(reach, lists, i64(edge.account), most, walk)

@@ -5,6 +5,7 @@ from tiderec.kernels import inline, part
 from tiderec.models.purchases.ranker.market import SHELF_ITEMS, shelf_heat
 from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Way, note_on, usual_gap_days
 from tiderec.models.purchases.ranker.signals import Desk
+from tiderec.models.ranking.prefetch import prefetch
 from tiderec.models.ranking.shortlist import take_best
 from tiderec.numerics import f32, fast_exp2
 from tiderec.state.catalogue import STEADY, TRENDING, sales_before
@@ -34,7 +35,7 @@ def shortlist_new(shop: Shop, desk: Desk, quota: int) -> None:
         shortlist.offers[offers] = categories.habits[place].label
         shortlist.merits[offers] = categories.counts[place, Way.trips_50] * _variety(desk, place)
         offers += 1
-    take_best(shortlist, offers, SHELVES)  # lent the end of the shortlist for a moment
+    take_best(shortlist, offers, min(quota // 8, SHELVES))  # lent the end of the shortlist for a moment
     favourites, shortlist.size[0], offers = shortlist.rows[first : shortlist.size[0]], first, 0
     for category in favourites:
         for place in range(SHELF_ITEMS):
@@ -60,6 +61,7 @@ def _offer(shop: Shop, desk: Desk, item: int, offers: int) -> int:
     note = note_on(desk.profile.items, item)
     if item == 0 or note.listed or note.habit != NEVER_BOUGHT or shop.items.withdrawn[item]:
         return offers
+    prefetch(shop.items.sales, item)
     note.listed, desk.shortlist.offers[offers] = 1, item
     return offers + 1
 

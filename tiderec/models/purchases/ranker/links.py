@@ -7,6 +7,7 @@ import numpy as np
 from tiderec.events import DAY_MS
 from tiderec.kernels import part
 from tiderec.models.purchases.ranker.profile import Profile, note_on
+from tiderec.models.ranking.prefetch import prefetch
 from tiderec.numerics import Array, f32, fast_exp2, fast_log2
 from tiderec.state.catalogue import sales_before
 from tiderec.state.intervals import SUCCESSORS, is_supported, window_queue
@@ -41,7 +42,13 @@ def new_links(unit_days: float) -> Links:
 def find_links(shop: Shop, profile: Profile, found: Links, lines: Array) -> None:
     table, trips, queue, unit = shop.intervals, profile.trips[0], shop.queue[:MAX_SOURCES], f32(found.unit_days)
     found.size[0] = 1
-    for source in queue[: window_queue(lines, shop.items.category[:0], trips.time, shop.window_ms, shop.marks, queue)]:
+    queue = queue[: window_queue(lines, shop.items.category[:0], trips.time, shop.window_ms, shop.marks, queue)]
+    for source in queue:
+        prefetch(shop.items.sales, source.label)
+        prefetch(table.successors, table.row_of[source.label])
+        for place in range(0, SUCCESSORS, 4):
+            prefetch(table.pairs[table.row_of[source.label]], place)
+    for source in queue:
         row, since = table.row_of[source.label], f32((trips.time - source.time) / DAY_MS)
         chances = sales_before(shop.items, source.label, trips.round).total + f32(10)
         for place in range(table.rows[row].used):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiderec.kernels import kernel, part
+from tiderec.kernels import part, steady
 from tiderec.models.base import Arrays, Ask, Group
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.ranker.candidates import SHELVES, shortlist_new, shortlist_own
@@ -32,7 +32,6 @@ from tiderec.models.ranking.learner import (
 )
 from tiderec.models.ranking.network import SHEET_ROWS, new_network, score_sheet
 from tiderec.models.ranking.shortlist import new_shortlist
-from tiderec.models.ranking.steady import steady
 from tiderec.numerics import Array, copy, i64, new_stamp
 from tiderec.settings import Settings
 from tiderec.state.baskets import Run, closing_slots, is_heard, next_closing
@@ -43,8 +42,8 @@ from tiderec.state.ragged import cells_of
 from tiderec.state.shop import Needs, Shop, ShopState
 from tiderec.state.shoppers import lines_until, open_basket, recent_lines
 
-_QUOTAS = {"products": (96, 192), "buy-again": (192, 0), "discover": (0, 256)}  # own items, and all
-_TRAINING_QUOTAS = (96, 320)
+_QUOTAS = {"products": (72, 136), "buy-again": (192, 0), "discover": (0, 256)}  # own items, and all
+_TRAINING_QUOTAS = (80, 256)
 
 
 class Ranker(PurchaseModel):
@@ -134,7 +133,6 @@ def _shortlist(shop: Shop, desk: Desk, slot: int, lines: Array, time: int, round
 
 
 @steady
-@kernel
 def _propose(shop: Shop, desk: Desk, slot: int, time: int, own: int, total: int) -> int:
     lines = recent_lines(shop.shoppers, slot)
     _shortlist(shop, desk, slot, lines[: lines_until(lines, time)], time, i64(-1), own, total)
@@ -142,7 +140,6 @@ def _propose(shop: Shop, desk: Desk, slot: int, time: int, own: int, total: int)
 
 
 @steady
-@kernel
 def _score(shop: Shop, desk: Desk, slot: int, rows: Array, scores: Array) -> None:
     for first in range(0, len(rows), SHEET_ROWS):
         some = rows[first : first + SHEET_ROWS]
@@ -152,7 +149,6 @@ def _score(shop: Shop, desk: Desk, slot: int, rows: Array, scores: Array) -> Non
 
 
 @steady
-@kernel
 def _learn(shop: Shop, run: Run, desk: Desk, hits: Hits, learner: Learner, pace: Pace) -> None:
     while next_closing(shop, run):
         for slot in closing_slots(shop):

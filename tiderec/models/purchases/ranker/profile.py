@@ -7,6 +7,7 @@ import numpy as np
 from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
 from tiderec.models.ranking.names import numbered
+from tiderec.models.ranking.prefetch import prefetch
 from tiderec.models.vectors import blend
 from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64
 
@@ -84,6 +85,9 @@ def read_profile(profile: Profile, older: Array, lines: Array, categories: Array
     _start_over(profile.items)
     _start_over(profile.categories)
     fill(profile.totals, 0)
+    for line in lines:
+        prefetch(profile.items.notes, line.item)
+        prefetch(categories, line.item)
     trips = profile.trips[0]
     trips.lines, trips.time, trips.round = len(lines), time, round_
     trips.days_since = (time - lines[-1].time) / DAY_MS if len(lines) else 365.0

@@ -5,13 +5,12 @@ A reason speaks of the shopper's own purchases, or of sums over several people. 
 
 import numpy as np
 
-from tiderec.kernels import inline, kernel
+from tiderec.kernels import inline, steady
 from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Way, note_on, usual_gap_days
 from tiderec.models.purchases.ranker.signals import SIGNALS, Desk, fill_sheet
 from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, strongest
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import SHEET_ROWS, score_sheet
-from tiderec.models.ranking.steady import steady
 from tiderec.models.vectors import inner
 from tiderec.numerics import Array, Record
 from tiderec.state.catalogue import STEADY, TRENDING, Catalogue, heat_at
@@ -65,7 +64,6 @@ _FIXED_WORDS = {
 
 
 @steady
-@kernel
 def _find_facts(shop: Shop, desk: Desk, slot: int, rows: Array, owners: Array, credits: Array, facts: Array) -> None:
     for first in range(0, len(rows), SHEET_ROWS):
         some = rows[first : first + SHEET_ROWS]

@@ -9,6 +9,7 @@ from tiderec.models.purchases.ranker.market import Market, pause_kind, shelf_hea
 from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Network, Signal
+from tiderec.models.ranking.prefetch import prefetch
 from tiderec.models.ranking.shortlist import Shortlist
 from tiderec.models.vectors import inner
 from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2
@@ -99,6 +100,11 @@ def fill_sheet(shop: Shop, desk: Desk, slot: int, rows: Array) -> None:
     """The profile and links must have been read."""
     sheet, profile, trips = desk.net.sheet, desk.profile, desk.profile.trips[0]
     baskets, shop_heat = profile.totals[Way.plain], f32(shelf_heat(desk.market.shelves[0], trips.time) + 10)
+    for item in rows:
+        prefetch(shop.items.sales, item)
+        prefetch(desk.market.rhythms, item)
+        prefetch(desk.market.factors, item)
+        prefetch(desk.market.lifts, item)
     pause, shop_rhythm = pause_kind(trips.days_since), desk.market.rhythms[0]
     usual_pause = (shop_rhythm.pauses[pause] + f32(5)) / (shop_rhythm.lines + f32(20))
     hits, risers, log_price = _leanings(shop, profile, shop_heat)
