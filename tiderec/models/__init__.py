@@ -61,6 +61,9 @@ def check_name(family: str, name: str) -> None:
 def check_models(settings: Settings) -> None:
     for family in MODELS:
         check_name(family, getattr(settings.models, family))
+    base = settings.purchases.group_model if settings.models.products == "c-pimf" else settings.models.products
+    if settings.purchases.taxonomy and base not in ("mf", "utmf", "pimf"):
+        raise SettingsError(f"purchases.taxonomy works with mf, utmf, pimf and c-pimf over them, not with {base}")
 
 
 def model_class(family: str, name: str) -> Any:

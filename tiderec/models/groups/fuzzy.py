@@ -29,6 +29,8 @@ def embed(matrix: csr_array, dimensions: int, seed: int) -> tuple[Array, Array]:
     Cells are divided by the roots of both degrees. The mean degree is added to each, or else every stray pair
     that is joined to nothing would take up a dimension.
     """
+    if not matrix.nnz:
+        return np.zeros((matrix.shape[0], 1), np.float32), np.zeros((matrix.shape[1], 1), np.float32)
     left, right = (1 / np.sqrt(sums + sums.mean() + 1e-9) for sums in (matrix.sum(axis=1), matrix.sum(axis=0)))
     scaled = csr_array(matrix * left[:, None] * right)
     columns = np.random.default_rng(seed).standard_normal((matrix.shape[1], dimensions + 4), np.float32)

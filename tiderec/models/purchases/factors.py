@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tiderec.errors import SettingsError
 from tiderec.kernels import kernel
 from tiderec.models.base import Arrays, Ask, Group
 from tiderec.models.factors import preference
@@ -32,8 +31,6 @@ _GROUPED_BY = 256  # of a shopper's latest lines, when they ask
 
 def plain_plan(base: str, settings: Settings) -> Plan:
     options = settings.purchases
-    if options.taxonomy and base not in surplus.BASES:
-        raise SettingsError(f"purchases.taxonomy works with {', '.join(surplus.BASES)} and c-pimf, not with {base}")
     plan = Plan(base, options.factors, options.confidence, options.regularization, settings.seed)
     return plan._replace(adds_changes=base in surplus.BASES)
 
