@@ -54,7 +54,7 @@ class Purchases(Section, frozen=True):
     negatives: Annotated[int, Meta(ge=1, le=64)] = 3  # that those draw for each purchase
     studied_lines: Count = 128  # they step on every basket of a shopper with up to this many lines, then on fewer
     confidence: Annotated[float, Meta(ge=0.01, le=1000)] = 2.0  # of if-mf
-    regularization: Annotated[float, Meta(ge=0.01, le=1e6)] = 20.0
+    regularization: Annotated[float, Meta(ge=0.01, le=1e6)] = 8.0
 
 
 class Follows(Section, frozen=True):
