@@ -30,7 +30,7 @@ from tiderec.models.ranking.learner import (
     spend,
 )
 from tiderec.models.ranking.network import SHEET_ROWS, Network, new_network, score_sheet
-from tiderec.models.ranking.shortlist import Shortlist, add_row, new_shortlist, take_best
+from tiderec.models.ranking.shortlist import Shortlist, new_shortlist, take_best
 from tiderec.numerics import Array, Record, copy, f32, i64
 from tiderec.settings import Settings
 from tiderec.state import graph as graphs
@@ -39,8 +39,8 @@ from tiderec.state.graph import Graph, apply_step, is_new_follow
 from tiderec.state.hits import HitRecord, Hits, record_hit
 from tiderec.state.ragged import size_of
 
-_NEARBY, _NEARBY_IN_TRAINING = 224, 128
-_LATELY = 96  # accounts at either end of the latest follows
+_NEARBY, _NEARBY_IN_TRAINING = 256, 176
+_LATELY = 256  # accounts at either end of the latest follows
 
 
 class Desk(NamedTuple):
@@ -94,16 +94,11 @@ def _shortlist(graph: Graph, desk: Desk, user: int, quota: int) -> int:
     reach, shortlist = desk.reach, desk.shortlist
     walk(graph, reach, shortlist, user)
     for at in range(_LATELY):
-        visit(reach, desk.lately[at])
+        reach.met[visit(reach, desk.lately[at])].lately += 1
     for account in graph.leaders.rows:
         visit(reach, account)
     reach.met[place_of(reach, user)].listed = reach.met[place_of(reach, 0)].listed = 1
     shortlist.size[0] = offers = 0
-    for at in range(_LATELY):
-        met = reach.met[place_of(reach, desk.lately[at])]
-        if not met.listed and not met.followed:
-            met.listed = 1
-            add_row(shortlist, met.account)
     for place in range(1, reach.state[0].places):
         met = reach.met[place]
         shortlist.offers[offers], shortlist.merits[offers] = met.account, _merit(graph, reach.tallies[place], met)
@@ -115,7 +110,12 @@ def _shortlist(graph: Graph, desk: Desk, user: int, quota: int) -> int:
 @inline
 def _merit(graph: Graph, tallies: Array, met: Record) -> float:
     """A rough chance of a follow, to choose what is worth the network's time."""
-    merit = f32(0.01) + tallies[Walk.friend_of_friend, Tally.trust] + f32(2) * tallies[Walk.peers_follow, Tally.trust]
+    merit = (
+        f32(0.01)
+        + f32(0.1) * f32(met.lately)
+        + tallies[Walk.friend_of_friend, Tally.trust]
+        + f32(2) * tallies[Walk.peers_follow, Tally.trust]
+    )
     merit += tallies[Walk.same_follower, Tally.trust] + f32(0.3) * tallies[Walk.same_followee, Tally.trust]
     if not met.follower_rank:
         return merit

@@ -43,6 +43,8 @@ SIGNALS = {
     "hours_for_three_followers": Signal("recency", 1, -0.1),
     "hours_for_ten_followers": Signal("recency", 1),
     "idle_hours": Signal("recency", 0.01),
+    "lately": Signal("recency", 0.5, 0.2),  # its share in the latest follows, at either end
+    "hours_for_three_follows": Signal("recency", 1),
     "hours_known": Signal("recency", 0.1),
     "my_hours_known": Signal("recency", 0.1),
     # What is usual among the accounts that the user already follows, and how far this one is from it
@@ -89,6 +91,7 @@ def fill_sheet(graph: Graph, reach: Reach, user: int, second: int, rows: Array, 
         hours = _hours_since(graph.followers, user, rank, second) if rank else f32(100)
         x[S.follows_me], x[S.follower_rank], x[S.hours_since_followed_me] = rank > 0, rank or 8, hours
         x[S.followed_me_lately] = rank > 0 and hours <= idle_hours
+        x[S.lately] = reach.met[place].lately
         x[S.share_of_friends] = tallies[Walk.friend_of_friend, Tally.paths] / (following + f32(2))
         _account(x, graph, account, tallies, second)
         x[S.my_odds_of_following_back] = _log_odds(mutual, x[S.my_fans]) if rank else f32(0)
@@ -137,4 +140,5 @@ def _account(x: Array, graph: Graph, account: int, tallies: Array, second: int) 
     x[S.hours_since_followed] = _hours_since(graph.followers, account, 1, second)
     x[S.hours_for_three_followers] = _hours_since(graph.followers, account, 3, second)
     x[S.hours_for_ten_followers] = _hours_since(graph.followers, account, 10, second)
+    x[S.hours_for_three_follows] = _hours_since(graph.following, account, 3, second)
     x[S.idle_hours] = _hours_since(graph.following, account, 1, second)

@@ -16,7 +16,7 @@ _NEIGHBOURS = 128  # the newest on each side are walked from
 _EDGES = 6144  # for each kind of walk
 _PEERS = 32
 _FOLLOWERS, _FOLLOWEES = 1024, 8192  # the newest are noticed
-MAX_REACHED = 5 * _EDGES + _FOLLOWERS + _FOLLOWEES + 1024
+MAX_REACHED = 5 * _EDGES + _FOLLOWERS + _FOLLOWEES + 2048
 
 WALKS = (  # from a user u to an account v
     "friend_of_friend",  # u > w > v
@@ -33,7 +33,7 @@ TALLIES = (  # each is summed over the paths to v
 )
 Walk = numbered(WALKS)
 Tally = numbered(TALLIES)
-_MET = np.dtype([("account", "<i4"), ("follower_rank", "<i2"), ("followed", "i1"), ("listed", "i1")])
+_MET = np.dtype([("account", "<i4"), ("follower_rank", "<i2"), ("followed", "i1"), ("listed", "i1"), ("lately", "<i4")])
 _STATE = np.dtype([("places", "<i8"), ("edges", "<i8"), ("cut_short", "<i8")])
 
 
@@ -74,7 +74,7 @@ def visit(reach: Reach, account: int) -> int:
 def _start_over(reach: Reach) -> None:
     state = reach.state[0]
     for met in reach.met[: state.places]:
-        reach.places[met.account] = met.follower_rank = met.followed = met.listed = 0
+        reach.places[met.account] = met.follower_rank = met.followed = met.listed = met.lately = 0
     fill(reach.cells[: state.places * len(Walk) * len(Tally)], 0)
     state.places, state.edges = 1, 0
 

@@ -21,7 +21,6 @@ RHYTHM = np.dtype(
     [
         ("weekdays", "<f4", (7,)),
         ("hours", "<f4", (6,)),  # four to a bucket
-        ("pauses", "<f4", (4,)),  # by `pause_kind`
         ("lines", "<f4"),
         ("alone", "<f4"),  # sum of one over the size of the basket
     ]
@@ -32,7 +31,7 @@ _SHELF_HALF_LIFE_MS = 30 * DAY_MS
 
 
 class Market(NamedTuple):
-    rhythms: Array  # by item; rhythm 0 keeps the pauses of the whole shop
+    rhythms: Array  # by item; rhythm 0 counts the lines of the whole shop
     shelves: Array  # by category; shelf 0 keeps the heat of the whole shop
     factors: Array  # (item, factor)
     lifts: Array  # (item, group)
@@ -48,12 +47,6 @@ def weekday_and_hour(time: int) -> tuple[int, int]:
 
 
 @inline
-def pause_kind(days: float) -> int:
-    """Since the shopper's last basket: under an hour, half a day, four days, or more."""
-    return int(days > 1 / 24) + int(days > 0.5) + int(days > 4)
-
-
-@inline
 def shelf_heat(shelf: Record, time: int) -> float:
     return shelf.heat * math.exp2(min(shelf.time - time, 0) / _SHELF_HALF_LIFE_MS)
 
@@ -62,19 +55,13 @@ def shelf_heat(shelf: Record, time: int) -> float:
 def note_basket(shop: Shop, market: Market, slot: int, earlier: Array, basket: Array) -> None:
     time = min(basket[0].time, max(shop.state[0].clock, 0))
     weekday, hour = weekday_and_hour(basket[0].time)
-    pause, shop_rhythm = (
-        pause_kind((basket[0].time - earlier[-1].time) / DAY_MS if len(earlier) else 365.0),
-        market.rhythms[0],
-    )
     for line in basket[:MAX_BASKET_LINES]:
         if not line.weight:
             continue
         rhythm = market.rhythms[line.item]
         rhythm.weekdays[weekday] += 1
         rhythm.hours[hour] += 1
-        rhythm.pauses[pause] += 1
-        shop_rhythm.pauses[pause] += 1
-        shop_rhythm.lines += 1
+        market.rhythms[0].lines += 1
         rhythm.lines, rhythm.alone = rhythm.lines + 1, rhythm.alone + 1 / len(basket)
         _warm(market.shelves[0], time)
         if shop.items.category[line.item]:

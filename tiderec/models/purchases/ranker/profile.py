@@ -14,7 +14,7 @@ from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64
 Way = numbered(
     [
         *("plain", "trips_2", "trips_5", "trips_14", "trips_50", "days_7", "days_30", "days_120"),
-        *("small", "tiny", "same_hour", "same_weekday", "same_pause", "same_prelude"),
+        *("small", "tiny", "same_hour", "same_weekday", "same_pause"),
     ]
 )
 """Ways to count a shopper's baskets: plainly, fading by trips or days, or by likeness to the trip being asked about."""
@@ -91,16 +91,17 @@ def read_profile(profile: Profile, older: Array, lines: Array, categories: Array
     trips = profile.trips[0]
     trips.lines, trips.time, trips.round = len(lines), time, round_
     trips.days_since = (time - lines[-1].time) / DAY_MS if len(lines) else 365.0
-    start, stop, trip = _basket_start(lines, len(lines)), len(lines), 0
-    trips.last_size = stop - start
+    stop, trip = len(lines), 0
+    trips.last_size = stop - _basket_start(lines, stop)
     while stop:
-        then, before = lines[start].time, _basket_start(lines, start)
+        start = _basket_start(lines, stop)
+        then = lines[start].time
         days, pause = f32((time - then) / DAY_MS), f32((then - lines[start - 1].time) / DAY_MS if start else 365.0)
-        _weigh_basket(profile.weights, f32(trip), days, f32(stop - start), pause, f32(start - before), trips)
+        _weigh_basket(profile.weights, f32(trip), days, f32(stop - start), pause, trips.days_since)
         blend(profile.totals, 1, profile.weights, 1)
         for line in lines[start:stop]:
             _count(profile.items, line, trip, days, profile.weights)
-        start, stop, trip = before, start, trip + 1
+        stop, trip = start, trip + 1
     for place in range(LONG_AGO + 1, profile.items.size[0]):
         if categories[profile.items.habits[place].label]:
             _add_to_category(profile, place, i64(categories[profile.items.habits[place].label]))
@@ -118,14 +119,11 @@ def _basket_start(lines: Array, stop: int) -> int:
 
 
 @inline
-def _weigh_basket(
-    weights: Array, trip: float, days: float, size: float, pause: float, prelude: float, now: Record
-) -> None:
-    """`pause` is the days since the basket before this one, and `prelude` that basket's size."""
+def _weigh_basket(weights: Array, trip: float, days: float, size: float, pause: float, pause_now: float) -> None:
+    """`pause` is the days from the basket before to this one, and `pause_now` those since the latest."""
     hours_off = (days - np.floor(days + f32(0.5))) * f32(24)
     days_off = days - np.floor(days / f32(7) + f32(0.5)) * f32(7)
-    pause_off = fast_log2((pause + f32(0.02)) / (now.days_since + f32(0.02)))
-    prelude_off = fast_log2((prelude + f32(0.5)) / (now.last_size + f32(0.5)))
+    pause_off = fast_log2((pause + f32(0.02)) / (pause_now + f32(0.02)))
     slowly, log_size = trip * f32(-0.02), fast_log2(size)
     fill(weights, 0)  # they are logarithms until the last line
     weights[Way.trips_2], weights[Way.trips_5] = trip * f32(-1), trip * f32(-0.32)
@@ -136,7 +134,6 @@ def _weigh_basket(
     weights[Way.same_hour] = slowly - min(hours_off * hours_off * f32(0.15), f32(5))
     weights[Way.same_weekday] = slowly - min(days_off * days_off * f32(3), f32(5))
     weights[Way.same_pause] = slowly - min(pause_off * pause_off * f32(0.3), f32(5))
-    weights[Way.same_prelude] = weights[Way.same_pause] - min(prelude_off * prelude_off * f32(0.4), f32(3))
     for way in range(len(weights)):
         weights[way] = fast_exp2(weights[way])
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
 from tiderec.models.purchases.ranker.links import Links
-from tiderec.models.purchases.ranker.market import Market, pause_kind, shelf_heat, weekday_and_hour
+from tiderec.models.purchases.ranker.market import Market, shelf_heat, weekday_and_hour
 from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Network, Signal
@@ -42,10 +42,8 @@ SIGNALS = {
     "share_same_hour": Signal("occasion", 0.01),
     "share_same_weekday": Signal("occasion", 0.01),
     "share_same_pause": Signal("occasion", 0.01),
-    "share_same_prelude": Signal("occasion", 0.01),
     "sells_this_hour": Signal("occasion", 0.1),
     "sells_this_weekday": Signal("occasion", 0.1),
-    "sells_after_this_pause": Signal("occasion", 0.1),
     "sells_alone": Signal("occasion", 0.02),
     "days_since": Signal("due", 0.25),
     "own_gap": Signal("due", 1),
@@ -62,6 +60,10 @@ SIGNALS = {
     "rise_days": Signal("popularity", 0.1, 0.3),
     "rise_week": Signal("popularity", 0.1, 0.2),
     "rise_month": Signal("popularity", 0.1),
+    "chances_this_week": Signal(
+        "popularity", 0.01
+    ),  # how often a typical shopper with these trips would have bought it
+    "chances_ever": Signal("popularity", 0.01),
     "sales": Signal("popularity", 1),
     "days_unsold": Signal("popularity", 0.25),
     "days_on_sale": Signal("popularity", 1),
@@ -105,19 +107,19 @@ def fill_sheet(shop: Shop, desk: Desk, slot: int, rows: Array) -> None:
         prefetch(desk.market.rhythms, item)
         prefetch(desk.market.factors, item)
         prefetch(desk.market.lifts, item)
-    pause, shop_rhythm = pause_kind(trips.days_since), desk.market.rhythms[0]
-    usual_pause = (shop_rhythm.pauses[pause] + f32(5)) / (shop_rhythm.lines + f32(20))
+    size = trips.lines / (baskets + f32(0.1))
     hits, risers, log_price = _leanings(shop, profile, shop_heat)
     for at in range(len(rows)):
         item, x = rows[at], sheet[at]
         x[S.one], x[S.trips], x[S.days_away] = 1, baskets, trips.days_since
-        x[S.basket_size], x[S.last_basket_size] = trips.lines / (baskets + f32(0.1)), trips.last_size
+        x[S.basket_size], x[S.last_basket_size] = size, trips.last_size
         x[S.variety] = f32(profile.items.size[0]) / (trips.lines + f32(2))
         note, sales = note_on(profile.items, item), sales_before(shop.items, item, trips.round)
         _own_purchases(x, profile, note.habit, sales, f32(desk.links.unit_days))
         rhythm = desk.market.rhythms[item]
         heat = _sales(x, sales, rhythm, trips.time, shop_heat)
-        x[S.sells_after_this_pause] = (rhythm.pauses[pause] / usual_pause + f32(20)) / (rhythm.lines + f32(20))
+        x[S.chances_this_week] = x[S.heat] * x[S.rise_week] * size * profile.totals[Way.days_7]
+        x[S.chances_ever] = sales.total * trips.lines / (desk.market.rhythms[0].lines + f32(10))
         x[S.likes_hits], x[S.likes_risers] = hits, risers
         x[S.dearer_than_usual] = abs(fast_log2(sales.usual_price) - log_price) if log_price and sales.price else f32(1)
         _category(x, desk, shop.items.category[item], note.habit, heat)
@@ -168,7 +170,7 @@ def _own_purchases(x: Array, profile: Profile, place: int, sales: Record, unit_d
     x[S.bought], x[S.times], x[S.trips_since], x[S.days_since] = 1, times, habit.trips_since, habit.days_since
     for way in range(Way.trips_2, Way.days_120 + 1):
         x[S.share_trips_2 + way - Way.trips_2] = _share(profile, counts, way)
-    for way in range(Way.small, Way.same_prelude + 1):
+    for way in range(Way.small, Way.same_pause + 1):
         x[S.share_small + way - Way.small] = _share(profile, counts, way)
     x[S.share_since_first] = (times - f32(0.7)) / (f32(habit.trips_since_first) + f32(2))
     ripeness = (habit.days_since + f32(0.1)) / (gap + f32(0.1) if gap else fast_exp2(x[S.item_gap] + f32(4)))
