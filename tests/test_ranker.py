@@ -122,7 +122,7 @@ def test_a_celebritys_walks_stay_within_their_budget():
     fans = [follow(f"fan{number}", "star", number / 1e4) for number in range(60_000)]
     host = trained([*fans, follow("star", "friend", 7), follow("friend", "other", 7)])
     assert len(ids(host.engine.recommend("star", "follows"))) == 10
-    assert host.engine.domains["follows"].model.desk.reach.state["edges"][0] <= 5 * 6144
+    assert host.engine.domains["follows"].model.desk.reach.state["edges"][0] < 35_000
 
 
 def test_a_misspelt_family_of_signals_is_an_error():

@@ -22,7 +22,8 @@ _RATE, _LEAST_RATE = 0.02, 0.003
 _SETTLING_LISTS = 1000  # after which the rate falls with the root of their number
 _DECAY = 0.2
 _AVERAGED_LISTS = 700
-_DAMPING = 0.01
+_SEASONED_LISTS = 20_000  # after which decay eases and the average lengthens, up to threefold
+_DAMPING = 0.02
 _LEAST_SHARE = 0.01  # of the chances to train
 _PROGRESS = np.dtype([("lists", "<i8"), ("chances", "<i8"), ("allowance", "<f8")])
 _TINY = 1e-20  # keeps running means out of the slow subnormal range
@@ -171,7 +172,11 @@ def _take_step(net: Network, learner: Learner) -> None:
     lists, weights, white, step = learner.progress[0].lists, learner.weights, learner.spare, learner.step
     rate = max(_RATE * math.sqrt(_SETTLING_LISTS / max(lists, _SETTLING_LISTS)), _LEAST_RATE) * min(lists / 100, 1.0)
     recall = f32(_LISTS_PER_STEP * max(1 / lists, 0.002))
-    follow = _LISTS_PER_STEP * max(8 / (lists + 64), 1 / _AVERAGED_LISTS)
+    seasoning = min(max(lists / _SEASONED_LISTS, 1.0), 3.0)
+    decay, follow = (
+        rate * _DECAY / seasoning,
+        _LISTS_PER_STEP * max(8 / (lists + 64), 1 / (_AVERAGED_LISTS * seasoning)),
+    )
     multiply(learner.whitener, learner.gradient, white)
     blend(white[OUTPUT], 0, learner.gradient[OUTPUT], 1)
     for row in range(len(weights)):
@@ -183,6 +188,6 @@ def _take_step(net: Network, learner: Learner) -> None:
     multiply(learner.whitener.T, white, step)
     blend(step[OUTPUT], 0, white[OUTPUT], 1)
     for row in range(len(weights)):
-        blend(weights[row], 1 - rate * _DECAY, step[row], -rate)
-        weights[row, 0] = weights[row, 0] + rate * _DECAY * net.scales[PRIOR, row] if row < OUTPUT else 1
+        blend(weights[row], 1 - decay, step[row], -rate)
+        weights[row, 0] = weights[row, 0] + decay * net.scales[PRIOR, row] if row < OUTPUT else 1
         blend(net.served[row], 1 - follow, weights[row], follow)

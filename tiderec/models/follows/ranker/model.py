@@ -58,7 +58,7 @@ class Ranker(FollowModel):
         self._learner = new_learner(self.space, "follow-ranker", self._net)
         self._places = self.accounts.scratch(np.int32)
         self._lately = self.space.column("follow-ranker.lately", np.int64, length=_LATELY + 1)
-        self._pace = Pace(1.2 * settings.ranker.effort, dense=2500)
+        self._pace = Pace(2 * settings.ranker.effort, dense=1200)
         self._read_for: Ask | None = None
 
     @view

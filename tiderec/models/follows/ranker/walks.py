@@ -14,9 +14,9 @@ from tiderec.state.ragged import Lists, size_of
 
 _NEIGHBOURS = 128  # the newest on each side are walked from
 _EDGES = 6144  # for each kind of walk
-_PEERS = 32
+_PEERS, _PEER_EDGES = 40, 192
 _FOLLOWERS, _FOLLOWEES = 1024, 8192  # the newest are noticed
-MAX_REACHED = 5 * _EDGES + _FOLLOWERS + _FOLLOWEES + 2048
+MAX_REACHED = 4 * _EDGES + _PEERS * _PEER_EDGES + _FOLLOWERS + _FOLLOWEES + 2048
 
 WALKS = (  # from a user u to an account v
     "friend_of_friend",  # u > w > v
@@ -101,7 +101,7 @@ def walk(graph: Graph, reach: Reach, shortlist: Shortlist, user: int) -> None:
     _spread(reach, into, graph.followers, i64(Walk.fan_of_fan))
     _find_peers(graph, reach, shortlist, user)
     for peer in shortlist.rows[: shortlist.size[0]]:
-        _spread_from(reach, graph.following, i64(peer), i64(_EDGES // _PEERS), i64(Walk.peers_follow))
+        _spread_from(reach, graph.following, i64(peer), i64(_PEER_EDGES), i64(Walk.peers_follow))
 
 
 @inline

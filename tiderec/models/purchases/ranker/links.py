@@ -8,9 +8,9 @@ from tiderec.events import DAY_MS
 from tiderec.kernels import part
 from tiderec.models.purchases.ranker.profile import Profile, note_on
 from tiderec.models.ranking.prefetch import prefetch
-from tiderec.numerics import Array, f32, fast_exp2, fast_log2
+from tiderec.numerics import Array, f32, fast_exp2
 from tiderec.state.catalogue import sales_before
-from tiderec.state.intervals import SUCCESSORS, is_supported, window_queue
+from tiderec.state.intervals import SUCCESSORS, interval_factor, is_supported, window_queue
 from tiderec.state.shop import Shop
 
 MAX_SOURCES = 32
@@ -66,4 +66,4 @@ def find_links(shop: Shop, profile: Profile, found: Links, lines: Array) -> None
             link.item, link.pull, link.timely = table.successors[row, place], link.pull + share, link.timely + timely
             if timely > link.best:
                 link.best, link.source, link.usual_days = timely, source.label, usual
-                link.factor = f32(1) / fast_log2(abs(since - usual) / unit + f32(2))
+                link.factor = interval_factor(since / unit, usual / unit)

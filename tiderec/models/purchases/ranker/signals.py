@@ -14,6 +14,7 @@ from tiderec.models.ranking.shortlist import Shortlist
 from tiderec.models.vectors import inner
 from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2
 from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY, TRENDING, sales_before
+from tiderec.state.intervals import interval_factor
 from tiderec.state.shop import Shop
 
 SIGNALS = {
@@ -150,8 +151,7 @@ def _share(profile: Profile, counts: Array, way: int) -> float:
 
 @inline
 def _interval_factor(days_since: float, usual_days: float, unit_days: float) -> float:
-    """Eq. 4.8 with the fast logarithm, or 0 if there is no usual interval."""
-    return f32(1) / fast_log2(abs(days_since - usual_days) / unit_days + f32(2)) if usual_days else f32(0)
+    return interval_factor(days_since / unit_days, usual_days / unit_days) if usual_days else f32(0)
 
 
 @inline
