@@ -7,7 +7,7 @@ demo: .venv/installed-demo
 	@$(BIN)/tiderec demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadgroup
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -64,7 +64,7 @@ class Ranker(PurchaseModel):
             space.column("product-ranker.recent", np.int64, length=RECENT_SALES + 1),
             space.random("product-ranker.random"),
         )
-        self._pace = Pace(settings.ranker.effort, dense=2000)
+        self._pace = Pace(settings.ranker.effort, dense=1500)
         self._notes = self.items.scratch(NOTE), categories.scratch(NOTE)
         self._links = new_links(rules.interval_unit_days)
         offers = rules.lines_per_user + len(self._links.links) + SHELVES * SHELF_ITEMS + 2 * LEADERS
