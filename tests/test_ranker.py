@@ -40,7 +40,7 @@ def test_the_ink_rises_when_it_is_due():
         for trip in range(120 // gap)
     ]
     engine = trained([event for event in in_order(events) if event["time"] < day(100)]).engine
-    early, due = ({e.id: e for e in engine.recommend("u0", at=day(99 + later)).items} for later in (2, 9))
+    early, due = ({e.id: e for e in engine.recommend("u0", k=30, at=day(99 + later)).items} for later in (2, 9))
     assert list(due).index("ink") < list(early).index("ink")
     assert due["ink"].reason == "due: you buy this about every 9 days"
     assert not early["ink"].reason.startswith("due")

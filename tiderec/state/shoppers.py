@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.errors import StateError
-from tiderec.kernels import inline, kernel, part, slices, steady
+from tiderec.kernels import inline, kernel, part, slices
 from tiderec.numerics import Array, Record, copy, new_stamp
 from tiderec.state.columns import Space, view
 from tiderec.state.keys import KeyIndex, as_spans, keys_of, row_of
@@ -162,7 +162,7 @@ def _copy_line(target: Record, line: Record, item: int) -> None:
     target.item = item
 
 
-@steady
+@kernel
 def _restore(
     shoppers: Shoppers, slots: Array, fronts: Array, counts: Array, stored: Array, table: Array, keys: Array
 ) -> None:
