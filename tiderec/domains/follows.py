@@ -8,7 +8,7 @@ import numpy as np
 from tiderec.batch import Batch
 from tiderec.domains.base import Domain
 from tiderec.events import Kind
-from tiderec.kernels import steady
+from tiderec.kernels import kernel
 from tiderec.lists import Entry, Query
 from tiderec.models import model_class
 from tiderec.models.base import Ask
@@ -77,7 +77,7 @@ class Follows(Domain):
             self.network.erase(row)
 
 
-@steady
+@kernel
 def _sift(graph: Graph, user: int, rows: Array, marks: Array, kept: Array) -> int:
     stamp, count = new_stamp(marks), 0
     marks[user] = stamp
