@@ -10,7 +10,7 @@ import rocksdict
 from tests.worlds import buy, day, follow, ids, two_tastes
 from tiderec import EventError, Recommender
 from tiderec.errors import SettingsError, StateError
-from tiderec.state.store import Store
+from tiderec.state.rocks import Store
 
 
 def tiderec(*arguments):

@@ -18,7 +18,7 @@ from tiderec.events import parse_event, parse_time
 from tiderec.settings import Http
 from tiderec.state.backup import back_up, restore
 from tiderec.state.keys import key_of
-from tiderec.state.store import Store
+from tiderec.state.rocks import Store
 from tiderec.stream.http import HttpClient, ServerError
 from tiderec.web.app import create_app
 from tiderec.web.guard import check_exposure

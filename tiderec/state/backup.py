@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tiderec.errors import StateError
-from tiderec.state.store import Store
+from tiderec.state.rocks import Store
 
 
 def back_up(state: Path, target: Path) -> int:

@@ -2,7 +2,8 @@
 
 import time
 
-from tiderec.state.store import LOCAL, Changes, MemoryStore, Store
+from tiderec.state.rocks import Store
+from tiderec.state.store import LOCAL, Changes, MemoryStore
 
 _OWED_KEY = LOCAL + b"uncompacted"
 _QUICK_SECONDS = 0.5

@@ -18,7 +18,8 @@ from tiderec.engine import Engine
 from tiderec.errors import StateError
 from tiderec.lists import Recommendations
 from tiderec.models import check_models
-from tiderec.state.store import LOCAL, Changes, MemoryStore, Store
+from tiderec.state.rocks import Store
+from tiderec.state.store import LOCAL, Changes, MemoryStore
 from tiderec.workers.compaction import Compaction
 
 SETTINGS_KEY = LOCAL + b"settings"

@@ -10,7 +10,8 @@ import msgspec
 
 from tiderec.errors import ClusterError
 from tiderec.settings import Settings
-from tiderec.state.store import MemoryStore, Store
+from tiderec.state.rocks import Store
+from tiderec.state.store import MemoryStore
 from tiderec.stream.kafka.topics import Topics
 from tiderec.stream.kafka.transport import Log
 from tiderec.workers.compaction import Compaction

@@ -13,7 +13,7 @@ import msgspec
 from tiderec import settings as configuration
 from tiderec.events import parse_time
 from tiderec.models import check_models
-from tiderec.state.store import Store
+from tiderec.state.rocks import Store
 from tiderec.stream.kafka import security
 from tiderec.stream.kafka.confluent import ConfluentLog
 from tiderec.stream.kafka.group import ConfluentGroup

@@ -1,0 +1,195 @@
+"""A state folder on disk."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import rocksdict
+
+from tiderec.errors import StateError
+from tiderec.state.store import FORMAT
+
+_LARGE_BYTES = 4 * 2**20
+_UNFINISHED = "commit.unfinished"
+_ATTEMPTS = 20  # at reading a folder whose writer keeps moving its files
+_DAMAGED = "it is damaged ({}). Restore a backup, or replay the logs into a new folder"
+
+
+class Store:
+    """A RocksDB folder. One process may write; any number may read the last commit meanwhile."""
+
+    def __init__(self, folder: Path | str, read_only: bool = False) -> None:
+        self.folder = Path(folder)
+        exists = (self.folder / "CURRENT").exists()
+        if not exists and (self.folder / "rocksdict-config.json").exists() and any(self.folder.glob("*.sst")):
+            raise StateError(f"cannot open the state in {folder}: {_DAMAGED.format('its file CURRENT is missing')}")
+        if read_only and not exists:
+            raise StateError(f"there is no state in {folder}; make one with `tiderec replay LOG --state {folder}`")
+        if not exists and self.folder.exists() and not self._is_unused():
+            raise StateError(f"{folder} is not empty and holds no tiderec state; give --state a new or empty folder")
+        if exists:
+            self._undisturbed(lambda: self._open(rocksdict.AccessType.read_only()))
+            self._check_format()
+        if not read_only:
+            if exists:
+                self.close()
+            self._open(rocksdict.AccessType.read_write())
+            (self.folder / _UNFINISHED).unlink(missing_ok=True)
+            self.write({b"format": b"%d" % FORMAT})
+
+    def _is_unused(self) -> bool:
+        """Empty, but for what a volume brings or a start that was killed has left."""
+        leftovers = ("lost+found", "LOG", "LOCK", "IDENTITY", "MANIFEST-000001", "rocksdict-config.json")
+        return self.folder.is_dir() and all(
+            path.name.startswith(leftovers) or path.suffix == ".dbtmp" for path in self.folder.iterdir()
+        )
+
+    def _undisturbed(self, read: Callable[[], None]) -> None:
+        """Repeats `read` until no writer has moved data between files meanwhile, which could hide some of it."""
+        for _ in range(_ATTEMPTS):
+            before = self._manifest()
+            try:
+                read()
+            except (StateError, FileNotFoundError):
+                if self._manifest() == before:
+                    raise
+            else:
+                if self._manifest() == before:
+                    return
+        raise StateError(f"the state in {self.folder} is changing too fast to be read; try again")
+
+    def _manifest(self) -> tuple[str, int]:
+        try:
+            name = (self.folder / "CURRENT").read_text("latin-1").strip()
+            return name, (self.folder / name).stat().st_size
+        except (OSError, ValueError):  # RocksDB will say what is wrong
+            return "", 0
+
+    def _open(self, access: rocksdict.AccessType) -> None:
+        options = self._options = rocksdict.Options(raw_mode=True)
+        options.set_compression_type(rocksdict.DBCompressionType.lz4())
+        options.set_keep_log_file_num(2)
+        options.set_max_manifest_file_size(1)  # it names keys, so it must not keep its history: see `compact`
+        # A torn last write is a commit that never happened. By default, damage further up would drop commits silently.
+        options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
+        tables = rocksdict.BlockBasedOptions()
+        tables.set_bloom_filter(10, False)
+        options.set_block_based_table_factory(tables)
+        with self._explained("open"):
+            self._db = rocksdict.Rdict(str(self.folder), options, access_type=access)
+
+    def _check_format(self) -> None:
+        found = self.get(b"format")
+        if found is None and next(self.scan(b""), None) is None:
+            return
+        if found != b"%d" % FORMAT:
+            self.close()
+            if found is None:
+                raise StateError(f"{self.folder} holds a RocksDB database that is not a tiderec state")
+            raise StateError(
+                f"{self.folder} is in state format {found.decode(errors='replace')}, "
+                f"and this tiderec reads format {FORMAT}; upgrade tiderec"
+            )
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # rocksdict raises nothing narrower
+            cause = str(error)
+            if "lock" in cause.lower() and "/LOCK" in cause:
+                raise StateError(f"{self.folder} is in use by another writer; stop that one first") from None
+            if "No space left" in cause:
+                cause = "the disk is full. The last commit is intact; free some space and run this again"
+            elif "Corruption" in cause or ("No such file" in cause and (self.folder / "CURRENT").exists()):
+                cause = _DAMAGED.format(cause)
+            raise StateError(f"cannot {action} the state in {self.folder}: {cause}") from None
+
+    def get(self, key: bytes) -> bytes | None:
+        return self.get_many([key])[0]
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        with self._explained("read"):
+            return self._db.get(list(keys))  # type: ignore[return-value]
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        with self._explained("read"):
+            cursor = self._db.iter()
+            cursor.seek(prefix)
+            while cursor.valid() and (key := cursor.key()).startswith(prefix):
+                yield key, cursor.value()
+                cursor.next()
+            cursor.status()
+
+    def write(self, changes: Mapping[bytes, bytes | None], sync: bool = True) -> None:
+        """All of the changes or none. Without `sync` they survive a killed process, but not a power cut."""
+        if sum(map(len, filter(None, changes.values()))) > _LARGE_BYTES:
+            self._ingest(changes)
+            return
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in changes.items():
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        options = rocksdict.WriteOptions()
+        options.sync = sync
+        with self._explained("write"):
+            self._db.write(batch, options)
+
+    def _ingest(self, changes: Mapping[bytes, bytes | None]) -> None:
+        """Adds the changes as one table file, which is as atomic as a batch and saves copying them four times."""
+        path, writer = self.folder / _UNFINISHED, rocksdict.SstFileWriter(self._options)
+        options = rocksdict.IngestExternalFileOptions()
+        options.set_move_files(True)
+        try:
+            with self._explained("write"):
+                writer.open(str(path))
+                for key in sorted(changes):
+                    if (value := changes[key]) is None:
+                        del writer[key]
+                    else:
+                        writer[key] = value
+                writer.finish()
+                self._db.ingest_external_file([str(path)], options)
+        finally:
+            path.unlink(missing_ok=True)
+
+    @property
+    def size(self) -> int:
+        """Of its table files, in bytes."""
+        return self._db.property_int_value("rocksdb.total-sst-files-size") or 0
+
+    def sync(self) -> None:
+        """Makes every write so far survive a power cut."""
+        with self._explained("write"):
+            self._db.flush_wal(True)
+
+    def compact(self) -> None:
+        """Rewrites every file, so that deleted and overwritten values leave the disk."""
+        options = rocksdict.CompactOptions()
+        options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
+        with self._explained("compact"):
+            self._db.flush()
+            self._db.compact_range(None, None, options)
+            self._db.put(b"format", b"%d" % FORMAT)
+            self._db.flush()  # starts a manifest that no longer names the first and last keys of the old files
+
+    def checkpoint(self, target: Path) -> None:
+        """Makes `target`, on the same disk, a RocksDB checkpoint of this read-only store's latest commit."""
+
+        def link() -> None:
+            shutil.rmtree(target, ignore_errors=True)
+            self._open(rocksdict.AccessType.read_only())
+            with self._explained("copy"):
+                rocksdict.Checkpoint(self._db).create_checkpoint(str(target))
+            for log in self.folder.glob("*.log"):  # a reader's checkpoint leaves out the write-ahead log
+                shutil.copyfile(log, target / log.name)
+
+        self._undisturbed(link)
+
+    def close(self) -> None:
+        # Every commit is in the write-ahead log. Failing to tidy up loses nothing, and must not hide an earlier error.
+        with suppress(Exception):
+            self._db.close()
