@@ -19,7 +19,7 @@ import duckdb
 from river import reco
 
 SHARES = (0.99, 0.8, 0.5, 0.2)
-AS_PRINTED = "centred=false,regularisation=0.1,sorec_weight=1"
+AS_PRINTED = "centred=false,regularization=0.1,sorec_weight=1"
 TRUST_MODELS = ("social", "social,use_trust=false", "pmf", "sorec", "rste", "rwt", "trust", "biases", "user-mean")
 
 

@@ -57,7 +57,13 @@ def test_it_is_sensible_before_it_has_trained():
 def test_one_persons_habit_is_no_reason_for_anyone_else():
     events = [buy("bob", item, on + lag) for on in range(0, 90, 9) for item, lag in (("tea", 0), ("secret", 3))]
     answer = trained([*events, buy("ann", "tea", 90)]).engine.recommend("ann", "discover", at=day(93))
-    assert [(entry.id, entry.reason) for entry in answer.items] == [("secret", "something new to try")]
+    assert [(entry.id, entry.reason) for entry in answer.items] == [("secret", "worth a look")]
+
+
+def test_a_chance_pair_is_no_reason():
+    engine = trained([*devices(users=600), buy("ann", "device-1", 121)]).engine
+    lists = [engine.recommend("ann", k=30, at=day(121 + later)) for later in range(28)]
+    assert {entry.id for one in lists for entry in one.items if "after" in entry.reason} <= {"case-1", "refill-1"}
 
 
 def test_reasons_about_the_shoppers_own_purchases_are_true():

@@ -50,14 +50,6 @@ def scatter(vector: Array, key: int, spread: float) -> None:
 
 
 @inline
-def dot(left: Array, right: Array) -> Any:
-    total = f32(0)
-    for at in range(len(left)):
-        total += left[at] * right[at]
-    return total
-
-
-@inline
 def fill(array: Array, value: Any) -> None:
     for at in range(len(array)):
         array[at] = value

@@ -74,7 +74,7 @@ class Ratings(Section, frozen=True):
     friends_share: Share = 0.6  # social and rste: how much of a user's taste is taken from those they trust
     use_trust: bool = True  # social
     # The lecture's models:
-    regularisation: Annotated[float, Meta(ge=0.001, le=1e6)] = 0.7
+    regularization: Annotated[float, Meta(ge=0.001, le=1e6)] = 0.7
     centred: bool = True  # priors predict the mean rating; off, they are at zero as in the papers
     sorec_weight: Weight = 2.0
     tag_weight: Weight = 1.0  # sorec-user and sorec-item

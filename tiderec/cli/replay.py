@@ -15,6 +15,7 @@ from tiderec import settings
 from tiderec.cli import logs
 from tiderec.cli.common import Config, Models, Sets, State, complain, console, overrides, plain
 from tiderec.errors import LogError
+from tiderec.wording import counted
 
 if TYPE_CHECKING:
     from tiderec.stream.logs import Reader
@@ -119,18 +120,20 @@ def _summarise(summary: "Summary", seconds: float, state: str, out: Path | None,
 
     events = summary.events.total()
     if summary.done:
-        lines = [f"Replayed {events:,} events into {state} in {seconds:.1f} s ({events / seconds:,.0f} a second)."]
+        lines = [
+            f"Replayed {counted(events, 'event')} into {state} in {seconds:.1f} s ({events / seconds:,.0f} a second)."
+        ]
     else:
         lines = [f"No new rows for {state}."]
     lines += [f"  {count:>11,} {kind}" for kind, count in summary.events.most_common()]
     if summary.taken_before:
-        lines.append(f"{summary.taken_before:,} rows had been taken before.")
+        lines.append(f"{counted(summary.taken_before, 'row')} had been taken before.")
     if summary.repeated:
-        lines.append(f"{summary.repeated:,} events repeated an earlier event's id, and were dropped.")
+        lines.append(f"{counted(summary.repeated, 'event')} repeated an earlier event's id, and counted once.")
     if summary.bad[GUEST]:
-        lines.append(f"Skipped {summary.bad[GUEST]:,} rows of guests, with no user id.")
+        lines.append(f"Skipped {counted(summary.bad[GUEST], 'row')} of guests, with no user id.")
     if rejected := summary.bad.total() - summary.bad[GUEST]:
-        lines.append(f"Rejected {rejected:,} rows:")
+        lines.append(f"Rejected {counted(rejected, 'row')}:")
         for reason, count in summary.bad.most_common():
             if reason != GUEST:
                 row = summary.examples[reason]
@@ -138,5 +141,7 @@ def _summarise(summary: "Summary", seconds: float, state: str, out: Path | None,
     if summary.bad:
         lines.append(f"Each is in {rejects}, with its place and reason.")
     if summary.lists:
-        lines.append(f"Wrote {summary.lists:,} lists to {out}." if out else "Give --out FILE to keep the lists made.")
+        lines.append(
+            f"Wrote {counted(summary.lists, 'list')} to {out}." if out else "Give --out FILE to keep the lists made."
+        )
     return lines

@@ -14,7 +14,7 @@ from tiderec.kernels import inline, kernel, part, slices
 from tiderec.numerics import Array, Record, copy, new_stamp
 from tiderec.state.columns import Space, view
 from tiderec.state.keys import KeyIndex, as_spans, keys_of, row_of
-from tiderec.state.ragged import SPAN, Lists, Ragged, append, cells_of, remove, size_of
+from tiderec.state.ragged import SPAN, Lists, Ragged, append, cells_of, remove
 from tiderec.state.roster import Roster
 from tiderec.state.store import USER, Changes
 
@@ -231,8 +231,3 @@ def sum_up_oldest(shoppers: Shoppers, slot: int, count: int, marks: Array, place
     head.older = min(kept, MAX_OLDER_ITEMS)
     if kept > head.older:
         remove(shoppers.lines, slot, 0, kept - head.older)
-
-
-@inline
-def has_bought(shoppers: Shoppers, slot: int) -> bool:
-    return size_of(shoppers.lines, slot) > 0

@@ -34,7 +34,7 @@ class Pmf(FeedbackModel):
     @classmethod
     def terms(cls, settings: Settings) -> Terms:
         ratings = settings.ratings
-        return cls.further_terms(ratings)._replace(prior=ratings.regularisation, centred=ratings.centred)
+        return cls.further_terms(ratings)._replace(prior=ratings.regularization, centred=ratings.centred)
 
     def __init__(self, feedback: Feedback, settings: Settings, hits: HitRecord) -> None:
         super().__init__(feedback, settings, hits)

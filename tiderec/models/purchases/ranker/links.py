@@ -14,6 +14,7 @@ from tiderec.state.intervals import SUCCESSORS, interval_factor, is_supported, w
 from tiderec.state.shop import Shop
 
 MAX_SOURCES = 32
+_COMMON_SHARE = 0.05
 LINK = np.dtype(
     [
         ("item", "<i4"),
@@ -24,6 +25,7 @@ LINK = np.dtype(
         ("source", "<i4"),
         ("usual_days", "<f4"),
         ("factor", "<f4"),  # Eq. 4.8
+        ("is_regular", "<i4"),  # whether the interval is steady and common enough to speak of, and about now
     ]
 )
 
@@ -66,4 +68,6 @@ def find_links(shop: Shop, profile: Profile, found: Links, lines: Array) -> None
             link.item, link.pull, link.timely = table.successors[row, place], link.pull + share, link.timely + timely
             if timely > link.best:
                 link.best, link.source, link.usual_days = timely, source.label, usual
+                is_steady = np.sqrt(spread) < f32(0.4) * usual + f32(1.5) * unit
+                link.is_regular = is_steady and share > _COMMON_SHARE and (since - usual) ** 2 < f32(4) * spread
                 link.factor = interval_factor(since / unit, usual / unit)

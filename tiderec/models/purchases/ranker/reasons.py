@@ -59,7 +59,7 @@ _FIXED_WORDS = {
     Why.taste: "liked by shoppers with your taste",
     Why.rising: "selling faster than usual",
     Why.popular: "popular",
-    Why.other: "something new to try",
+    Why.other: "worth a look",
 }
 
 
@@ -85,7 +85,7 @@ def _choose(shop: Shop, desk: Desk, slot: int, item: int, credits: Array, fact: 
     holds = (
         is_due,
         not is_new,
-        link.best > 0.05 * link.pull / (1 + link.usual_days),
+        link.is_regular != 0,
         0 < sales.price < 0.95 * sales.usual_price,
         is_new and note_on(desk.profile.categories, category).habit != NEVER_BOUGHT,
         is_new and is_common and inner(shop.shoppers.memberships[slot], desk.market.lifts[item]) > 1.2,
