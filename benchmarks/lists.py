@@ -23,21 +23,30 @@ def _against(what: str, seconds: float, peer_seconds: float, target: float | Non
     )
 
 
+def _seconds_each(shop: Recommender, users: list) -> float:
+    shop.recommend(users[0])
+    began = time.perf_counter()
+    for user in users:
+        shop.recommend(user)
+    return (time.perf_counter() - began) / len(users)
+
+
 def lists(data: Path | None, scratch: Path) -> Iterator[Row]:
     logs = [inputs.purchases(data), ("100,000 generated shoppers", inputs.shop(100_000, 100_000, 10**6, 2))]
     for name, log in logs:
         replay(log, scratch)
         single, batch = implicit_seconds(log, ASKED)
         users = log["user"].unique(maintain_order=True).to_list()
-        with Recommender(state=scratch / "state") as shop:
-            shop.recommend(users[0])
-            began = time.perf_counter()
-            for user in users[:ASKED]:
-                shop.recommend(user)
-            yield _against(f"`recommend`, {name}", (time.perf_counter() - began) / len(users[:ASKED]), single, 2)
+        with Recommender() as shop:
+            shop.learn_many(log)
+            yield _against(f"`recommend`, {name}", _seconds_each(shop, users[:ASKED]), single, 2)
             began = time.perf_counter()
             count = sum(1 for _ in shop.recommend_all())
             yield _against(f"`recommend_all`, {name}", (time.perf_counter() - began) / count, batch, 2)
+        with Recommender(state=scratch / "state") as shop:
+            yield _against(
+                f"`recommend`, {name}, each read from RocksDB", _seconds_each(shop, users[:ASKED]), single, None
+            )
         run = tiderec("recommend", "--all", "--json", "--state", scratch / "state")
         yield _against(f"`tiderec recommend --all`, {name}, with start-up", run.seconds / len(users), batch, None)
 

@@ -31,7 +31,7 @@ def test_feed_sends_rows_in_time_order_keyed_by_user(brokers, tmp_path):
     (tmp_path / "log.csv").write_text("\n".join(["user,item,time", *rows, "007,,2024-01-04"]))
     done = brokers.run("feed", tmp_path / "log.csv", "--type", "purchase")
     assert done.returncode == 0, done.stderr
-    assert "Sent 60 events" in done.stdout and "Left out 1 rows: missing_field" in done.stdout
+    assert "Sent 60 events" in done.stdout and "Left out 1 row: missing_field" in done.stdout
     records = brokers.records(brokers.topics.events)
     assert len(records) == 60
     assert all(record.place[1] == (murmur2(record.key) & 0x7FFFFFFF) % 4 for record in records)

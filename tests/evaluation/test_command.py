@@ -68,7 +68,7 @@ def test_the_tables_and_the_verdict(evaluate):
     for text in ("At K = 5", "Conversion", "Diversity", "Coverage", "bought before", "by the number of purchases"):
         assert text in done.out
     assert done.out.splitlines()[-1].startswith("top-pop falls short of personal-frequency: NDCG@5 0.")
-    assert "Left out 1 rows, first at log.jsonl line 1921: the purchase has no item" in done.err
+    assert "Left out 1 row, first at log.jsonl line 1921: the purchase has no item" in done.err
 
 
 def test_a_run_repeats_and_its_seed_matters(evaluate):

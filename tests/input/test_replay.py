@@ -54,7 +54,7 @@ def test_the_summary_has_the_mapping_and_what_was_set_aside(tmp_path):
     rows = ["7,tea,2024-01-02,2", ",tea,2024-01-02,1", "7,tea,2024-01-03,-1", "8,tea,2024-01-03,\x1b[2J"]
     done = replay(write("shop.csv", ["Customer,SKU,Date,Qty\n", "\n".join(rows)]))
     assert done.exit_code == 0
-    for text in ("user=Customer", "1 purchase", "1 refund", "Skipped 1 rows of guests", "shop.csv row 5: quantity"):
+    for text in ("user=Customer", "1 purchase", "1 refund", "Skipped 1 row of guests", "shop.csv row 5: quantity"):
         assert text in done.stdout
     assert "\x1b" not in done.output
     aside = map(json.loads, (tmp_path / "state/rejected.jsonl").read_text().splitlines())

@@ -15,6 +15,7 @@ from tiderec.cli import logs
 from tiderec.cli.common import AsJson, Config, Feed, Sets, console, overrides, plain
 from tiderec.errors import LogError, TiderecError
 from tiderec.events import parse_event
+from tiderec.wording import counted
 
 if TYPE_CHECKING:
     from tiderec.evaluation.log import Log
@@ -132,7 +133,7 @@ def _read(paths: list[Path], chosen: settings.Settings, feed: str | None) -> "Lo
         _note(line)
     for reason, count in summary.bad.most_common():
         row = summary.examples[reason]
-        _note(f"Left out {count:,} rows, first at {row.log} {row.place}: {row.message}")
+        _note(f"Left out {counted(count, 'row')}, first at {row.log} {row.place}: {row.message}")
     if summary.mostly_rejected:
         raise LogError("most rows were rejected; check the columns above, and see --column, --type and --time-format")
     return gather(batches, feed, chosen.seed)

@@ -13,6 +13,7 @@ from tiderec.cli import logs, remote
 from tiderec.cli.common import Config, Sets, complain, overrides, plain
 from tiderec.cli.replay import MOSTLY_REJECTED
 from tiderec.errors import SettingsError
+from tiderec.wording import counted
 
 if TYPE_CHECKING:
     from tiderec.batch import Batch
@@ -60,7 +61,7 @@ def feed(
             sent += len(batch) - len(refused)
     print(f"Sent {sent:,} events.")
     for reason, count in bad.most_common():
-        print(f"Left out {count:,} rows: {reason}")
+        print(f"Left out {counted(count, 'row')}: {reason}")
     if bad.total() - bad[GUEST] > sent or (bad and not sent):
         complain("most rows were rejected; check the columns above, and see --column, --type and --time-format")
         raise typer.Exit(MOSTLY_REJECTED)

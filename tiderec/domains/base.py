@@ -18,6 +18,7 @@ from tiderec.state.roster import Roster
 from tiderec.state.store import Changes
 
 FALLBACK = "top-pop"
+_MILLION = np.float64(1e6)
 _SPARE_ROWS = 200  # popular rows offered beyond k, when the model's own proposals fall short
 
 
@@ -133,4 +134,4 @@ class Domain(ABC):
         return self._entries((names[place] for place in places[best].tolist()), chosen, scores[best], reasons)
 
     def _entries(self, names: Iterable[str], rows: list[int], scores: Array, reasons: list[str]) -> list[Entry]:
-        return list(map(Entry, names, scores.astype(float).round(6).tolist(), reasons, map(self.title, rows)))
+        return list(map(Entry, names, (np.rint(scores * _MILLION) / _MILLION).tolist(), reasons, map(self.title, rows)))

@@ -29,7 +29,7 @@ def promote(leaders: Leaders, row: int, level: float) -> None:
     if level <= levels[0]:
         return
     at = 0
-    for place in range(LEADERS):
+    for place in range(len(rows)):
         at += place if rows[place] == row else 0
     if level <= levels[at]:
         return

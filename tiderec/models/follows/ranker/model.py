@@ -39,7 +39,7 @@ from tiderec.state.graph import Graph, apply_step, is_new_follow
 from tiderec.state.hits import HitRecord, Hits, record_hit
 from tiderec.state.ragged import size_of
 
-_NEARBY, _NEARBY_IN_TRAINING = 256, 176
+_NEARBY, _NEARBY_IN_TRAINING = 256, 128
 _LATELY = 256  # accounts at either end of the latest follows
 
 

@@ -60,13 +60,19 @@ def place_of(reach: Reach, account: int) -> int:
 
 
 @inline
-def visit(reach: Reach, account: int) -> int:
+def _claim(reach: Reach, account: int, free: int) -> int:
     """Whether an account has been met before is a toss-up, so this has no branch on it."""
-    state, place = reach.state[0], reach.places[u64(account)]
-    is_new = place == 0
-    place += is_new * state.places
-    state.places += is_new
+    place = reach.places[u64(account)]
+    place += (place == 0) * free
     reach.places[u64(account)], reach.met[u64(place)].account = place, account
+    return place
+
+
+@inline
+def visit(reach: Reach, account: int) -> int:
+    state = reach.state[0]
+    place = _claim(reach, account, state.places)
+    state.places += place == state.places
     return place
 
 
@@ -101,6 +107,8 @@ def walk(graph: Graph, reach: Reach, shortlist: Shortlist, user: int) -> None:
     _spread(reach, into, graph.followers, i64(Walk.fan_of_fan))
     _find_peers(graph, reach, shortlist, user)
     for peer in shortlist.rows[: shortlist.size[0]]:
+        prefetch(graph.following.cells, graph.following.spans[peer].start)
+    for peer in shortlist.rows[: shortlist.size[0]]:
         _spread_from(reach, graph.following, i64(peer), i64(_PEER_EDGES), i64(Walk.peers_follow))
 
 
@@ -118,9 +126,13 @@ def _spread(reach: Reach, first_hops: Array, lists: Lists, walk: int) -> None:
 @part
 def _spread_from(reach: Reach, lists: Lists, via: int, most: int, walk: int) -> None:
     edges, followed = newest(lists, via, most), 0
+    for at in range(8, len(edges), 16):
+        prefetch(edges, at)
+    free = reach.state[0].places  # in a register, since each step waits for the last
     for at in range(len(edges)):
-        place = reach.path[at] = visit(reach, edges[at].account)
-        followed += reach.met[u64(place)].followed
+        place = reach.path[at] = _claim(reach, edges[at].account, free)
+        free, followed = free + (place == free), followed + reach.met[u64(place)].followed
+    reach.state[0].places = free
     reach.state[0].edges += len(edges)
     weight, trust = f32(1) / np.sqrt(f32(size_of(lists, via) + 1)), (f32(followed) + f32(0.2)) / f32(len(edges) + 4)
     for place in reach.path[: len(edges)]:

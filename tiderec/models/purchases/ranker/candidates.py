@@ -43,7 +43,7 @@ def shortlist_new(shop: Shop, desk: Desk, quota: int) -> None:
     for link in desk.links.links[1 : desk.links.size[0]]:
         offers = _offer(shop, desk, link.item, offers)
     leaders = len(items.trending.rows)
-    for at in range(2 * leaders):
+    for at in range(leaders if quota < leaders // 2 else 2 * leaders):  # for a few places, what is trending will do
         now = items.trending.rows[at] if at < leaders else items.steady.rows[at - leaders]
         offers = _offer(shop, desk, now if desk.profile.trips[0].round < 0 else items.earlier_leaders[at], offers)
     _weigh_offers(shop, desk, offers)

@@ -13,7 +13,7 @@ from tiderec.state.catalogue import sales_before
 from tiderec.state.intervals import SUCCESSORS, interval_factor, is_supported, window_queue
 from tiderec.state.shop import Shop
 
-MAX_SOURCES = 32
+MAX_SOURCES = 16
 _COMMON_SHARE = 0.05
 LINK = np.dtype(
     [

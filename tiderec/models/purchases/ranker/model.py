@@ -42,7 +42,7 @@ from tiderec.state.ragged import cells_of
 from tiderec.state.shop import Needs, Shop, ShopState
 from tiderec.state.shoppers import lines_until, open_basket, recent_lines
 
-_QUOTAS = {"products": (72, 136), "buy-again": (192, 0), "discover": (0, 256)}  # own items, and all
+_QUOTAS = {"products": (64, 112), "buy-again": (192, 0), "discover": (0, 256)}  # own items, and all
 _TRAINING_QUOTAS = (80, 256)
 
 
@@ -101,7 +101,7 @@ class Ranker(PurchaseModel):
         return scores
 
     def explain(self, ask: Ask, rows: Array, best: Array) -> list[str]:
-        return explain(self.store.shop, self.desk, ask.user, rows[best], self.store.catalogue)
+        return explain(self.store.shop, self.desk, ask.user, rows, best, self.store.catalogue)
 
     def refit_inputs(self) -> Arrays:
         return self._groups.inputs()

@@ -3,6 +3,8 @@
 A reason speaks of the shopper's own purchases, or of sums over several people. It never tells of one other person.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from tiderec.kernels import inline, steady
@@ -12,7 +14,7 @@ from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, str
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import SHEET_ROWS, score_sheet
 from tiderec.models.vectors import inner
-from tiderec.numerics import Array, Record
+from tiderec.numerics import Array, Record, i64
 from tiderec.state.catalogue import STEADY, TRENDING, Catalogue, heat_at
 from tiderec.state.shop import Shop
 from tiderec.wording import duration
@@ -31,13 +33,20 @@ _OWNERS = reasons_by_signal(SIGNALS, list(_FAMILIES.values()))
 _FACT = np.dtype([("why", "<i4"), ("about", "<i4"), ("amount", "<f4")])
 
 
-def explain(shop: Shop, desk: Desk, slot: int, rows: Array, catalogue: Catalogue) -> list[str]:
-    facts = np.empty(len(rows), _FACT)
-    _find_facts(shop, desk, slot, rows, _OWNERS, np.empty(len(Why), np.float32), facts)
-    return [_in_words(catalogue, *fact) for fact in facts.tolist()]
+def explain(shop: Shop, desk: Desk, slot: int, rows: Array, best: Array, catalogue: Catalogue) -> list[str]:
+    """`rows` must be the last to have been scored."""
+    facts = np.empty(len(best), _FACT)
+    _find_facts(
+        shop, desk, slot, rows, best.astype(np.int32, copy=False), _OWNERS, np.empty(len(Why), np.float32), facts
+    )
+    names = {Why.after: catalogue.label, Why.category: catalogue.categories.name}
+    return [
+        _in_words(why, names[why](about) if why in names else about, amount) for why, about, amount in facts.tolist()
+    ]
 
 
-def _in_words(catalogue: Catalogue, why: int, about: int, amount: float) -> str:
+@lru_cache(16_384)
+def _in_words(why: int, about: int | str, amount: float) -> str:
     match why:
         case Why.habit:
             return f"bought on {amount:.0f} of your last {about} visits"
@@ -46,11 +55,11 @@ def _in_words(catalogue: Catalogue, why: int, about: int, amount: float) -> str:
         case Why.once:
             return f"you bought this {duration(amount)} ago" if amount > 0.04 else "you have just bought this"
         case Why.after:
-            return f"usually bought {duration(amount)} after {catalogue.label(about)}"
+            return f"usually bought {duration(amount)} after {about}"
         case Why.cheaper:
             return f"{amount:.0%} below its usual price"
         case Why.category:
-            return f"you buy from {catalogue.categories.name(about)}"
+            return f"you buy from {about}"
     return _FIXED_WORDS[why]
 
 
@@ -64,14 +73,22 @@ _FIXED_WORDS = {
 
 
 @steady
-def _find_facts(shop: Shop, desk: Desk, slot: int, rows: Array, owners: Array, credits: Array, facts: Array) -> None:
-    for first in range(0, len(rows), SHEET_ROWS):
-        some = rows[first : first + SHEET_ROWS]
-        fill_sheet(shop, desk, slot, some)
-        score_sheet(desk.net, desk.net.served, len(some))
-        for at in range(len(some)):
-            credit_reasons(desk.net, at, owners, credits)
-            _choose(shop, desk, slot, some[at], credits, facts[first + at])
+def _find_facts(
+    shop: Shop, desk: Desk, slot: int, rows: Array, best: Array, owners: Array, credits: Array, facts: Array
+) -> None:
+    for at in range(len(best)):
+        place = i64(best[at])
+        if len(rows) > SHEET_ROWS:  # the sheet no longer holds them all
+            fill_sheet(shop, desk, slot, rows[place : place + 1])
+            score_sheet(desk.net, desk.net.served, i64(1))
+        credit_reasons(desk.net, place if len(rows) <= SHEET_ROWS else 0, owners, credits)
+        _choose(shop, desk, slot, rows[place], credits, facts[at])
+
+
+@inline
+def _rounded(days: float) -> float:
+    """To whole days, as they will be spoken, so that the same words serve again."""
+    return np.floor(days + 0.5) if days >= 1 else days
 
 
 @inline
@@ -91,15 +108,16 @@ def _choose(shop: Shop, desk: Desk, slot: int, item: int, credits: Array, fact: 
         is_new and is_common and inner(shop.shoppers.memberships[slot], desk.market.lifts[item]) > 1.2,
         is_new and is_common,
     )
+    fact.about = fact.amount = 0
     fact.why = why = strongest(credits, holds)
     if why == Why.due:
-        fact.amount = gap
+        fact.amount = _rounded(gap)
     elif why == Why.habit and own.counts[note.habit, Way.plain] > 1.5:
         fact.about, fact.amount = habit.trips_since_first + 1, own.counts[note.habit, Way.plain]
     elif why == Why.habit:
-        fact.why, fact.amount = Why.long_ago if note.habit == LONG_AGO else Why.once, habit.days_since
+        fact.why, fact.amount = Why.long_ago if note.habit == LONG_AGO else Why.once, _rounded(habit.days_since)
     elif why == Why.after:
-        fact.about, fact.amount = link.source, link.usual_days
+        fact.about, fact.amount = link.source, _rounded(link.usual_days)
     elif why == Why.cheaper:
         fact.amount = 1 - sales.price / sales.usual_price
     elif why == Why.category:
