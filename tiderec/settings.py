@@ -126,7 +126,7 @@ class Input(Section, frozen=True):
     timezone: str = "UTC"
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
-    memory_mb: Annotated[int, Meta(ge=256, le=2**20)] = 512  # for reading and sorting; the rest goes to disk
+    memory_mb: Annotated[int, Meta(ge=256, le=2**20)] = 384  # for reading and sorting; the rest goes to disk
     commit_seconds: Weight = 10.0  # between the commits of a replay
 
 
