@@ -1,6 +1,7 @@
 """Each way of saving a log gives the events of the clean one, or a message that names the remedy."""
 
 import bz2
+import csv
 import gzip
 import io
 import json
@@ -79,6 +80,15 @@ SAVED = {
         ).join([HEADER + ",note\n", ""]),
         {},
     ),
+    "wrapped title and header": ('"Sales\nreport",,\n' + CLEAN.replace("price", '"Unit\nPrice"'), {}),
+    "joined exports": ("".join(f"\ufeff{HEADER}\n{row}\n" for row in ROWS.splitlines()), {}),
+    "a delimiter after each row": (HEADER + "\n" + ROWS.replace("\n", ",\n"), {}),
+    "digits only": (timed("20240102093000", "20240113150000"), {}),
+    "midnight and a time": (
+        timed("2024-01-02 00:00:00,9:30", "2024-01-13 00:00:00,15:00").replace("time", "date,time"),
+        {},
+    ),
+    "an action that is no type": (CLEAN.replace("\n", ",action\n", 1).replace("5\n", "5,card\n"), {}),
     "spaces": (CLEAN.replace(",", " , "), {}),
     "spreadsheet ids": (CLEAN.replace("17850", "17850.0"), {}),
     "unsorted": ("\n".join([HEADER, *reversed(ROWS.splitlines())]), {}),
@@ -116,6 +126,11 @@ REFUSED = {
     "mixed orders": (timed("1/13/2024", "13/1/2024") + "u,i,1/2/2024,1,1", {}, "--time-format"),
     "short years": (timed("24-01-02", "24-01-13"), {}, "--time-format"),
     "day numbers": (timed("45293", "45304"), {}, "--time-format excel"),
+    "digits that may be a date": (timed("240102", "240113"), {}, "--time-format %y%m%d"),
+    "a time of day in digits": ("user,item,date,time\nu,i,2024-01-02,1631\n", {}, "'2024-01-02 1631'.*--time-format"),
+    "a zone of two countries": ("user,item,time\nu,i,2024-07-01 10:00:00 BST\n", {}, "--time-format"),
+    "views among purchases": ("user,item,event,time\nu,i,view,1\nu,i,transaction,2\n", {}, "'view'.*--type"),
+    "the id of an order": ("id,user,item,time\n1,u,tea,5\n1,u,jam,5\n", {}, "--column id= "),
     "wrong pattern": (CLEAN, {"time_format": "%d/%m/%Y"}, "--time-format"),
     "no user": ("Transaction,Date,Item\n1,2024-01-02,Bread\n", {}, "'Transaction', 'Date', 'Item'.*--column user="),
     "a source that is no user": (CLEAN.replace("user", "source"), {}, "--column user="),
@@ -168,6 +183,42 @@ def test_bad_rows_are_set_aside_with_their_place(read):
     }
 
 
+@pytest.mark.parametrize("delimiter", [",", ", ", "\t"])
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [
+        ('a|"tea|1|', 'd|nail 5"|4|'),
+        ('a|tea|1|"', 'd|x|4|ditto"'),
+        ('a|5" nail|1|"oops', "d|x|4|"),
+        ("a|te|a|1|", "d|x|4|"),
+    ],
+)
+def test_a_stray_quote_or_delimiter_costs_only_its_own_row(read, delimiter, first, last):
+    events, bad = read("\n".join(["user|item|time|note", first, "b|x|2|", "c|x|3|", last]).replace("|", delimiter))
+    assert [event.user for event in events] == ["b", "c", "d"]
+    assert [(row.place, row.reason) for row in bad] == [("row 2", "bad_row")]
+
+
+def test_quoted_cells_read_as_the_csv_module_wrote_them(read):
+    rng, text = random.Random(0), io.StringIO()
+    items = ["x" + "".join(rng.choices([*'a ",', "\nb"], k=rng.randrange(4))) + "y" for _ in range(300)]
+    csv.writer(text).writerows([("user", "item", "time"), *(("u", item, 5) for item in items)])
+    events, bad = read(text.getvalue())
+    assert ([event.item for event in events], bad) == (items, [])
+
+
+def test_quotes_that_enclose_no_cell_are_text(read):
+    assert [event.item for event in read('user,item\na,"Best" tea\nb,"jam"\n')[0]] == ['"Best" tea', "jam"]
+    assert len(read('# the "graph\n1 2\n# of 12"\n3 4\n')[0]) == len(read('1::"2::5::9\n1::3::5::9\n')[0]) == 2
+
+
+@pytest.mark.parametrize("form", ["to_csv", "to_json"])
+def test_a_column_of_types_is_found_by_its_values(read, form):
+    frame = pd.DataFrame({"user": "a", "target": "b", "Action": ["Follow", "Unfollow"]})
+    events, _ = read(frame.to_csv(index=False) if form == "to_csv" else frame.to_json(orient="records"))
+    assert [event.type for event in events] == ["follow", "unfollow"]
+
+
 def test_bad_json_lines_are_set_aside_with_their_place(read):
     good = '{"type": "erase", "time": 5, "user": "u"}'
     deep = "[" * 100_000 + "]" * 100_000
@@ -194,8 +245,9 @@ def test_a_log_larger_than_the_memory_allowed_is_sorted_on_disk(tmp_path):
     assert len(times) == 900_000 and (np.diff(times) >= 0).all()
 
 
-def test_null_among_numeric_users_is_a_guest(read):
-    events, bad = read("user,item\n12,tea\nNULL,tea\nnan,tea\n")
+@pytest.mark.parametrize(("user", "none"), [("12", "nan"), ("C-12", "\\N")])
+def test_null_among_numbered_users_is_a_guest(read, user, none):
+    events, bad = read(f"user,item\n{user},tea\nNULL,tea\n{none},tea\n")
     assert (len(events), [row.reason for row in bad]) == (1, ["no_user"] * 2)
 
 
@@ -208,6 +260,7 @@ def test_null_among_numeric_users_is_a_guest(read):
             {"type": "follow"},
         ),
         ("1 2\n", {}, {"type": "follow"}),
+        (" 1   2 \n", {}, {"type": "follow"}),
         ("follower,followee\n1,2\n", {}, {"type": "follow"}),
         ("1,2,-10,1289241911.7\n", {"type": "trust"}, {"type": "trust", "value": -10, "time": 1289241911.7}),
         ("1::2::5::978300760\n", {}, {"type": "rating", "value": 5, "time": 978300760}),

@@ -63,6 +63,14 @@ def test_the_summary_has_the_mapping_and_what_was_set_aside(tmp_path):
     assert facts()["rejected"] == 2
 
 
+def test_the_summary_has_the_span_and_says_that_amounts_were_not_read():
+    log = write("till.csv", ["user,item,date,AMOUNT,SALES_PRICE\n", "7,tea,13/1/2024,2,30\n"])
+    said = replay(log).stdout
+    for text in ("2024-01-13T00:00:00Z, read as day-first", "--column quantity=HEADER", "--column total=HEADER"):
+        assert text in said
+    assert "HEADER" not in replay(log, "--column", "quantity=AMOUNT", "--column", "total=SALES_PRICE", state="b").stdout
+
+
 @pytest.mark.parametrize(
     ("change", "good", "status"),
     [({"item": None}, 1, 3), ({"item": None}, 2, 0), ({"user": None}, 1, 0), ({"user": None}, 0, 3)],

@@ -1,16 +1,19 @@
 """What the commands that read logs share: their options, and a report of how each log was read."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tiderec.cli.common import pairs
+from tiderec.events import format_time
 
 if TYPE_CHECKING:
     from tiderec.stream.logs import Log
 
 _PANEL = "Reading logs"
+_AMOUNTS = "amount|amt|price|cost|total|revenue|quantity|qty"
 
 
 def _option(name: str, metavar: str, text: str) -> Any:
@@ -44,7 +47,27 @@ def describe(log: "Log") -> list[str]:
     facts = {
         "columns": ", ".join(columns),
         "not used": ", ".join(mapping.unused[:20]),
-        "times": reading.time_format if log.timed else "none, so rows are taken in file order",
+        "times": _span(log) if log.timed else "none, so rows are taken in file order",
+        **_amounts(log),
         "numbers": "decimal comma" if reading.decimal == "," else None,
     }
     return lines + [f"  {name}: {fact}" for name, fact in facts.items() if fact and log.rows]
+
+
+def _span(log: "Log") -> str | None:
+    if log.first_ms is None or log.last_ms is None:
+        return None
+    written = f", read as {log.reading.time_format}" if log.reading.time_format else ""
+    return f"{format_time(log.first_ms)} to {format_time(log.last_ms)}{written}"
+
+
+def _amounts(log: "Log") -> dict[str, str]:
+    """What purchases lack, if a column that was not used may hold it."""
+    mapping, lacking = log.reading.mapping, {}
+    likely = " or ".join(header for header in mapping.unused if re.search(_AMOUNTS, header, re.IGNORECASE))
+    if mapping.type == "purchase" and likely:
+        if "quantity" not in mapping.headers:
+            lacking["quantity"] = f"1 in every row. If it is in {likely}, give --column quantity=HEADER"
+        if not mapping.headers.keys() & {"price", "total"}:
+            lacking["price"] = "unknown. Give --column price=HEADER for a unit's, or --column total=HEADER for a line's"
+    return lacking

@@ -6,16 +6,14 @@ knows nothing of fields, and a few ragged rows make it choose a delimiter that t
 
 import csv
 import re
-from collections import deque
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-
-import numpy as np
 
 from tiderec.errors import LogError
 from tiderec.events import MAX_EVENT_BYTES, NUMBER
 from tiderec.settings import Input
 from tiderec.stream.logs.headers import MAX_COLUMNS, known_headers
+from tiderec.stream.logs.quotes import mend
 from tiderec.stream.logs.table import CELL, Column, Table, fault, literal
 
 DELIMITERS = ("\t", ";", ",", "|", "::", " ")
@@ -43,23 +41,27 @@ def delimited_table(path: Path, head: str, options: Input) -> Table | None:
     width = len(headers or _split(data[0], delimiter))
     if width > MAX_COLUMNS:
         raise LogError(f"it has more than {MAX_COLUMNS:,} columns")
-    if len(delimiter) == 1 and _has_open_quote(path):
-        _mend_quotes(path, delimiter, width)
+    quote = '"' if len(delimiter) == 1 else ""
+    if quote:
+        mend(path, delimiter, width, skip, _COMMENTS if commented else ())
 
     # One cell more than the header has shows whether a row is too long.
     row = f"concat_ws({literal(delimiter)}, {', '.join(f'c{i}' for i in range(width + 1))})"
     blank = " AND ".join(f"NOT regexp_matches(coalesce(c{i}, ''), '\\S')" for i in range(width + 1))
     comment = " OR ".join(f"starts_with(c0, '{mark}')" for mark in _COMMENTS) if commented else "false"
-    cells = f"SELECT row_number() OVER () AS place, * FROM {read_cells(path, delimiter, width + 1)}"
+    cells = f"SELECT row_number() OVER () AS place, * FROM {read_cells(path, delimiter, width + 1, quote)}"
     last = max((i for i, header in enumerate(headers) if header), default=width - 1)
-    ragged = f"c{last} IS NULL OR trim(c{width}) <> ''"
+    # An empty cell too many is harmless where rows end in a delimiter. Elsewhere it shows that cells have shifted.
+    longer = [len(_split(line, delimiter)) > width for line in lines[skip:] if line in data]
+    extra = f"trim(c{width}) <> ''" if 2 * sum(longer) > len(longer) else f"c{width} IS NOT NULL"
+    ragged = f"c{last} IS NULL OR {extra}"
     columns: dict[str, Column] = {}
     for i in range(width):
         name = headers[i] if headers else str(i + 1)
         columns[f"{name} ({i + 1})" if name in columns else name] = Column(f"nullif(trim(c{i}), '')", CELL)
     edge_list = width == 2 and (commented or delimiter in " \t")
     return Table(
-        f"FROM ({cells}) WHERE place > {skip} AND NOT ({blank}) AND NOT ({comment})",
+        f"FROM ({cells}) WHERE place > {skip} AND NOT ({blank}) AND NOT ({comment}) AND NOT ({_repeats(headers)})",
         {name: column for name, column in columns.items() if name},
         fault=fault(
             ragged, "bad_row", f"the row does not have {width} cells; look for a stray delimiter or quote", row
@@ -71,9 +73,33 @@ def delimited_table(path: Path, head: str, options: Input) -> Table | None:
     )
 
 
+def _repeats(headers: list[str]) -> str:
+    """SQL for the header coming again, as it does in exports that were joined, perhaps after a byte-order mark."""
+    marks = literal('\ufeff" ')
+    tests = [f"trim(c{i}, {marks}) IS NOT DISTINCT FROM {literal(name)}" for i, name in enumerate(headers)]
+    if len(headers) < 2:
+        return "false"
+    return f"CASE WHEN contains(c0, {literal(headers[0])}) THEN {' AND '.join(tests[:20])} ELSE false END"
+
+
 def _split(line: str, delimiter: str) -> list[str]:
-    cells = line.split(delimiter) if len(delimiter) > 1 else next(csv.reader([line], delimiter=delimiter), [])
-    return [cell.strip().strip('"') for cell in cells]
+    if len(delimiter) > 1:
+        return [cell.strip() for cell in line.split(delimiter)]
+    reader = csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip().strip('"') for cell in next(reader, [])]
+
+
+def _wrapped(lines: list[str], index: int, delimiter: str) -> tuple[list[str], int]:
+    """The cells of a header that begins at this line, and how many lines they take: a quoted one may be wrapped."""
+    line = lines[index].lstrip("#% ")
+    if len(delimiter) == 1 and line.count('"') % 2:
+        rest = [f" {below}" for below in lines[index + 1 : index + 10]]
+        reader = csv.reader([line, *rest], delimiter=delimiter, strict=True)
+        with suppress(csv.Error):
+            cells = [cell.strip() for cell in next(reader)]
+            if not any(delimiter in cell for cell in cells):
+                return cells, reader.line_num
+    return _split(line, delimiter), 1
 
 
 def _header(lines: list[str], data: list[str], options: Input) -> tuple[int, str, list[str]]:
@@ -82,13 +108,13 @@ def _header(lines: list[str], data: list[str], options: Input) -> tuple[int, str
     best, found = 0, None
     for index, line in enumerate(lines):
         for delimiter in DELIMITERS:
-            cells = _split(line.lstrip("#% "), delimiter)
+            cells, height = _wrapped(lines, index, delimiter)
             prose = line.startswith(_COMMENTS) and len(cells) != len(_split(data[0], delimiter))
             if prose or (delimiter == " " and usual[:1] != [" "]):
                 continue
             # One known word further down may be a value, such as an item called "product".
             if (score := known_headers(cells, options)) > max(best, 0 if line == data[0] else 1):
-                best, found = score, (index + 1, delimiter, cells)
+                best, found = score, (index + height, delimiter, cells)
     if found and (best > 1 or not usual or found[1] == usual[0]):
         return found
     delimiter = usual[0] if usual else ","
@@ -96,45 +122,3 @@ def _header(lines: list[str], data: list[str], options: Input) -> tuple[int, str
     if not any(first) and (any(map(any, rest)) or set(options.columns.values()) & set(_split(data[0], delimiter))):
         return lines.index(data[0]) + 1, delimiter, _split(data[0], delimiter)  # words above numbers
     return 0, delimiter, []
-
-
-def _has_open_quote(path: Path) -> bool:
-    """Whether any line has an odd number of quotes."""
-    with path.open("rb") as file:
-        while block := file.read(2**20) + file.readline():
-            text = np.frombuffer(block + b"\n", np.uint8)
-            quotes = np.flatnonzero(text == ord('"'))
-            if len(quotes) and (np.searchsorted(quotes, np.flatnonzero(text == ord("\n"))) % 2).any():
-                return True
-    return False
-
-
-def _mend_quotes(path: Path, delimiter: str, width: int) -> None:
-    """A quote that is never properly closed would swallow the rows below it. Makes its own row ragged instead."""
-    mended = path.with_suffix(".mended")
-    with path.open(encoding="utf-8") as file, mended.open("w", encoding="utf-8") as copy:
-        again: deque[str] = deque()
-        record: list[str] = []
-
-        def lines() -> Iterator[str]:
-            while line := again.popleft() if again else file.readline():
-                record.append(line)
-                yield line
-
-        while True:
-            try:
-                for _ in csv.reader(lines(), delimiter=delimiter, strict=True):
-                    copy.writelines(record)
-                    record.clear()
-                break
-            except csv.Error:
-                is_open = record[0].count('"') % 2
-                copy.write(_ragged(record[0], delimiter, width) if is_open else record[0])
-                again.extendleft(reversed(record[1:]))
-                record.clear()
-    mended.replace(path)
-
-
-def _ragged(line: str, delimiter: str, width: int) -> str:
-    """The line, quoted, in the cell after the last."""
-    return delimiter * width + '"' + line.rstrip("\n")[:1000].replace('"', '""') + '"\n'

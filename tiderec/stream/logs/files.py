@@ -16,7 +16,7 @@ from tiderec.errors import LogError
 from tiderec.events import MAX_EVENT_BYTES
 from tiderec.settings import Input
 from tiderec.stream.logs.delimited import delimited_table, read_cells
-from tiderec.stream.logs.headers import MAX_COLUMNS, known_headers
+from tiderec.stream.logs.headers import MAX_COLUMNS, known_headers, may_hold_type
 from tiderec.stream.logs.table import JSON, OVERLONG, UNDECODED, Column, Table, fault, literal, typed_table
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
@@ -130,7 +130,9 @@ def _json_table(db: Connection, source: str, unit: str, options: Input) -> Table
     every_key = f"SELECT unnest(json_keys(object)) AS key FROM ({lines})"
     usual = f"SELECT key FROM ({every_key}) GROUP BY key ORDER BY count(*) DESC, length(key), key LIMIT {MAX_COLUMNS}"
     keys = [key for (key,) in db.execute(usual).fetchall()]
-    wanted = [key for key in keys if known_headers([key], options) or key in options.columns.values()]
+    wanted = [
+        key for key in keys if known_headers([key], options) or may_hold_type(key) or key in options.columns.values()
+    ]
     pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in wanted or [""])
     columns = dict.fromkeys(keys, Column("CAST(NULL AS VARCHAR)", JSON)) | {
         key: Column(f"nullif(nullif(CAST(found[{i}] AS VARCHAR), 'null'), '\"\"')", JSON)

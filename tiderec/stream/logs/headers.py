@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from tiderec.errors import LogError
 from tiderec.events import FIELDS, SCHEMA, shown
 from tiderec.settings import Input
-from tiderec.stream.logs.table import CELL, Table
+from tiderec.stream.logs.table import Table
 
 MAX_COLUMNS = 2000
 
@@ -18,16 +18,17 @@ _USUAL_NAMES = {
     "createdat unixtime",
     "date": "purchasedate orderdate invoicedate transactiondate transactiondt eventdate",  # alone, or beside a time
     "id": "eventid",
-    "user": "userid customerid customer customerno customernumber clientid client memberid membernumber member "
+    "user": "userid customerid customerno customernumber customer clientid client memberid membernumber member "
     "householdid householdkey household shopperid shopper buyerid buyer visitorid uid username "
     "followerid follower truster trustor sourceid source src fromnodeid from",
-    "item": "itemid productid sku stockcode productcode itemcode articleid asin upc ean movieid artistid siteid "
+    "item": "itemid productid sku stockcode productcode itemcode articleid asin isbn upc ean movieid artistid siteid "
     "product items article movie site url productname itemname",
     "target": "targetid followeeid followee followedid followed following friendid friend trustee dst tonodeid to",
     "query": "searchquery searchterm",
+    "tag": "tagid",
     "category": "categoryid productcategory categoryname productsubclass",
     "quantity": "qty units",
-    "value": "rating stars trust sign",
+    "value": "rating stars score trust sign",
     "count": "visits plays playcount",
     "price": "unitprice priceperunit priceeach itemprice",
     "total": "linetotal lineamount totalprice salesvalue",  # in place of a unit price
@@ -37,6 +38,7 @@ _USUAL_NAMES = {
 NAMES = {field: [field, *_USUAL_NAMES.get(field, "").split()] for field in (*FIELDS, "total", "date")}
 """The headers that each field goes by, the surest first."""
 
+_MAYBE_TYPE = "event eventname action actiontype activity behavior behaviour behaviortype interaction transactiontype"
 _EDGE_STARTS = ("sourceid", "source", "src", "from")  # these name a user only beside a target
 _SIGNS = {
     "trust": {"target", "value"},
@@ -64,6 +66,15 @@ def known_headers(cells: Iterable[str], options: Input) -> int:
     plain = set(map(_plain, cells))
     given = {_plain(header) for header in options.columns.values() if header and not header.isdecimal()}
     return len(plain & given) + sum(not (plain - given).isdisjoint(names) for names in NAMES.values())
+
+
+def names_type(header: str) -> bool:
+    return _plain(header) in NAMES["type"]
+
+
+def may_hold_type(header: str) -> bool:
+    """Only the values can tell."""
+    return _plain(header) in _MAYBE_TYPE.split()
 
 
 def fields_of(kind: str) -> tuple[str, ...]:
@@ -119,7 +130,7 @@ def _by_name(table: Table, given: dict[str, str], options: Input) -> dict[str, s
         del headers["price" if "total" in given else "total"]
     if "date" in headers and "time" not in headers and ("date" in given or "time" not in options.columns):
         headers["time"] = headers.pop("date")
-    elif "time" not in headers or table.columns[headers["time"]].type not in (CELL, "TIME", "VARCHAR"):
+    elif "time" not in headers or table.columns[headers["time"]].type.startswith(("DATE", "TIMESTAMP")):
         headers.pop("date", None)
     return headers
 

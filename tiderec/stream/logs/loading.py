@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, replace
 
+import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
 from tiderec.errors import LogError
-from tiderec.events import END_MS, KINDS
+from tiderec.events import END_MS, KINDS, Kind, shown
 from tiderec.settings import Input
 from tiderec.stream.logs import times, values
 from tiderec.stream.logs.checks import NUMBERS, TEXTS, UNKNOWN, Typed, checked_sql
-from tiderec.stream.logs.headers import Mapping, map_headers
+from tiderec.stream.logs.headers import Mapping, map_headers, may_hold_type, names_type
 from tiderec.stream.logs.table import CELL, Column, Table, example, literal, tally
 
 _LISTS = ("candidates", "exclude")
+_NOT_PURCHASES = {"view", "pageview", "pv", "click", "cart", "addtocart", "add_to_cart", "view_item", "return"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Reading:
 
 def load(db: Connection, table: Table, name: str, options: Input) -> Reading:
     """Creates the table `name`, as `checked_sql` describes it."""
-    mapping = map_headers(table, options) if table.columns else Mapping("tick", {}, [])
+    mapping = map_headers(table, _with_type_column(db, table, options)) if table.columns else Mapping("tick", {}, [])
     columns = _stage(db, table, mapping)
     converted = {field: f"raw_{field}" for field in columns}
     reading = Reading(mapping, table.unit)
@@ -46,12 +48,48 @@ def load(db: Connection, table: Table, name: str, options: Input) -> Reading:
         converted["time"], chosen = times.time_ms(db, "cells", columns["time"], options)
         reading = replace(reading, time_format=chosen)
     converted["type"] = _type(db, columns.get("type"), mapping.type)
+    if "type" in columns and converted["type"] == literal(mapping.type):
+        headers = {field: header for field, header in mapping.headers.items() if field != "type"}
+        reading = replace(reading, mapping=Mapping(mapping.type, headers, [*mapping.unused, mapping.headers["type"]]))
 
     db.execute(f"CREATE TABLE {name} AS {checked_sql(_typed(db, table, columns, converted))}")
     if "time" in columns:
         _need_some_times(db, name, columns["time"])
+    if table.delimiter and "id" not in options.columns and mapping.headers.get("id", "").lower() == "id":
+        _refuse_order_ids(db, name)
     db.execute("DROP VIEW cells; DROP TABLE IF EXISTS parsed")
     return reading
+
+
+def _with_type_column(db: Connection, table: Table, options: Input) -> Input:
+    """A column such as `action` holds the type if its values are types. Were it ignored, an unfollow would follow."""
+    if "type" in options.columns or any(map(names_type, table.columns)):
+        return options
+    for header, column in table.columns.items():
+        if not may_hold_type(header) or header in options.columns.values():
+            continue
+        usual = f"SELECT lower(trim({column.text})) AS word FROM ({table.sql}) GROUP BY 1 ORDER BY count(*) DESC, 1"
+        words = [word for (word,) in db.execute(f"{usual} LIMIT 50").fetchall() if word]
+        if not KINDS.keys().isdisjoint(words):
+            return msgspec.structs.replace(options, columns=options.columns | {"type": header})
+        if not options.type and not _NOT_PURCHASES.isdisjoint(words):
+            raise LogError(
+                f"its column {shown(header)} tells rows apart as {', '.join(map(shown, words[:5]))}, which are not "
+                "event types. Rename them, as to purchase, refund or visit, or take every row as one type with --type"
+            )
+    return options
+
+
+def _refuse_order_ids(db: Connection, name: str) -> None:
+    """Events that share an id count once, which would leave one line of each order."""
+    orders = f"""SELECT count(DISTINCT object) AS items FROM {name}
+        WHERE id <> '' AND kind = {Kind.PURCHASE} GROUP BY id, "user", time"""
+    shared, every = tally(db, f"({orders})", "items > 1", "true")
+    if shared * 20 > every:
+        raise LogError(
+            "purchases of different items share an id, so it seems to be an order's. Give --column id= to take every "
+            "line, or --column id=id to take only the first of each"
+        )
 
 
 def _stage(db: Connection, table: Table, mapping: Mapping) -> dict[str, Column]:

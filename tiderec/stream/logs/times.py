@@ -1,5 +1,7 @@
 """SQL that turns a column of times into epoch milliseconds. How they are written is decided for the whole column."""
 
+from itertools import starmap
+
 from duckdb import DuckDBPyConnection as Connection
 
 from tiderec.errors import LogError
@@ -11,6 +13,11 @@ from tiderec.stream.logs.table import CELL, Column, example, literal, tally
 _ORDERS = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2"}
 _YEAR_LAST = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}),?"
 _YEAR_FIRST = r"^([0-9]{4})[/.]([0-9]{1,2})[/.]([0-9]{1,2})"
+_OF_DAY = r"^[0-9]{1,2}:|^[0-9]{1,6}([.,][0-9]+)*$"  # 16:31, and also 1631, which must not pass for an epoch time
+_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by number of digits
+_DOUBTFUL = {6: ("%y%m%d", "%d%m%y", "%m%d%y", "%Y%m"), 8: ("%d%m%Y", "%m%d%Y")}
+_USUAL_SECONDS = (10**8, 1_970_000_000)  # 1973 to 2032, where no pattern above could fit
+_SHARED_ZONES = " [ABCINS]ST$"  # each stands for several zones: DuckDB takes BST for Bangladesh
 _WORDY = [
     day + clock
     for day in ("%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
@@ -35,8 +42,9 @@ def time_ms(db: Connection, table: str, column: Column, options: Input) -> tuple
 
 def dated(time: Column, date: Column) -> Column:
     """For a till that writes the date in one column, and the time of day in another."""
-    of_day = f"regexp_matches({time.text}, '^[0-9]{{1,2}}:')"
-    sql = f"CASE WHEN {of_day} THEN {date.text} || ' ' || {time.text} ELSE coalesce({time.text}, {date.text}) END"
+    of_day = f"regexp_matches({time.text}, {literal(_OF_DAY)})"
+    day = f"regexp_replace({date.text}, '[ T]0?0:00(:00)?$', '')"
+    sql = f"CASE WHEN {of_day} THEN {day} || ' ' || {time.text} ELSE coalesce({time.text}, {date.text}) END"
     return Column(sql, CELL if time.type == CELL else "VARCHAR")
 
 
@@ -71,7 +79,8 @@ def _epoch(column: Column) -> str:
 
 
 def _iso(text: str) -> str:
-    return f"CASE WHEN {text}[5] = '-' THEN {_floor_ms(f'TRY_CAST({text} AS TIMESTAMPTZ)')} END"
+    unclear = f"ends_with({text}, 'ST') AND regexp_matches({text}, '{_SHARED_ZONES}')"
+    return f"CASE WHEN {text}[5] = '-' AND NOT ({unclear}) THEN {_floor_ms(f'TRY_CAST({text} AS TIMESTAMPTZ)')} END"
 
 
 def _parsed(text: str, patterns: str) -> str:
@@ -87,18 +96,34 @@ def _loose(text: str) -> str:
 
 
 def _numeric_format(db: Connection, table: str, column: Column) -> str | None:
-    """Numbers that would all be moments of 1970 if they were epoch seconds may well be dates."""
+    """Numbers that would all be unlikely moments if they were epoch times may well be dates."""
     number = values.number(_plainly(column))
-    serial = f"{number} BETWEEN 32874 AND 73050"  # 1990 to 2099
-    compact = f"{number} BETWEEN 19700101 AND 20991231 AND try_strptime({column.text}, '%Y%m%d') IS NOT NULL"
-    [numbers] = tally(db, table, f"{number} IS NOT NULL")
-    serials, dates = tally(db, table, serial, compact) if numbers else (0, 0)
-    if numbers and serials == numbers and column.type == CELL:
+    [(numbers, low, high)] = db.execute(
+        f"SELECT count(n), min(n), max(n) FROM (SELECT {number} AS n FROM {table})"
+    ).fetchall()
+    if not numbers or _USUAL_SECONDS[0] <= low <= high <= _USUAL_SECONDS[1]:
+        return None
+    if column.type == CELL and 32874 <= low <= high <= 73050:  # 1990 to 2099
         raise LogError(
-            f"the time {example(db, table, column.text, serial)} may be a spreadsheet's day number or epoch seconds; "
-            "give --time-format excel or --time-format epoch"
+            f"the time {example(db, table, column.text, f'{number} > 0')} may be a spreadsheet's day number or epoch "
+            "seconds; give --time-format excel or --time-format epoch"
         )
-    return "%Y%m%d" if dates > 0.9 * numbers else None
+
+    def fits(digits: int, pattern: str) -> str:
+        year = f"year(try_strptime({column.text}, '{pattern}'))"
+        return f"CASE WHEN strlen({column.text}) = {digits} THEN {year} BETWEEN 1970 AND 2099 END"
+
+    for pattern, count in zip(_COMPACT.values(), tally(db, table, *starmap(fits, _COMPACT.items())), strict=True):
+        if count > 0.9 * numbers:
+            return pattern
+    doubtful = [(digits, pattern) for digits, patterns in _DOUBTFUL.items() for pattern in patterns]
+    for (_, pattern), count in zip(doubtful, tally(db, table, *starmap(fits, doubtful)), strict=True):
+        if count == numbers:
+            raise LogError(
+                f"the time {example(db, table, column.text, f'{number} > 0')} may be a date or epoch seconds; "
+                f"give a pattern, as in --time-format {pattern}, or --time-format epoch"
+            )
+    return None
 
 
 def _order(db: Connection, table: str, text: str) -> str | None:
