@@ -6,7 +6,7 @@ deterministic: whoever opens the folder next applies the journal, and arrives at
 
 import struct
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,12 +38,13 @@ class Host:
         overrides: Mapping[str, Any] | None = None,
         publish: bool = False,
         read_only: bool = False,
+        executor: Executor | None = None,
     ) -> None:
         """With no folder, the state lives in memory. An existing state brings the settings that it was made with."""
         overrides = overrides or {}
         check_models(configuration.build(overrides))  # before any folder is made
         self.store = MemoryStore() if folder is None else Store(folder, read_only)
-        self._executor = ThreadPoolExecutor(1, "refit")
+        self._executor = executor or ThreadPoolExecutor(1, "refit")
         self._journal: list[bytes] = []
         self._compaction = Compaction(self.store, read_only)
         try:
@@ -53,6 +54,9 @@ class Host:
             self.engine = Engine(self.settings, self.store, publish, self._executor)
             self._erasures = self._count_erasures()
             self.recovered = self._recover()
+        except msgspec.DecodeError as error:
+            self.close()
+            raise StateError(f"the state in {folder} is damaged: {error}") from None
         except BaseException:
             self.close()
             raise

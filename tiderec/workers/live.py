@@ -1,29 +1,31 @@
 """The embedded live loop: one engine fed by HTTP, with no broker.
 
 A step applies what has arrived, journals it, syncs the journal, publishes the lists and then acknowledges.
-Slow work runs in one thread, so the event loop stays free; questions are answered on the loop, between steps.
+Slow work runs in a thread, so the event loop stays free; questions are answered on the loop, between steps.
 """
 
 import asyncio
 import logging
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tiderec import settings
 from tiderec.batch import Batch
 from tiderec.engine import ERASED
-from tiderec.events import Event, format_time
+from tiderec.events import Event, Kind, format_time
 from tiderec.lists import Entry, Recommendations
 from tiderec.stream.codec import Reject
 from tiderec.workers.backend import PRESENT, Taken, UnavailableError
 from tiderec.workers.backlog import SavedBacklog
 from tiderec.workers.broadcast import Broadcast
+from tiderec.workers.fitting import Fitter
 from tiderec.workers.host import Host
 from tiderec.workers.metrics import Monitor, Waits
 from tiderec.workers.status import GroupView, Status, groups_of, status_of
@@ -66,7 +68,8 @@ class Live:
         chosen = settings.build(overrides)
         self._debounce_seconds = chosen.publish.debounce_seconds
         self.monitor, self.broadcast = Monitor(), Broadcast(chosen.http.backlog_mb)
-        self._thread = ThreadPoolExecutor(1, "engine")
+        self._thread = ThreadPoolExecutor(2, "engine")  # the second takes questions while the first waits for a fit
+        self._fitter = Fitter()
         self._engine_lock, self._arrival = asyncio.Lock(), asyncio.Event()
         self._queue: deque[Submission] = deque()
         self._remembered: OrderedDict[tuple[Any, ...], Recommendations] = OrderedDict()
@@ -154,7 +157,8 @@ class Live:
 
     async def run(self) -> None:
         """Until `stop`. After any failure the engine's memory is in doubt, so the error ends it with no commit."""
-        self._host = await self._aside(Host, self._folder, self._overrides, True)
+        self._loop = asyncio.get_running_loop()
+        self._host = await self._aside(lambda: Host(self._folder, self._overrides, True, executor=self._fitter))
         try:
             self._backlog = SavedBacklog(self._host, self.broadcast)
             await self._commit()
@@ -249,7 +253,7 @@ class Live:
                 if event.time == PRESENT:
                     event.time = present(engine, _wall_ms())
             batch, repeated = Batch.of(submission.events), engine.tally.repeated
-            lists = engine.apply(batch) if len(batch) else []
+            lists = self._learn(batch)
             engine.count_rejected(len(submission.rejects))
             self._host.journal(batch, len(submission.rejects))
             self.monitor.rejected(submission.rejects)
@@ -257,6 +261,26 @@ class Live:
             self._uncommitted_events += len(batch) or 1
             outcomes.append((Taken(engine.tally.repeated - repeated, _answers(submission.events, lists)), lists))
         return outcomes
+
+    def _learn(self, batch: Batch) -> list[Recommendations]:
+        """A `refit` event is applied by itself, since the engine can then take questions while it waits."""
+        lists: list[Recommendations] = []
+        refits = set((batch.rows["kind"] == Kind.REFIT.value).nonzero()[0].tolist())
+        for start, stop in pairwise(sorted({0, len(batch), *refits, *(at + 1 for at in refits)})):
+            self._fitter.meanwhile = self._open_to_questions if start in refits else nullcontext
+            lists += self._host.engine.apply(batch[start:stop])
+        self._fitter.meanwhile = nullcontext
+        return lists
+
+    @contextmanager
+    def _open_to_questions(self) -> Iterator[None]:
+        """In the engine's thread, lends out the lock that is held on its behalf."""
+        self._loop.call_soon_threadsafe(self._engine_lock.release)
+        try:
+            yield
+        finally:
+            asyncio.run_coroutine_threadsafe(self._engine_lock.acquire(), self._loop).result()
+            self._remembered.clear()
 
     def _publish(self, submission: Submission, lists: list[Recommendations]) -> None:
         clock = self._host.engine.clock or 0
