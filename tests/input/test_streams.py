@@ -6,9 +6,11 @@ import random
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from itertools import pairwise
 
 import msgspec
+import numpy as np
 import pytest
 
 from tests.input.generated import environment, mutated, spoilt_events, valid_events
@@ -17,7 +19,9 @@ from tiderec import Recommender
 from tiderec.engine import Engine
 from tiderec.errors import StateError
 from tiderec.events import FEEDS, parse_event
-from tiderec.state.store import USER
+from tiderec.state.columns import Space
+from tiderec.state.rocks import Store
+from tiderec.state.store import SHARED, USER
 from tiderec.workers.host import Host
 
 SHOP = two_tastes()
@@ -206,3 +210,26 @@ def test_fuzzed_shopper_records_are_refused_or_survived():
         except StateError:
             refused += 1
     assert 0 < refused < 150
+
+
+def test_fuzzed_pages_are_refused():
+    host, rng = trained(SHOP), random.Random(0)
+    host.commit()
+    stored, names = dict(host.store.values), host.engine._space.columns
+    pages = [(name, key) for name in names for key in stored if key[:-4] == SHARED + name.encode() + b"/"]
+    for name, key in pages * 3:
+        if (damaged := mutated(rng, stored[key])) != stored[key]:
+            host.store.values = stored | {key: damaged}
+            with pytest.raises(StateError, match="damaged"):
+                assert Space(host.store, 0).column(name, np.uint8).data is None
+    assert len(pages) > 20
+
+
+@pytest.mark.parametrize("key", [b"s/tally", b"l/open-baskets", b"l/settings"])
+def test_a_damaged_document_is_named_as_damage(tmp_path, key):
+    with Recommender(tmp_path) as shop:
+        shop.learn_many(SHOP[:50])
+    with closing(Store(tmp_path)) as store:
+        store.write({key: b'{"cut'})
+    with pytest.raises(StateError, match="damaged"):
+        Recommender(tmp_path)

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from tiderec.kernels import kernel
 from tiderec.numerics import Array, mix, u64
+from tiderec.state.seals import seal, unseal
 from tiderec.state.store import SHARED, Changes, Source
 
 PAGE_BYTES = 32_768
@@ -63,7 +64,7 @@ class Column:
         """The array as it is now; growth replaces it. It may be longer than was asked for."""
         if self._data is None:
             pages = list(self.space.source.scan(self._prefix)) if self._prefix else []
-            self._data = self._load([(int.from_bytes(key[-4:]) * PAGE_BYTES, page) for key, page in pages])
+            self._data = self._load([(int.from_bytes(key[-4:]) * PAGE_BYTES, unseal(key, page)) for key, page in pages])
         return self._data
 
     def reserve(self, length: int) -> None:
@@ -109,9 +110,9 @@ class Column:
         before[: len(self._checksums)] = self._checksums
         self._checksums = now
         pages = self._bytes.reshape(-1, PAGE_BYTES)
+        keys = {page: self._prefix + page.to_bytes(4) for page in np.flatnonzero(now != before).tolist()}
         return {
-            self._prefix + page.to_bytes(4): pages[page].tobytes().rstrip(b"\0") if now[page] else None
-            for page in np.flatnonzero(now != before).tolist()
+            key: seal(key, pages[page].tobytes().rstrip(b"\0")) if now[page] else None for page, key in keys.items()
         }
 
 

@@ -1,0 +1,24 @@
+"""Checksums on stored values. Kernels do not check bounds, so damaged bytes must never reach them.
+
+RocksDB checks its own files. A seal also covers the way through Kafka, and a value under the wrong key.
+"""
+
+import zlib
+
+from tiderec.errors import StateError
+
+_SIZE = 4
+
+
+def seal(key: bytes, value: bytes) -> bytes:
+    return value + zlib.crc32(value, zlib.crc32(key)).to_bytes(_SIZE)
+
+
+def unseal(key: bytes, sealed: bytes) -> bytes:
+    value = sealed[:-_SIZE]
+    if sealed[-_SIZE:] != zlib.crc32(value, zlib.crc32(key)).to_bytes(_SIZE):
+        raise StateError(
+            f"the state is damaged: the record {key!r} fails its checksum. "
+            "Restore a backup, or replay the logs into a new folder"
+        )
+    return value
