@@ -12,16 +12,15 @@ from tiderec.events import format_time
 if TYPE_CHECKING:
     from tiderec.stream.logs import Log
 
-_PANEL = "Reading logs"
 _AMOUNTS = "amount|amt|price|cost|total|revenue|quantity|qty"
 
 
 def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=_PANEL)
+    return typer.Option(name, metavar=metavar, help=text)
 
 
 Logs = Annotated[
-    list[Path], typer.Argument(metavar="LOG...", help="Parquet, CSV, TSV or JSON Lines; - is standard input.")
+    list[Path], typer.Argument(metavar="LOG", help="Parquet, CSV, TSV or JSON Lines; - is standard input.")
 ]
 Type = Annotated[str | None, _option("--type", "TYPE", "The type of rows that name none.")]
 Columns = Annotated[list[str] | None, _option("--column", "FIELD=HEADER", "The column that holds a field.")]
