@@ -71,6 +71,15 @@ def test_the_summary_has_the_span_and_says_that_amounts_were_not_read():
     assert "HEADER" not in replay(log, "--column", "quantity=AMOUNT", "--column", "total=SALES_PRICE", state="b").stdout
 
 
+def test_an_erased_user_is_not_left_among_the_rejected_rows(tmp_path):
+    bad = [buy("ann-smith", "tea", 1) | {"price": "cheap"}, command("follow", 1, user="ann-smith", target="ann-smith")]
+    replay(write("log", [*JANUARY, *bad, '{"user": "ann-smith"\n']), "--rejected", "rows.jsonl")
+    replay(write("erasure", [command("erase", 30, user="ann-smith")]))
+    assert [path.name for path in (tmp_path / "state").iterdir() if b"ann-smith" in path.read_bytes()] == []
+    assert len((tmp_path / "state/rejected.jsonl").read_text().splitlines()) == 3
+    assert ["ann-smith" in line for line in (tmp_path / "rows.jsonl").read_text().splitlines()] == [True] * 3
+
+
 @pytest.mark.parametrize(
     ("change", "good", "status"),
     [({"item": None}, 1, 3), ({"item": None}, 2, 0), ({"user": None}, 1, 0), ({"user": None}, 0, 3)],

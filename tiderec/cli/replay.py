@@ -30,6 +30,7 @@ def replay(
     state: State = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Answers to requests, as JSON Lines.")] = None,
     publish: Annotated[bool, typer.Option("--publish", help="Also the lists that a worker would publish.")] = False,
+    rejected: Annotated[Path | None, typer.Option(metavar="FILE", help="The rows set aside, in full.")] = None,
     as_new: Annotated[bool, typer.Option("--as-new", help="Take a log that looks like a changed one.")] = False,
     models: Models = None,
     config: Config = None,
@@ -48,23 +49,26 @@ def replay(
     )
     given = overrides(config, state, models, sets, input=flags)
     chosen = settings.build(given)
-    if out and out.is_file() and any(path.exists() and out.samefile(path) for path in paths):
-        raise LogError(f"--out would overwrite the log {out}")
+    for option, file in (("--out", out), ("--rejected", rejected)):
+        if file and file.is_file() and any(path.exists() and file.samefile(path) for path in paths):
+            raise LogError(f"{option} would overwrite the log {file}")
+    if out and rejected and out.resolve() == rejected.resolve():
+        raise LogError("--out and --rejected name the same file")
 
     reader = _read(paths, chosen.input)
 
     from tiderec.workers.host import Host
     from tiderec.workers.replay import Replay
 
-    rejects = Path(chosen.state, "rejected.jsonl")
+    places = Path(chosen.state, "rejected.jsonl")
     with reader, Host(chosen.state, given, publish) as host:
         job = Replay(host, reader, as_new)
         report = _reporter(out)
         report([line for log in reader.logs for line in logs.describe(log)])
         report([f"{name}: empty" for name in reader.empty])
         with _progress(job.summary.total) as on_step:
-            summary = job.run(out, rejects, on_step)
-    report(_summarise(summary, time.monotonic() - began, chosen.state, out, rejects))
+            summary = job.run(out, places, on_step, rejected)
+    report(_summarise(summary, time.monotonic() - began, chosen.state, out, rejected or places))
     if summary.mostly_rejected:
         complain("most rows were rejected; check the columns above, and see --column, --type and --time-format")
         raise typer.Exit(MOSTLY_REJECTED)
@@ -130,6 +134,7 @@ def _summarise(summary: "Summary", seconds: float, state: str, out: Path | None,
         lines.append(f"{counted(summary.taken_before, 'row')} had been taken before.")
     if summary.repeated:
         lines.append(f"{counted(summary.repeated, 'event')} repeated an earlier event's id, and counted once.")
+        lines.append("If those ids do not name events, replay into a new state with --column id=")
     if summary.bad[GUEST]:
         lines.append(f"Skipped {counted(summary.bad[GUEST], 'row')} of guests, with no user id.")
     if rejected := summary.bad.total() - summary.bad[GUEST]:
@@ -139,7 +144,7 @@ def _summarise(summary: "Summary", seconds: float, state: str, out: Path | None,
                 row = summary.examples[reason]
                 lines.append(f"  {count:>11,} {reason}, first at {row.log} {row.place}: {row.message}")
     if summary.bad:
-        lines.append(f"Each is in {rejects}, with its place and reason.")
+        lines.append(f"The place and reason of each are in {rejects}.")
     if summary.lists:
         lines.append(
             f"Wrote {counted(summary.lists, 'list')} to {out}." if out else "Give --out FILE to keep the lists made."

@@ -42,7 +42,7 @@ class Output:
             own = written.get(self._key)
             if not ours and own and own.size not in sizes and path.stat().st_size:
                 self.close()
-                raise TiderecError(f"{path} has changed since this state wrote it; move it away, or give another --out")
+                raise TiderecError(f"{path} has changed since this state wrote it; move it away, or name another file")
             self._file.truncate(own.size if own and own.size in sizes else max(sizes, default=0))
 
     def write(self, lines: Sequence[Any]) -> None:

@@ -68,14 +68,21 @@ class Replay:
         self._outputs: dict[str, Output] = {}
 
     def run(
-        self, out: Path | None = None, rejects: Path | None = None, on_step: Callable[[Summary], object] = id
+        self,
+        out: Path | None = None,
+        places: Path | None = None,
+        on_step: Callable[[Summary], object] = id,
+        rejected: Path | None = None,
     ) -> Summary:
-        """Lists go to `out`, and bad rows to `rejects`."""
+        """Lists go to `out`, and bad rows to `rejected`.
+
+        `places` is told only where those are and why, so that it holds nothing that an erasure would have to find.
+        """
         engine, every_seconds = self._host.engine, self._host.settings.input.commit_seconds
         with ExitStack() as stack:
-            for role, path in (("lists", out), ("bad", rejects)):
+            for role, path in (("lists", out), ("places", places), ("rejected", rejected)):
                 if path is not None:
-                    output = Output(path, self._progress.outputs, ours=role == "bad")
+                    output = Output(path, self._progress.outputs, ours=role == "places")
                     self._outputs[role] = stack.enter_context(closing(output))
             chunks = stack.enter_context(closing(_read_ahead(self._reader.chunks(engine.clock or 0, self._wanted))))
             commit_at = time.monotonic() + every_seconds
@@ -95,7 +102,9 @@ class Replay:
         repeated = engine.tally.repeated
         lists = engine.apply(batch) if len(batch) else []
         engine.count_rejected(len(step.bad))
-        for role, lines in (("lists", lists), ("bad", list(step.bad.values()))):
+        bad = list(step.bad.values())
+        places = [{"log": row.log, "place": row.place, "reason": row.reason} for row in bad]
+        for role, lines in (("lists", lists), ("places", places), ("rejected", bad)):
             if role in self._outputs:
                 self._outputs[role].write(lines)
         for index in np.flatnonzero(np.bincount(step.origins["log"])):
