@@ -11,6 +11,7 @@ from tiderec.errors import LogError, SettingsError
 from tiderec.evaluation.log import VALUED, Log, first_of_each, numbered, place_in_group
 from tiderec.events import MAX_LIST, Event
 from tiderec.numerics import Array
+from tiderec.wording import counted
 
 MIN_QUESTIONS = 20
 _MOST_LISTS, _MOST_PREDICTED = 4000, 50_000  # questions asked, unless told otherwise
@@ -245,6 +246,6 @@ def _what_is_missing(log: Log, plan: Plan, span: str, found: int) -> str:
     subject = "the log" if span == "test" else "the part of the log before the test"
     return (
         f"{subject} is too short to {'evaluate' if span == 'test' else 'sweep on'}: {lack}. "
-        f"It holds {len(acts):,} {log.noun} by {len(np.unique(acts.user)):,} users; "
+        f"It holds {counted(len(acts), log.noun.removesuffix('s'))} by {counted(len(np.unique(acts.user)), 'user')}; "
         f"give a longer log or a {'lower' if found < MIN_QUESTIONS else 'higher'} --train-share"
     )

@@ -98,7 +98,7 @@ def _standings(result: Evaluation) -> Markup:
         )
         for row in result.rows
     )
-    return _grid(["Model", "", wording.label(name), "Change (95% interval)", "CPU seconds"], rows)
+    return _grid(["Model", "", wording.label(name), "Change (95% interval)", "CPU seconds"], rows, "league")
 
 
 def _table(table: wording.Table, result: Evaluation, *more: Content) -> Markup:
@@ -160,7 +160,7 @@ def _groups(result: Evaluation, row: Row) -> Markup:
             tag("td", f"{group.members:,}", gauge(group.members, None, most, style)),
             tag("td", f"{group.items:,}"),
             tag("td", f"{group.density:.3%}", gauge(group.density, None, densest, style)),
-            tag("td", (tag("span", name, class_="chip") for name in group.top)),
+            tag("td", (tag("span", name, class_="chip") for name in group.top[: group.items])),
         )
         for number, group in enumerate(row.groups, 1)
     )
