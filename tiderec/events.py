@@ -97,6 +97,7 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
 
 FIELDS = Event.__struct_fields__
 
+_OTHER_TIMES = ("timestamp", "event_time", "ts", "created_at")
 _MILLISECOND = timedelta(milliseconds=1)
 _FLAGS: dict[Any, bool] = {
     "true": True,
@@ -125,6 +126,8 @@ def parse_time(value: Any) -> int:
             time_ms = _epoch_ms(datetime.fromisoformat(value.upper()))
         elif isinstance(value, date):
             time_ms = _epoch_ms(value if isinstance(value, datetime) else datetime(value.year, value.month, value.day))
+        elif getattr(getattr(value, "dtype", None), "kind", None) == "M":  # NumPy's datetime64
+            time_ms = int(value.astype("datetime64[ms]").astype("int64"))
         else:
             number = _float(value)
             time_ms = int((number * 1000 if number < SECONDS_BELOW else number) + 0.5) if number >= 0 else -1
@@ -240,6 +243,8 @@ def parse_event(fields: Mapping[str, Any], now_ms: int | None = None) -> Event:
     kind, time = get("type"), get("time")
     if type(kind) is not str or kind not in _RULES:
         kind = _kind(kind)
+    if time is None and KINDS[kind] < Kind.ITEM:  # else it would pass for a live event, and move the clock to now
+        time = next((found for name in _OTHER_TIMES if (found := get(name)) is not None), None)
     if time is not None and time != "":
         event = Event(kind, parse_time(time))
     else:

@@ -108,3 +108,14 @@ def test_fields_that_a_type_does_not_have_are_ignored():
 def test_a_negative_quantity_is_a_refund():
     returned = parse_event(PURCHASE | {"quantity": -2, "price": -3, "category": "c"})
     assert returned == parse_event(PURCHASE | {"type": "refund", "quantity": 2})
+
+
+def test_a_time_under_another_usual_name_is_not_taken_for_now():
+    assert parse_event({"type": "purchase", "user": "u", "item": "i", "timestamp": 5}, 9000).time == 5000
+    assert parse_event({"type": "request", "user": "u", "ts": 5}, 9000).time == 9000
+
+
+def test_numpy_times():
+    assert parse_event({"type": "tick", "time": np.datetime64("1970-01-02T00:00:00.001000000")}).time == 86_400_001
+    with pytest.raises(EventError):
+        parse_event({"type": "tick", "time": np.datetime64("NaT")})

@@ -347,6 +347,13 @@ def test_fuzzed_logs_give_valid_events_or_a_refusal(read):
         ] == events
 
 
+def test_an_open_file_and_standard_input_twice_are_refused(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    for sources, message in (([io.StringIO(CLEAN)], "or a path"), (["-", "-"], "only once")):
+        with pytest.raises(LogError, match=message):
+            read_all(*sources)
+
+
 def test_standard_input_is_read_without_importing_pandas():
     script = (
         "from tiderec.stream.logs import *; import sys; print(*map(len, read_batches('-')), 'pandas' in sys.modules)"

@@ -212,6 +212,15 @@ def test_fuzzed_shopper_records_are_refused_or_survived():
     assert 0 < refused < 150
 
 
+def test_a_follow_after_a_block_is_recorded_and_the_two_stay_hidden():
+    circle = [
+        follow(user, target, 1) for user in ("ann", "bob", "cy") for target in ("ann", "bob", "cy") if user != target
+    ]
+    host = trained([*circle, follow("ann", "bob", 2, "block"), follow("bob", "ann", 3)])
+    assert host.engine.describe("bob")["following"] == ["cy", "ann"]
+    assert ids(ask(host, "ann", feed="follows")) == ids(ask(host, "bob", feed="follows", candidates=["ann"])) == []
+
+
 def test_fuzzed_pages_are_refused():
     host, rng = trained(SHOP), random.Random(0)
     host.commit()

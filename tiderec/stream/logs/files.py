@@ -68,6 +68,8 @@ def _plain_value(value: Any) -> Any:
 
 def _seekable(name: str, path: Path) -> Path:
     """The log under a plain name, since DuckDB would take some names for patterns or addresses."""
+    if name == "-" and sys.stdin.buffer.closed:
+        raise LogError("it can be read only once")
     if name != "-" and Path(name).is_file():
         path.symlink_to(Path(name).resolve())
     else:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from io import IOBase
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, Self
@@ -163,10 +164,12 @@ class Reader:
             self._db.register("frame", source.reset_index(in_index) if in_index else source)
         elif hasattr(source, "__arrow_c_stream__"):
             self._db.register("frame", pa.table(source))
-        elif isinstance(source, Iterable) and not isinstance(source, dict):
+        elif isinstance(source, Iterable) and not isinstance(source, dict | bytes | IOBase):
             return mappings_table(self._db, source, scratch, self._options)
         else:
-            raise LogError(f"expected a pandas, polars or Arrow frame, not {type(source).__name__}")
+            raise LogError(
+                f"expected a pandas, polars or Arrow frame, a list of events or a path, not {type(source).__name__}"
+            )
         return typed_table(self._db, "frame")
 
 
