@@ -52,7 +52,7 @@ class Ranker(RiverRanker):
     def is_contextual(self) -> bool:
         return True
 
-    def learn_one(self, user: Hashable, item: Hashable, y: Any, x: Mapping[str, Any] | None = None) -> None:
+    def learn_one(self, user: Hashable, item: Hashable, y: Any, x: Mapping[Any, Any] | None = None) -> None:
         """Outside `ratings`, a `y` of 0 or less says that nothing happened, and only time passes."""
         (kind, item_field, y_field), x = _EVENTS[family_of(self.feed)], x or {}
         time_ms = self._time_ms(x, _START_MS if self._now_ms is None else self._now_ms + _STEP_MS)
@@ -62,21 +62,21 @@ class Ranker(RiverRanker):
             self.recommender.learn_one(event | amount)
         self._now_ms = max(time_ms, self._now_ms or 0)
 
-    def predict_one(self, user: Hashable, item: Hashable, x: Mapping[str, Any] | None = None) -> Any:
+    def predict_one(self, user: Hashable, item: Hashable, x: Mapping[Any, Any] | None = None) -> Any:
         """The item's score, or minus infinity if the feed would never list it, as with someone already followed."""
         return self._scores(user, [item], x).get(str(item), -inf)
 
-    def rank(self, user: Hashable, items: Iterable[Hashable], x: Mapping[str, Any] | None = None) -> list[Hashable]:
+    def rank(self, user: Hashable, items: Iterable[Hashable], x: Mapping[Any, Any] | None = None) -> list[Hashable]:
         """All of the items, best first, scored in one call."""
         items = sorted(items, key=str)  # a set has no order of its own to break ties by
         scores = self._scores(user, items, x)
         return sorted(items, key=lambda item: -scores.get(str(item), -inf))
 
-    def _scores(self, user: Hashable, items: list[Hashable], x: Mapping[str, Any] | None) -> dict[str, float]:
+    def _scores(self, user: Hashable, items: list[Hashable], x: Mapping[Any, Any] | None) -> dict[str, float]:
         at = self._time_ms(x or {}, self._now_ms or _START_MS) / 1000
         answer = self.recommender.recommend(str(user), self.feed, at=at, candidates=list(map(str, items)))
         return {entry.id: entry.score for entry in answer.items}
 
     @staticmethod
-    def _time_ms(x: Mapping[str, Any], otherwise: int) -> int:
+    def _time_ms(x: Mapping[Any, Any], otherwise: int) -> int:
         return otherwise if x.get("time") is None else parse_time(x["time"])
