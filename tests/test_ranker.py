@@ -54,6 +54,22 @@ def test_it_is_sensible_before_it_has_trained():
     assert listed.index("bread") < listed.index("caviar")
 
 
+def test_a_stranger_is_shown_what_newcomers_buy_now():
+    staple = [buy(f"old{user}", "rice", on) for on in range(0, 60, 2) for user in range(40)]
+    offers = [buy(f"new{on}-{user}", f"offer-{on // 6}", on + user / 30) for on in range(58) for user in range(30)]
+    answer = trained(in_order(staple + offers)).engine.recommend("stranger")
+    assert (answer.model, answer.items[0].id) == ("top-pop", "offer-9")
+
+
+def test_factors_alone_tell_tastes_apart():
+    others = "popularity,price,category,intervals,groups,occasion,utility"
+    events = [*two_tastes(users=200, items=200), command("refit", 61)]
+    engine = trained(events, ranker__without_product_signals=others).engine
+    for user in (0, 1):
+        listed = ids(engine.recommend(f"u{user}", "discover"))
+        assert sum(int(item[1:]) % 2 == user for item in listed) >= 9
+
+
 def test_one_persons_habit_is_no_reason_for_anyone_else():
     events = [buy("bob", item, on + lag) for on in range(0, 90, 9) for item, lag in (("tea", 0), ("secret", 3))]
     answer = trained([*events, buy("ann", "tea", 90)]).engine.recommend("ann", "discover", at=day(93))

@@ -98,7 +98,8 @@ class Domain(ABC):
     def answer(self, query: Query) -> tuple[str, list[Entry]]:
         """The name of the model that made the list, and its entries."""
         ask = Ask(self.locate(query.user), query.time, query.feed)
-        name, model = (self.model_name, self.model) if ask.user else (FALLBACK, self.fallback)
+        name = self.model_name if ask.user else FALLBACK
+        model = self.model if ask.user or self.model.greets else self.fallback
         if query.candidates is not None:
             return name, self._rank_candidates(model, ask, query)
         rows = self._choose(model, ask, query)

@@ -34,6 +34,7 @@ class Model(ABC):
     """
 
     personal: ClassVar[bool] = True  # whether scores depend on who asks
+    greets: ClassVar[bool] = False  # whether it makes strangers' lists too, from what newcomers go for
 
     def __init__(self, space: Space, settings: Settings, hits: HitRecord) -> None:
         self.space, self.settings, self.hits = space, settings, hits

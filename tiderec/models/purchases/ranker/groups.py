@@ -6,8 +6,6 @@ from tiderec.models.base import Arrays, Group
 from tiderec.models.groups import lda
 from tiderec.models.groups.documents import Documents
 from tiderec.numerics import Array, top
-from tiderec.settings import Settings
-from tiderec.state.history import by_shopper
 from tiderec.state.shop import ShopState
 
 _MEMBER = 0.25  # the membership from which a shopper or item is counted in a group's description
@@ -19,16 +17,10 @@ class ShopperGroups:
         self.lifts = store.catalogue.roster.column("lifts", np.float32, (count,))  # Pr(item | group) / Pr(item)
         self._sizes = store.space.column("product-ranker.group-sizes", np.int64, (3, count), length=1)
 
-    def inputs(self) -> Arrays:
-        lifts = self.lifts.data[: self._store.catalogue.roster.known]
-        return {"history": self._store.history.copy(), "lifts": lifts.copy()}
-
     @staticmethod
-    def fit(inputs: Arrays, settings: Settings) -> Arrays:
-        histories, lifts = by_shopper(inputs["history"]), inputs["lifts"]
-        documents = Documents(histories.starts, np.ascontiguousarray(histories.lines["item"]))
+    def fit(documents: Documents, lifts: Array, seed: int) -> Arrays:
         shares = (np.bincount(documents.words, minlength=len(lifts)) / max(len(documents.words), 1))[:, None]
-        topics, memberships = lda.fit(documents, (lifts * shares).astype(np.float32), settings.seed)
+        topics, memberships = lda.fit(documents, (lifts * shares).astype(np.float32), seed)
         lifts = (topics / np.maximum(shares, 1e-12)).astype(np.float32)
         return {"lifts": lifts, "sizes": _measure(documents, memberships >= _MEMBER, lifts >= 1)}
 

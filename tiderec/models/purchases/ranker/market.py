@@ -8,15 +8,14 @@ import numpy as np
 from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
 from tiderec.models.groups.lda import fold_in
-from tiderec.models.vectors import blend, inner
-from tiderec.numerics import Array, Record, below, i64, sigmoid, uniform
+from tiderec.models.purchases.ranker.tastes import read_taste, step_towards
+from tiderec.numerics import Array, Record, i64, uniform
 from tiderec.state.catalogue import STEADY, heat_at
 from tiderec.state.shop import MAX_BASKET_LINES, Shop
 from tiderec.state.shoppers import recent_lines
 
 FOLDED_LINES = 64  # a shopper's latest, from which their memberships are worked out
 SHELF_ITEMS = 16
-RECENT_SALES = 16_384
 RHYTHM = np.dtype(
     [
         ("weekdays", "<f4", (7,)),
@@ -26,7 +25,6 @@ RHYTHM = np.dtype(
     ]
 )
 SHELF = np.dtype([("items", "<i4", (SHELF_ITEMS,)), ("hand", "<i4"), ("heat", "<f4"), ("time", "<i8")])
-_DECAY = 0.02
 _SHELF_HALF_LIFE_MS = 30 * DAY_MS
 
 
@@ -35,10 +33,11 @@ class Market(NamedTuple):
     shelves: Array  # by category; shelf 0 keeps the heat of the whole shop
     factors: Array  # (item, factor)
     lifts: Array  # (item, group)
-    recent: Array  # a ring of sold items to draw negatives from; its last cell counts them
     random: Array
-    words: Array  # scratch for folding a shopper into the groups
+    # Scratch
+    words: Array  # for folding a shopper into the groups
     pulls: Array
+    taste: Array
 
 
 @inline
@@ -55,6 +54,7 @@ def shelf_heat(shelf: Record, time: int) -> float:
 def note_basket(shop: Shop, market: Market, slot: int, earlier: Array, basket: Array) -> None:
     time = min(basket[0].time, max(shop.state[0].clock, 0))
     weekday, hour = weekday_and_hour(basket[0].time)
+    read_taste(market.factors, earlier, market.taste)
     for line in basket[:MAX_BASKET_LINES]:
         if not line.weight:
             continue
@@ -66,7 +66,8 @@ def note_basket(shop: Shop, market: Market, slot: int, earlier: Array, basket: A
         _warm(market.shelves[0], time)
         if shop.items.category[line.item]:
             _shelve(shop, market.shelves[shop.items.category[line.item]], line.item, time)
-        _step_factors(market, shop.shoppers.tastes[slot], line.item, len(earlier))
+        if len(earlier):
+            step_towards(market.factors[line.item], market.taste, rhythm.lines)
     if len(earlier) < FOLDED_LINES or uniform(market.random) * FOLDED_LINES < len(basket):
         _regroup(shop, market, slot)
 
@@ -96,25 +97,3 @@ def _shelve(shop: Shop, shelf: Record, item: int, time: int) -> None:
         sales = shop.items.sales
         if heat_at(sales[shelf.items[shelf.hand]], STEADY, time) <= heat_at(sales[item], STEADY, time):
             shelf.items[shelf.hand] = item
-
-
-@inline
-def _step_factors(market: Market, taste: Array, item: int, experience: int) -> None:
-    """A step of pairwise logistic loss against another recent sale, so the factors learn taste, not popularity."""
-    recent = market.recent
-    recent[recent[RECENT_SALES] % RECENT_SALES] = item
-    recent[RECENT_SALES] += 1
-    other = recent[below(market.random, min(recent[RECENT_SALES], RECENT_SALES))]
-    liked, passed = market.factors[item], market.factors[other]
-    error = sigmoid(inner(taste, passed) - inner(taste, liked))
-    own_rate, liked_rate = 0.3 * _slowing(experience), 0.2 * _slowing(market.rhythms[item].lines)
-    passed_rate = 0.2 * _slowing(market.rhythms[other].lines)
-    blend(taste, 1 - own_rate * _DECAY, liked, own_rate * error)
-    blend(taste, 1, passed, -own_rate * error)
-    blend(liked, 1 - liked_rate * _DECAY, taste, liked_rate * error)
-    blend(passed, 1 - passed_rate * _DECAY, taste, -passed_rate * error)
-
-
-@inline
-def _slowing(steps: float) -> float:
-    return 1 / math.sqrt(1 + steps / 10)

@@ -4,13 +4,13 @@ import numpy as np
 
 from tiderec.kernels import part, steady
 from tiderec.models.base import Arrays, Ask, Group
+from tiderec.models.groups.documents import Documents
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.ranker.candidates import SHELVES, shortlist_new, shortlist_own
 from tiderec.models.purchases.ranker.groups import ShopperGroups
 from tiderec.models.purchases.ranker.links import find_links, new_links
 from tiderec.models.purchases.ranker.market import (
     FOLDED_LINES,
-    RECENT_SALES,
     RHYTHM,
     SHELF,
     SHELF_ITEMS,
@@ -20,6 +20,7 @@ from tiderec.models.purchases.ranker.market import (
 from tiderec.models.purchases.ranker.profile import NOTE, TRIPS, WAYS, Profile, new_habits, note_on, read_profile
 from tiderec.models.purchases.ranker.reasons import explain
 from tiderec.models.purchases.ranker.signals import SIGNALS, Desk, fill_sheet
+from tiderec.models.purchases.ranker.tastes import fit_factors, read_taste
 from tiderec.models.ranking.learner import (
     Learner,
     Pace,
@@ -36,6 +37,7 @@ from tiderec.numerics import Array, copy, i64, new_stamp
 from tiderec.settings import Settings
 from tiderec.state.baskets import Run, closing_slots, is_heard, next_closing
 from tiderec.state.columns import view
+from tiderec.state.history import by_shopper
 from tiderec.state.hits import HitRecord, Hits, record_hit
 from tiderec.state.leaders import LEADERS
 from tiderec.state.ragged import cells_of
@@ -47,21 +49,23 @@ _TRAINING_QUOTAS = (80, 256)
 
 
 class Ranker(PurchaseModel):
+    greets = True
+
     @classmethod
     def needs(cls, settings: Settings) -> Needs:
-        return Needs(groups=settings.purchases.groups, taste_size=settings.purchases.factors)
+        return Needs(groups=settings.purchases.groups)
 
     def __init__(self, store: ShopState, settings: Settings, hits: HitRecord) -> None:
         super().__init__(store, settings, hits)
         space, categories, rules = self.space, store.catalogue.categories, settings.purchases
         self._net = new_network(space, "product-ranker", SIGNALS, settings.ranker.without_product_signals)
         self._groups = ShopperGroups(store, rules.groups)
+        self._factors = self.items.column("factors", np.float32, (rules.factors,))
         self._market = (
             self.items.column("rhythms", RHYTHM),
             categories.column("shelves", SHELF),
-            self.items.column("factors", np.float32, (rules.factors,), spread=0.1),
+            self._factors,
             self._groups.lifts,
-            space.column("product-ranker.recent", np.int64, length=RECENT_SALES + 1),
             space.random("product-ranker.random"),
         )
         self._pace = Pace(settings.ranker.effort, dense=1500)
@@ -76,10 +80,11 @@ class Ranker(PurchaseModel):
     def desk(self) -> Desk:
         items, categories = (new_habits(notes.data, self.settings.purchases.lines_per_user) for notes in self._notes)
         profile = Profile(items, categories, np.zeros(1, TRIPS), np.zeros(WAYS, np.float32), np.zeros(WAYS, np.float32))
-        folding = np.zeros(FOLDED_LINES, np.int32), np.zeros(self.settings.purchases.groups, np.float32)
+        rules = self.settings.purchases
+        scratch = np.zeros(FOLDED_LINES, np.int32), *(np.zeros(n, np.float32) for n in (rules.groups, rules.factors))
         return Desk(
             self._net,
-            Market._make([*(column.data for column in self._market), *folding]),
+            Market._make([*(column.data for column in self._market), *scratch]),
             profile,
             self._links,
             self._shortlist,
@@ -104,13 +109,19 @@ class Ranker(PurchaseModel):
         return explain(self.store.shop, self.desk, ask.user, rows, best, self.store.catalogue)
 
     def refit_inputs(self) -> Arrays:
-        return self._groups.inputs()
+        known = self.items.known
+        learned = {"lifts": self._groups.lifts.data[:known].copy(), "factors": self._factors.data[:known].copy()}
+        return {"history": self.store.history.copy(), **learned}
 
     @classmethod
     def fit(cls, inputs: Arrays, settings: Settings) -> Arrays:
-        return ShopperGroups.fit(inputs, settings)
+        histories = by_shopper(inputs["history"])
+        documents = Documents(histories.starts, np.ascontiguousarray(histories.lines["item"]))
+        factors = fit_factors(documents, inputs["factors"], settings.seed)
+        return {"factors": factors, **ShopperGroups.fit(documents, inputs["lifts"], settings.seed)}
 
     def adopt(self, fitted: Arrays) -> None:
+        self._factors.data[: len(fitted["factors"])] = fitted["factors"]
         self._groups.adopt(fitted)
 
     def groups(self) -> list[Group]:
@@ -122,6 +133,7 @@ def _shortlist(shop: Shop, desk: Desk, slot: int, lines: Array, time: int, round
     """Returns how many of the candidates, which come first, the shopper has bought before."""
     older = cells_of(shop.shoppers.lines, slot)[: shop.shoppers.heads[slot].older]
     read_profile(desk.profile, older, lines, shop.items.category, time, round_)
+    read_taste(desk.market.factors, lines, desk.market.taste)
     find_links(shop, desk.profile, desk.links, lines)
     desk.shortlist.size[0] = 0
     if own:
@@ -153,7 +165,8 @@ def _learn(shop: Shop, run: Run, desk: Desk, hits: Hits, learner: Learner, pace:
     while next_closing(shop, run):
         for slot in closing_slots(shop):
             earlier, basket = open_basket(shop.shoppers, slot)
-            if len(earlier) and len(basket) and is_heard(shop, slot) and may_train(learner, pace):
+            is_wanted = len(earlier) or shop.shoppers.keys[slot] % 4 == 0  # first baskets are all much alike
+            if is_wanted and len(basket) and is_heard(shop, slot) and may_train(learner, pace):
                 _train(shop, desk, hits, i64(slot), earlier, basket, learner)
                 spend(learner, 1.0)
         for slot in closing_slots(shop):
@@ -182,6 +195,7 @@ def _train(shop: Shop, desk: Desk, hits: Hits, slot: int, earlier: Array, basket
     fill_sheet(shop, desk, slot, rows)
     score_sheet(net, learner.weights, len(rows))
     record_hit(hits, is_hit(net, learner, len(rows)))
-    add_list_loss(net, learner, i64(0), len(rows), wanted)
+    if own:
+        add_list_loss(net, learner, i64(0), len(rows), wanted)
     add_list_loss(net, learner, own, len(rows), new)
     learn_from_sheet(net, learner, len(rows))

@@ -7,6 +7,7 @@ from tiderec.kernels import inline, part
 from tiderec.models.purchases.ranker.links import Links
 from tiderec.models.purchases.ranker.market import Market, shelf_heat, weekday_and_hour
 from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
+from tiderec.models.purchases.ranker.tastes import affinity
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Network, Signal
 from tiderec.models.ranking.prefetch import prefetch
@@ -126,7 +127,7 @@ def fill_sheet(shop: Shop, desk: Desk, slot: int, rows: Array) -> None:
         _category(x, desk, shop.items.category[item], note.habit, heat)
         link = desk.links.links[note.link]
         x[S.pull], x[S.timely], x[S.interval_factor] = link.pull, link.timely, link.factor
-        x[S.taste] = inner(shop.shoppers.tastes[slot], desk.market.factors[item])
+        x[S.taste] = affinity(desk.market.taste, desk.market.factors[item]) if note.habit == NEVER_BOUGHT else f32(0)
         lift = inner(shop.shoppers.memberships[slot], desk.market.lifts[item])
         x[S.group_lift] = (lift * sales.total + f32(5)) / (sales.total + f32(5)) if lift else f32(1)
 
