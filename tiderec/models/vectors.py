@@ -3,6 +3,7 @@
 LLVM vectorises a loop of unknown length for 32 numbers or more, which leaves 16 factors to its slow remainder.
 """
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,16 @@ def _blocks(context: Any, builder: Any, kind: Any, array: Any) -> Any:
 
 
 def _shuffled(builder: Any, block: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(block, block, ir.VectorType(ir.IntType(32), LANES)(lanes))
+    return builder.shuffle_vector(block, block, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
+
+
+def sum_of_lanes(builder: Any, vector: Any) -> Any:
+    """Adds halves together, so the order, and with it the rounding, is always the same."""
+    width = vector.type.count
+    while width % 2 == 0:
+        width //= 2
+        vector = builder.fadd(*(_shuffled(builder, vector, [*range(first, first + width)]) for first in (0, width)))
+    return reduce(builder.fadd, (builder.extract_element(vector, ir.IntType(32)(lane)) for lane in range(width)))
 
 
 @intrinsic
@@ -42,10 +52,7 @@ def _inner_of_blocks(context: Any, left: Any, right: Any, count: Any) -> Any:
         with cgutils.for_range(builder, args[2]) as loop:
             one, other = (builder.load(builder.gep(side, [loop.index]), align=4) for side in sides)
             builder.store(builder.fadd(builder.load(sums), builder.fmul(one, other)), sums)
-        total = builder.load(sums)
-        for step in (4, 2, 1):
-            total = builder.fadd(total, _shuffled(builder, total, [lane ^ step for lane in range(LANES)]))
-        return builder.extract_element(total, ir.IntType(32)(0))
+        return sum_of_lanes(builder, builder.load(sums))
 
     return types.float32(left, right, types.intp), build
 

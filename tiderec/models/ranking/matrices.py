@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from tiderec.kernels import part
@@ -51,7 +52,9 @@ def _add_scaled(context: Any, total: Any, row: Any, scale: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
         first = builder.insert_element(_VECTOR(None), args[2], ir.IntType(32)(0))
         scales = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), COLUMNS)(None))
-        return builder.fadd(args[0], builder.fmul(args[1], scales, flags=["contract"]), flags=["contract"])
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{COLUMNS}f32")
+        return builder.call(fused, [args[1], scales, args[0]])
 
     return _ROW(total, row, types.float32), build
 

@@ -14,9 +14,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from tiderec.kernels import inline
+from tiderec.models.vectors import sum_of_lanes
 
 Vector = Any
-_FLAGS = ("reassoc", "contract", "arcp", "nsz")
 
 
 class VectorType(types.Type):
@@ -48,7 +48,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, wanted: VectorTyp
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{args[-1].type.count}f32")
-    return builder.call(function, args, fastmath=_FLAGS)
+    return builder.call(function, args)
 
 
 @intrinsic
@@ -71,7 +71,7 @@ def store(_: Any, field: Any, value: Any) -> Any:
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
     def emit(_: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return _call(builder, "vector.reduce.fadd", ir.FloatType(), ir.FloatType()(0), args[0])
+        return sum_of_lanes(builder, args[0])
 
     return types.float32(vector), emit
 
@@ -98,7 +98,7 @@ def _define(instruction: str, *operators: Callable[[Any, Any], Any]) -> None:
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             operands = (_spread(context, builder, *pair, result) for pair in zip(args, signature.args, strict=True))
-            return getattr(builder, instruction)(*operands, flags=_FLAGS)
+            return getattr(builder, instruction)(*operands)
 
         return result(left, right), emit
 
