@@ -62,4 +62,4 @@ def _program() -> str:
     found, started = shutil.which("tiderec"), Path(sys.argv[0])
     if started.name == "__main__.py":
         return "python -m tiderec"
-    return "tiderec" if found and started.samefile(found) else shlex.quote(str(started))
+    return "tiderec" if found and started.resolve() == Path(found).resolve() else shlex.quote(str(started))
