@@ -66,3 +66,10 @@ def test_similar_items_share_buyers():
 def test_similar_items_do_not_give_away_one_persons_basket():
     events = [buy("ann", "rare", 0), buy("ann", "secret", 0)] + [buy(user, "tea", 1) for user in "bcd"]
     assert [(entry.id, entry.reason) for entry in trained(events).engine.similar("rare", 1)] == [("tea", "popular")]
+
+
+@pytest.mark.parametrize(("daily", "first"), [(3, "rice"), (1500, "offer")])
+def test_only_a_busy_shops_popular_list_follows_the_last_day(daily, first):
+    sales = [(on, "offer" if on == 19 else "rice", user) for on in range(20) for user in range(daily)]
+    host = trained([buy(f"u{on}-{user}", item, on) for on, item, user in sales], models__products="top-pop")
+    assert ids(host.engine.recommend("stranger"))[0] == first

@@ -4,9 +4,12 @@ import re
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from tests.worlds import buy, command, day, devices, feed, follow, ids, in_order, trained, two_circles, two_tastes
+from tiderec.engine import Engine
 from tiderec.errors import SettingsError
+from tiderec.events import Event
 from tiderec.kernels import kernel
 from tiderec.models.ranking.learner import add_gradient, add_list_loss, new_learner
 from tiderec.models.ranking.network import Signal, new_network, score_sheet
@@ -52,13 +55,6 @@ def test_it_is_sensible_before_it_has_trained():
     listed = ids(trained(in_order(events), ranker__effort=0).engine.recommend("ann", at=day(21)))
     assert listed[0] == "milk"
     assert listed.index("bread") < listed.index("caviar")
-
-
-def test_a_stranger_is_shown_what_newcomers_buy_now():
-    staple = [buy(f"old{user}", "rice", on) for on in range(0, 60, 2) for user in range(40)]
-    offers = [buy(f"new{on}-{user}", f"offer-{on // 6}", on + user / 30) for on in range(58) for user in range(30)]
-    answer = trained(in_order(staple + offers)).engine.recommend("stranger")
-    assert (answer.model, answer.items[0].id) == ("top-pop", "offer-9")
 
 
 def test_factors_alone_tell_tastes_apart():
@@ -134,6 +130,20 @@ def test_exactly_the_candidates_are_ranked(shop):
     assert sorted(ids(answer)) == sorted(candidates)
     assert [entry.score for entry in answer.items] == sorted((entry.score for entry in answer.items), reverse=True)
     assert {entry.reason for entry in answer.items if "unknown" in entry.id} == {"not seen before"}
+
+
+@pytest.mark.parametrize(("name", "k"), [("products", 10), ("discover", 100), ("buy-again", 16)])
+def test_lists_for_everyone_equal_those_made_step_by_step(name, k):
+    host = trained(two_tastes(items=300, users=700))
+    host.commit()
+    host.engine = Engine(host.settings, host.store)
+    feed(host, [buy(f"u{user}", "i1", 61) for user in range(0, 700, 2)])  # these are cached, and the rest stored
+    request = Event("request", day(65), feed=name, k=k)
+    lists = list(host.answer_all(request))
+    assert sorted(one.user for one in lists) == sorted(f"u{user}" for user in range(700))
+    for one in lists:
+        assert one == host.engine.answer(replace(request, user=one.user))
+        assert one == host.engine.answer(replace(request, user=one.user, exclude=["nothing"]))
 
 
 def test_a_long_list_is_full(shop):

@@ -76,6 +76,8 @@ def test_three_deliveries_count_once(server):
 
 def test_a_question_takes_time_filters_and_candidates(server):
     assert server.get("users", "u1", "products", at="2024-03-01T00:00:00Z")["time"] == "2024-03-01T00:00:00Z"
+    for at in ("2024-03-01T01:00:00 01:00", "2024-03-01 00:00"):  # an unescaped "+" arrives as a space
+        assert server.get("users", "u1", "products", at=at)["time"] == "2024-03-01T00:00:00Z"
     assert server.get("users", "u1", "products")["time"].startswith(format_time(NOW)[:16])
     assert sorted(server.ids("u1", candidates=["i1", "new", "i3"], exclude="i3")) == ["i1", "new"]
     assert {int(item[1:]) % 4 for item in server.ids("u1", category="c3")} == {3}

@@ -96,9 +96,9 @@ class Recommender:
 
     def recommend_all(self, feed: str | None = None, k: int | None = None, at: Any = None) -> Iterator[Recommendations]:
         """The list of everyone who has a personal one."""
-        engine = self._catch_up().engine
+        host = self._catch_up()
         wishes = {"type": "request", "user": "all", "feed": feed, "k": k, "time": at}
-        return engine.answer_all(parse_event(wishes, engine.clock or 0))
+        return host.answer_all(parse_event(wishes, host.engine.clock or 0))
 
     def similar(self, item: str | int, k: int = 10) -> list[Entry]:
         """Items like this one, best first."""

@@ -197,19 +197,16 @@ def test_a_torn_last_write_is_dropped_but_damage_before_it_is_an_error(tmp_path)
         purchases_in(crashed)
 
 
-def test_fuzzed_shopper_records_are_refused_or_survived():
-    host, rng, refused = trained(SHOP), random.Random(0), 0
+def test_fuzzed_shopper_records_are_refused():
+    host, rng = trained(SHOP), random.Random(0)
     host.commit()
     stored, key = dict(host.store.values), USER + b"u1"
-    for _ in range(150):
-        host.store.values = stored | {key: mutated(rng, stored[key])}
-        host.engine = Engine(host.settings, host.store)
-        try:
-            feed(host, [buy("u1", "i1", 61), command("refund", 62, user="u1", item="i3"), command("tick", 63)])
-            assert len(ask(host, "u1", 63).items) == 10
-        except StateError:
-            refused += 1
-    assert 0 < refused < 150
+    for damaged in {mutated(rng, stored[key]) for _ in range(150)} - {stored[key], b""}:
+        host.store.values = stored | {key: damaged}
+        for use in (lambda: ask(host, "u1", 63), lambda: feed(host, [buy("u1", "i1", 61)])):
+            host.engine = Engine(host.settings, host.store)
+            with pytest.raises(StateError, match="damaged"):
+                use()
 
 
 def test_a_follow_after_a_block_is_recorded_and_the_two_stay_hidden():

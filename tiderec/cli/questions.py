@@ -45,7 +45,7 @@ def recommend(
         request = parse_event(
             {"type": "request", "user": "all" if everyone else user, **wishes}, host.engine.clock or 0
         )
-        for answer in host.engine.answer_all(request) if everyone else [host.engine.answer(request)]:
+        for answer in host.answer_all(request) if everyone else [host.engine.answer(request)]:
             if as_json:
                 sys.stdout.buffer.write(msgspec.json.encode(answer) + b"\n")
             else:

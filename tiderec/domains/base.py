@@ -2,9 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar
+from concurrent.futures import Executor
+from itertools import repeat
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from tiderec.batch import Batch
 from tiderec.events import Kind
@@ -17,9 +20,19 @@ from tiderec.state.hits import HitRecord
 from tiderec.state.roster import Roster
 from tiderec.state.store import Changes
 
+Answer = tuple[str, list[Entry]]
+"""The name of the model that made a list, and its entries."""
+
 FALLBACK = "top-pop"
 _MILLION = np.float64(1e6)
 _SPARE_ROWS = 200  # popular rows offered beyond k, when the model's own proposals fall short
+
+
+class Threads(NamedTuple):
+    """What a driver lends, to make many lists at once."""
+
+    size: int
+    executor: Executor
 
 
 class Domain(ABC):
@@ -81,6 +94,9 @@ class Domain(ABC):
     def title(self, row: int) -> str | None:
         return None
 
+    def titles(self, rows: list[int]) -> Iterable[str | None]:
+        return repeat(None)
+
     def settle(self) -> None:  # noqa: B027
         """Learns now whatever is waiting for the clock to move."""
 
@@ -95,11 +111,15 @@ class Domain(ABC):
         """Whether memory calls for a commit."""
         return False
 
-    def answer(self, query: Query) -> tuple[str, list[Entry]]:
-        """The name of the model that made the list, and its entries."""
-        ask = Ask(self.locate(query.user), query.time, query.feed)
-        name = self.model_name if ask.user else FALLBACK
-        model = self.model if ask.user or self.model.greets else self.fallback
+    def answer(self, query: Query) -> Answer:
+        return self._answer(Ask(self.locate(query.user), query.time, query.feed), query)
+
+    def answer_each(self, query: Query, users: list[str], threads: Threads) -> list[Answer]:
+        """The same query, put for each of these users."""
+        return [self.answer(replace(query, user=user)) for user in users]
+
+    def _answer(self, ask: Ask, query: Query) -> Answer:
+        name, model = (self.model_name, self.model) if ask.user else (FALLBACK, self.fallback)
         if query.candidates is not None:
             return name, self._rank_candidates(model, ask, query)
         rows = self._choose(model, ask, query)
@@ -135,4 +155,4 @@ class Domain(ABC):
         return self._entries((names[place] for place in places[best].tolist()), chosen, scores[best], reasons)
 
     def _entries(self, names: Iterable[str], rows: list[int], scores: Array, reasons: list[str]) -> list[Entry]:
-        return list(map(Entry, names, (np.rint(scores * _MILLION) / _MILLION).tolist(), reasons, map(self.title, rows)))
+        return list(map(Entry, names, (np.rint(scores * _MILLION) / _MILLION).tolist(), reasons, self.titles(rows)))

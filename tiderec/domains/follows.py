@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tiderec.batch import Batch
-from tiderec.domains.base import Domain
+from tiderec.domains.base import Answer, Domain
 from tiderec.events import Kind
 from tiderec.kernels import kernel
-from tiderec.lists import Entry, Query
+from tiderec.lists import Query
 from tiderec.models import model_class
 from tiderec.models.base import Ask
 from tiderec.models.follows.base import FollowModel
@@ -54,7 +54,7 @@ class Follows(Domain):
         row, network = self.roster.row(user), self.network
         return row if network.following.spans.data[row]["size"] or network.followers.spans.data[row]["size"] else 0
 
-    def answer(self, query: Query) -> tuple[str, list[Entry]]:
+    def answer(self, query: Query) -> Answer:
         if query.candidates is not None:  # a stranger has no row by which to be told from other strangers
             query.candidates = [name for name in query.candidates if name != query.user]
         return super().answer(query)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tiderec.batch import Batch
-from tiderec.domains.base import Domain
+from tiderec.domains.base import Answer, Domain
 from tiderec.domains.purchases import Purchases
 from tiderec.events import format_time
 from tiderec.lists import Entry, Query
@@ -86,7 +86,7 @@ class Predicted(Domain):
         row = self.feedback.users.row(user)
         return row if any(one.heads(BY_USER)["count"][row] for one in self.feedback.relations) else 0
 
-    def answer(self, query: Query) -> tuple[str, list[Entry]]:
+    def answer(self, query: Query) -> Answer:
         """Candidates are sifted by name, since the catalogue may know one that this feed has not seen."""
         if query.candidates and (self._catalogue or query.category is not None):
             offered = self._on_offer(keys_of(*as_spans(query.candidates)), query.category)

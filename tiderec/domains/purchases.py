@@ -1,14 +1,16 @@
 """Purchases, refunds and the catalogue, for the feeds `products`, `buy-again` and `discover`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import isnan
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from tiderec.batch import Batch
-from tiderec.domains.base import Domain
+from tiderec.domains.base import Answer, Domain, Threads
+from tiderec.domains.drafter import Drafter
 from tiderec.events import Kind, format_time
 from tiderec.kernels import kernel
 from tiderec.lists import Entry, Query
@@ -41,6 +43,7 @@ class Purchases(Domain):
         self.catalogue, self.cache = self.store.catalogue, self.store.cache
         self.roster = self.catalogue.roster
         self.model, self.fallback = chosen(self.store, settings, self.hits), TopPop(self.store, settings, self.hits)
+        self._drafter = Drafter(self.model, self._entries)
         self._steps = np.zeros(0, STEP)
         self._marks = self.roster.scratch(np.int32)
         self._reopen(msgspec.json.decode(space.source.get(_OPEN_BASKETS) or b"[]"))
@@ -100,6 +103,21 @@ class Purchases(Domain):
     def title(self, row: int) -> str | None:
         return self.catalogue.title_of(row)
 
+    def titles(self, rows: list[int]) -> Iterable[str | None]:
+        return self.catalogue.titles_of(rows)
+
+    def _answer(self, ask: Ask, query: Query) -> Answer:
+        if ask.user and self._drafter.takes(query) and (entries := self._drafter.one(ask.user, query)):
+            return self.model_name, entries
+        return super()._answer(ask, query)
+
+    def answer_each(self, query: Query, users: list[str], threads: Threads) -> list[Answer]:
+        drafted = self._drafter.many(users, query, threads) if self._drafter.takes(query) else {}
+        return [
+            (self.model_name, drafted[user]) if user in drafted else self.answer(replace(query, user=user))
+            for user in users
+        ]
+
     def similar(self, item: str, k: int, time: int) -> list[Entry]:
         """By shared buyers, with the item's own category counting double. Popularity fills the list up."""
         if not (row := self.roster.row(item)):
@@ -141,8 +159,8 @@ class Purchases(Domain):
             "purchases": int(head["purchases"]),
             "history": lines[head["older"] :],
             "older_items": lines[: head["older"]],
-            "groups": self.cache.memberships.data[slot].tolist(),
-            "factors": self.cache.tastes.data[slot].tolist(),
+            "groups": self.cache.memberships.data[slot].tolist() if slot else [],
+            "factors": self.cache.tastes.data[slot].tolist() if slot else [],
         }
 
     def erase(self, user: str, foreign: bool) -> None:

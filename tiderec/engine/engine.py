@@ -6,7 +6,8 @@ The engine reads the last commit through a `Source`, and hands back what has cha
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from functools import cached_property
+from functools import cache, cached_property, partial
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ import numpy as np
 
 from tiderec.batch import Batch
 from tiderec.domains import DOMAINS, Domain
-from tiderec.domains.base import FALLBACK
+from tiderec.domains.base import FALLBACK, Answer, Threads
 from tiderec.domains.purchases import Purchases
 from tiderec.engine.lane import Lane
 from tiderec.engine.refits import Refits
@@ -33,6 +34,7 @@ ERASED = "erased"
 """The `model` of the empty list that tells readers to forget a user's feed."""
 
 _LONGEST_CATCH_UP_MS = 45 * DAY_MS  # after a longer leap of the clock, each list is made once, as of its end
+_ENTRIES_AT_ONCE = 40_000
 _TALLY_KEY = SHARED + b"tally"
 _WAKES = {kind.value: family for family, domain in DOMAINS.items() for kind in domain.wakes_on}
 
@@ -166,11 +168,15 @@ class Engine:
         if not foreign:
             self.timers.forget(user)
         self.timers.retract({user}, "follows".__eq__, clock + 1)
-        for feed in {"ratings", "sites"} & set(self.domains):  # these forget an item that nobody else has named
-            gone = {name for name in self.timers.published(feed) if not self.domains[feed].roster.row(name)}
-            self.timers.retract(gone, feed.__eq__, clock + 1)
+        for feed, is_gone in self.forgetful_feeds().items():
+            self.timers.retract(set(filter(is_gone, self.timers.published(feed))), feed.__eq__, clock + 1)
         if self.publishes and not foreign:
             lists += [self._list(user, feed, clock, None, ERASED, []) for feed in FEEDS]
+
+    def forgetful_feeds(self) -> dict[str, Callable[[str], bool]]:
+        """Those in which an erasure takes along the items that nobody else has named, each with a test for that."""
+        feeds = [feed for feed in ("ratings", "sites") if feed in self.domains]
+        return {feed: cache(partial(_is_gone, self.domains[feed])) for feed in feeds}
 
     def count_rejected(self, count: int) -> None:
         self.tally.rejected += count
@@ -224,15 +230,26 @@ class Engine:
     # Questions. None of these changes any later answer.
 
     def answer(self, request: Event) -> Recommendations:
-        """The list that a valid `request` event asks for. With candidates and no `k`, all of them are ranked."""
+        """The list that a valid `request` event asks for."""
+        query = self._query(request)
+        return self._list(query.user, query.feed, query.time, request.id, *self._answer(query))
+
+    def answer_all(self, request: Event, threads: Threads) -> Iterator[Recommendations]:
+        """The same request, put for each user of its feed. No thread is at work while a list is being yielded."""
+        query = self._query(request)
+        everyone = self.users(query.feed)
+        while users := list(islice(everyone, _ENTRIES_AT_ONCE // query.k + 1)):
+            answers = self.domains[family_of(query.feed)].answer_each(query, users, threads)
+            yield from [
+                self._list(user, query.feed, query.time, request.id, *answer)
+                for user, answer in zip(users, answers, strict=True)
+            ]
+
+    def _query(self, request: Event) -> Query:
+        """With candidates and no `k`, all of them are ranked."""
         user, feed, candidates = request.user or "", request.feed or self.main_feed, request.candidates
         k = request.k or (self.settings.publish.k if candidates is None else len(candidates))
-        answer = self._answer(Query(user, feed, request.time, k, candidates, request.exclude, request.category))
-        return self._list(user, feed, request.time, request.id, *answer)
-
-    def answer_all(self, request: Event) -> Iterator[Recommendations]:
-        """The same request, put for each user of its feed."""
-        return (self.answer(msgspec.structs.replace(request, user=user)) for user in self.users(request.feed))
+        return Query(user, feed, request.time, k, candidates, request.exclude, request.category)
 
     def recommend(
         self, user: str, feed: str | None = None, k: int | None = None, at: int | None = None
@@ -247,10 +264,12 @@ class Engine:
     @property
     def main_feed(self) -> str:
         """The feed meant when none is named: `products`, unless only other kinds of event have arrived."""
+        if len(self.domains) == 1:
+            return next(iter(self.domains))
         awake = [family for family in DOMAINS if family in self.domains]
         return next((family for family in awake if self.domains[family].has_activity()), [*awake, "products"][0])
 
-    def _answer(self, query: Query) -> tuple[str, list[Entry]]:
+    def _answer(self, query: Query) -> Answer:
         family = family_of(query.feed)
         if family in self.domains:
             return self.domains[family].answer(query)
@@ -315,3 +334,7 @@ class Engine:
     def is_full(self) -> bool:
         """Whether the cache has outgrown its limit, which only a commit can mend."""
         return any(domain.is_full() for domain in self.domains.values())
+
+
+def _is_gone(domain: Domain, item: str) -> bool:
+    return not domain.roster.row(item)

@@ -81,7 +81,8 @@ class Refits:
         stale = live_clock is not None and live_clock >= state["clock_then"] + rules.every_hours * 3_600_000
         if new >= enough or (new and stale):
             return True
-        return bool(rules.on_drift and new >= enough / 4 and has_drifted(self._domain.hits.since(state["hits_then"])))
+        watched = rules.on_drift and self._domain.model.is_refitted() and new >= enough / 4
+        return bool(watched and has_drifted(self._domain.hits.since(state["hits_then"])))
 
     def note_start(self, clock: int) -> None:
         """The next refit is counted from here."""

@@ -34,7 +34,6 @@ class Model(ABC):
     """
 
     personal: ClassVar[bool] = True  # whether scores depend on who asks
-    greets: ClassVar[bool] = False  # whether it makes strangers' lists too, from what newcomers go for
 
     def __init__(self, space: Space, settings: Settings, hits: HitRecord) -> None:
         self.space, self.settings, self.hits = space, settings, hits
@@ -50,6 +49,10 @@ class Model(ABC):
     @abstractmethod
     def explain(self, ask: Ask, rows: Array, best: Array) -> list[str]:
         """A true reason for each of `rows[best]`. It is called straight after `score`, with the same rows."""
+
+    @classmethod
+    def is_refitted(cls) -> bool:
+        return cls.refit_inputs is not Model.refit_inputs
 
     def refit_inputs(self) -> Arrays | None:
         """Copies of whatever `fit` needs, or None if this model is never refitted."""

@@ -1,6 +1,8 @@
 """What is known of each item: its facts, and how it has been selling."""
 
 import math
+from collections.abc import Iterable
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +65,9 @@ class Catalogue:
 
     def title_of(self, item: int) -> str | None:
         return self.titles.name(title) if (title := self.title.data.item(item)) else None
+
+    def titles_of(self, items: list[int]) -> Iterable[str | None]:
+        return map(self.title_of, items) if self.titles.index.size > 1 else repeat(None)
 
     def label(self, item: int) -> str:
         """What a reason calls this item."""

@@ -97,17 +97,22 @@ class Store:
         try:
             yield
         except Exception as error:  # rocksdict raises nothing narrower
-            cause = str(error)
-            if "lock" in cause.lower() and "/LOCK" in cause:
-                raise StateError(f"{self.folder} is in use by another writer; stop that one first") from None
-            if "No space left" in cause:
-                cause = "the disk is full. The last commit is intact; free some space and run this again"
-            elif "Corruption" in cause or ("No such file" in cause and (self.folder / "CURRENT").exists()):
-                cause = _DAMAGED.format(cause)
-            raise StateError(f"cannot {action} the state in {self.folder}: {cause}") from None
+            raise self._failure(action, str(error)) from None
+
+    def _failure(self, action: str, cause: str) -> StateError:
+        if "lock" in cause.lower() and "/LOCK" in cause:
+            return StateError(f"{self.folder} is in use by another writer; stop that one first")
+        if "No space left" in cause:
+            cause = "the disk is full. The last commit is intact; free some space and run this again"
+        elif "Corruption" in cause or ("No such file" in cause and (self.folder / "CURRENT").exists()):
+            cause = _DAMAGED.format(cause)
+        return StateError(f"cannot {action} the state in {self.folder}: {cause}")
 
     def get(self, key: bytes) -> bytes | None:
-        return self.get_many([key])[0]
+        try:  # a context manager would cost as much as the read
+            return self._db.get(key)
+        except Exception as error:
+            raise self._failure("read", str(error)) from None
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
         with self._explained("read"):

@@ -5,17 +5,20 @@ recency are read off it when a list is made, so a late line or a refund needs no
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from tiderec.errors import StateError
-from tiderec.kernels import inline, kernel, part, slices
+from tiderec.kernels import inline, kernel, part, slices, steady
 from tiderec.numerics import Array, Record, copy, new_stamp
+from tiderec.prefetch import prefetch
 from tiderec.state.columns import Space, view
 from tiderec.state.keys import KeyIndex, as_spans, keys_of, row_of
 from tiderec.state.ragged import SPAN, Lists, Ragged, append, cells_of, remove
 from tiderec.state.roster import Roster
+from tiderec.state.seals import seal, unseal
 from tiderec.state.store import USER, Changes
 
 MAX_OLDER_ITEMS = 65_536
@@ -35,6 +38,7 @@ HEAD = np.dtype(
         ("is_open", "<i4"),
     ]
 )
+_HEAD_BYTES, _STORED_LINE_BYTES = HEAD.itemsize, _STORED_LINE.itemsize
 
 
 class Shoppers(NamedTuple):
@@ -49,6 +53,7 @@ class Shoppers(NamedTuple):
 class ShopperCache:
     def __init__(self, space: Space, items: Roster, lines_per_user: int, groups: int, taste_size: int) -> None:
         self.space, self._items = space, items
+        self._sizes = lines_per_user, groups, taste_size
         self._most_cells = lines_per_user + MAX_OLDER_ITEMS
         self._front = np.dtype([("head", HEAD), ("memberships", "<f4", (groups,)), ("taste", "<f4", (taste_size,))])
         self.heads, self.changed = space.scratch(HEAD), space.scratch(bool)
@@ -87,8 +92,8 @@ class ShopperCache:
             for column in self._columns:
                 column.reserve(len(self.names))
             records = self.space.source.get_many([USER + name for name in names])
-            if found := [at for at, record in enumerate(records) if record]:
-                self._unpack(slots[firsts[found]], [record for record in records if record])
+            if found := {at: unseal(USER + names[at], record) for at, record in enumerate(records) if record}:
+                self._unpack(slots[firsts[list(found)]], list(found.values()))
         return slots
 
     def admit_names(self, names: Sequence[str]) -> Array:
@@ -100,10 +105,25 @@ class ShopperCache:
     def find(self, name: str) -> int:
         """The slot of a shopper who has bought something, else 0. It holds until the next call."""
         slot = self._index.row(name)
-        if not slot and (record := self.space.source.get(USER + name.encode())):
+        if not slot and (record := self.space.source.get(key := USER + name.encode())):
             slot = VISITOR
-            self._unpack(np.array([slot], np.int32), [record])
-        return slot if self.lines.spans.data[slot]["size"] else 0
+            self._unpack(np.array([slot], np.int32), [unseal(key, record)])
+        return slot if self.lines.spans.data["size"].item(slot) else 0
+
+    def slots(self, names: Sequence[str]) -> Array:
+        """0 for a shopper who is not cached."""
+        return self._index.find(keys_of(*as_spans(names)))
+
+    def divide(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Those who are cached, and the rest."""
+        slots = self.slots(names)
+        return list(compress(names, slots)), list(compress(names, slots == 0))
+
+    def visitors(self, names: Sequence[str]) -> "ShopperCache":
+        """A cache of its own for these stored shoppers, to ask questions of."""
+        cache = ShopperCache(Space(self.space.source, self.space.seed), self._items, *self._sizes)
+        cache.admit_names(names)
+        return cache
 
     def erase(self, slot: int) -> None:
         self.lines.clear(slot)
@@ -118,15 +138,14 @@ class ShopperCache:
         yield from (name.decode() for name, present in unsaved.items() if present)
 
     def _unpack(self, slots: Array, records: list[bytes]) -> None:
-        size, lengths = self._front.itemsize, [len(record) for record in records]
-        if any(length < size or (length - size) % _STORED_LINE.itemsize for length in lengths):
+        counts = [divmod(len(record) - self._front.itemsize, _STORED_LINE.itemsize) for record in records]
+        if any(count < 0 or rest for count, rest in counts):
             raise StateError("the state is damaged: a shopper's record has the wrong length")
-        fronts = np.frombuffer(b"".join([record[:size] for record in records]), self._front)
-        lines = np.frombuffer(b"".join([record[size:] for record in records]), _STORED_LINE)
-        counts = np.array([(length - size) // _STORED_LINE.itemsize for length in lengths], np.int32)
-        if slots[0] != VISITOR or counts[0] > self.lines.spans.data[VISITOR]["room"]:
-            self.lines.make_room(slots, counts)
-        _restore(self.shoppers, slots, fronts, counts, lines, self._items.index.table, self._items.keys)
+        sizes = np.array([count for count, _ in counts], np.int32)
+        if slots.item(0) != VISITOR or counts[0][0] > self.lines.spans.data.item(VISITOR)[-1]:
+            self.lines.make_room(slots, sizes)
+        packed = np.frombuffer(b"".join(records), np.uint8)
+        _restore(self.shoppers, slots, sizes, packed, self._items.index.table, self._items.keys)
 
     def changes(self) -> Changes:
         slots = np.flatnonzero(self.changed.data)
@@ -139,11 +158,12 @@ class ShopperCache:
         _stow(self.lines.lists, slots, self._items.keys, stored)
         front_bytes, line_bytes, size = fronts.tobytes(), stored.view(np.uint8).data, self._front.itemsize
         edges = [0, *(np.cumsum(counts) * _STORED_LINE.itemsize).tolist()]
+        keys = [USER + self.names[slot] for slot in slots.tolist()]
         return {
-            USER + self.names[slot]: front_bytes[at * size : (at + 1) * size] + line_bytes[edges[at] : edges[at + 1]]
+            key: seal(key, front_bytes[at * size : (at + 1) * size] + line_bytes[edges[at] : edges[at + 1]])
             if edges[at + 1] > edges[at]
             else None
-            for at, slot in enumerate(slots.tolist())
+            for at, key in enumerate(keys)
         }
 
 
@@ -162,20 +182,23 @@ def _copy_line(target: Record, line: Record, item: int) -> None:
     target.item = item
 
 
-@kernel
-def _restore(
-    shoppers: Shoppers, slots: Array, fronts: Array, counts: Array, stored: Array, table: Array, keys: Array
-) -> None:
-    at = 0
+@steady
+def _restore(shoppers: Shoppers, slots: Array, sizes: Array, packed: Array, table: Array, keys: Array) -> None:
+    groups = shoppers.memberships.shape[1]
+    front_bytes = _HEAD_BYTES + 4 * (groups + shoppers.tastes.shape[1])
     for place in range(len(slots)):
-        slot, front = slots[place], fronts[place]
-        shoppers.lines.spans[slot].size = 0
-        shoppers.heads[slot] = front.head
-        copy(shoppers.memberships[slot], front.memberships)
-        copy(shoppers.tastes[slot], front.taste)
-        for _ in range(counts[place]):
-            _copy_line(append(shoppers.lines, slot), stored[at], row_of(table, keys, stored[at].item))
-            at += 1
+        slot, stop = slots[place], front_bytes + sizes[place] * _STORED_LINE_BYTES
+        numbers, stored = packed[_HEAD_BYTES:front_bytes].view(np.float32), packed[front_bytes:stop].view(_STORED_LINE)
+        shoppers.heads[slot], shoppers.lines.spans[slot].size = packed[:_HEAD_BYTES].view(HEAD)[0], len(stored)
+        copy(shoppers.memberships[slot], numbers[:groups])
+        copy(shoppers.tastes[slot], numbers[groups:])
+        lines, packed = cells_of(shoppers.lines, slot), packed[stop:]
+        for line in stored:
+            prefetch(table, line.item & (len(table) - 1))
+        for line in stored:
+            prefetch(keys, table[line.item & (len(table) - 1)])
+        for at in range(len(stored)):
+            _copy_line(lines[at], stored[at], row_of(table, keys, stored[at].item))
 
 
 @slices

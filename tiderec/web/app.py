@@ -1,6 +1,7 @@
 """The routes."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -34,6 +35,7 @@ _PAGE_HEADERS = {
 }
 _LISTED = ("candidates", "exclude")  # query parameters that may be repeated
 _SIMILAR_ITEMS = 10
+_LOST_PLUS = re.compile(r"(?<!-\d\d) (?=\d\d:?\d\d$)")  # of an offset: in a query, "+" means a space
 
 
 def _question(request: Request) -> Event:
@@ -49,7 +51,7 @@ def _question(request: Request) -> Event:
         name = unquote(path["id"], errors="strict")
     except UnicodeError:
         raise EventError("the address is not valid UTF-8") from None
-    at = fields.get("at")
+    at = fields.get("at") and _LOST_PLUS.sub("+", fields["at"])
     # Browsers and proxies take "." and ".." out of a path however they are escaped, so those need another way in.
     user = fields.get("id", name) if name == "-" else name
     fields.update(type="request", user=user, feed=path.get("feed"), time=at, id=None)

@@ -7,7 +7,7 @@ it falls off the end, and is told.
 import asyncio
 import secrets
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -61,10 +61,14 @@ class Broadcast:
 
     def _forget(self, user: str) -> None:
         spelled = _encode(user)[1:-1]
-        self._posts = deque(
-            Post(post.number, "", "", b"") if post.user == user or _names(post, spelled, user) else post
-            for post in self._posts
-        )
+        self._strike(lambda post: post.user == user or _names(post, spelled, user))
+
+    def forget_items(self, feed: str, is_gone: Callable[[str], bool]) -> None:
+        """Strikes out the lists of a feed that hold something which an erasure has taken away."""
+        self._strike(lambda post: post.feed == feed and any(map(is_gone, _ids(post))))
+
+    def _strike(self, must_go: Callable[[Post], bool]) -> None:
+        self._posts = deque(Post(post.number, "", "", b"") if must_go(post) else post for post in self._posts)
         self._bytes = sum(len(post.json) for post in self._posts)
 
     def after(self, number: int) -> list[Post]:
@@ -87,6 +91,8 @@ class Broadcast:
 
 def _names(post: Post, spelled: bytes, user: str) -> bool:
     """Only entries can: a reason counts people, and never names one."""
-    if post.feed != "follows" or spelled not in post.json:
-        return False
-    return any(entry.id == user for entry in msgspec.json.decode(post.json, type=Recommendations).items)
+    return post.feed == "follows" and spelled in post.json and user in _ids(post)
+
+
+def _ids(post: Post) -> list[str]:
+    return [entry.id for entry in msgspec.json.decode(post.json, type=Recommendations).items]

@@ -4,8 +4,9 @@ A commit is too slow to make for every request, so a live driver journals each b
 deterministic: whoever opens the folder next applies the journal, and arrives at the same state.
 """
 
+import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
@@ -14,8 +15,10 @@ import msgspec
 
 from tiderec import settings as configuration
 from tiderec.batch import Batch
+from tiderec.domains.base import Threads
 from tiderec.engine import Engine
 from tiderec.errors import StateError
+from tiderec.events import Event
 from tiderec.lists import Recommendations
 from tiderec.models import check_models
 from tiderec.state.rocks import Store
@@ -28,6 +31,7 @@ BACKLOG = LOCAL + b"backlog"
 """Under this, a live driver keeps published lists. They last until an erasure, or a commit by anyone else."""
 
 _JOURNAL = LOCAL + b"journal/"
+_MOST_THREADS = 8  # more would wait on each other to put entries into words
 _RECORD = struct.Struct("<I")  # how many inputs were rejected; the batch follows
 
 
@@ -72,6 +76,11 @@ class Host:
             self._journal.append(key)
         engine.publishes = publishes
         return lists
+
+    def answer_all(self, request: Event) -> Iterator[Recommendations]:
+        count = min(os.cpu_count() or 1, _MOST_THREADS)
+        with ThreadPoolExecutor(count, "lists") as executor:
+            yield from self.engine.answer_all(request, Threads(count, executor))
 
     def journal(self, batch: Batch, rejected: int = 0) -> None:
         """Records what has just been applied. It survives a killed process, and after `store.sync` a power cut."""

@@ -183,8 +183,9 @@ class Live:
         engine = self._host.engine
         for family, refits in engine.refits.items():
             refits.resume()
-            engine.recommend(next(engine.users(family), ""), family)
-            engine.recommend("", family)
+            someone = next(engine.users(family), "")
+            for user, exclude in ((someone, None), (someone, [someone]), ("", None)):
+                engine.answer(Event("request", engine.clock or 0, user=user, feed=family, exclude=exclude))
         self._refresh_status()
 
     async def _step(self) -> None:
@@ -236,6 +237,8 @@ class Live:
         for submission, (_, lists) in zip(group, outcomes, strict=True):
             self._publish(submission, lists)
         if self._host.has_erased:  # the journal holds the person too
+            for feed, is_gone in self._host.engine.forgetful_feeds().items():
+                self.broadcast.forget_items(feed, is_gone)
             await self._commit()
             await self._compact_if_due()
         for submission, (taken, _) in zip(group, outcomes, strict=True):

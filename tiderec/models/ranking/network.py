@@ -15,6 +15,7 @@ import numpy as np
 from tiderec.errors import SettingsError
 from tiderec.kernels import inline, part
 from tiderec.models.ranking.matrices import COLUMNS, multiply
+from tiderec.models.vectors import inner
 from tiderec.numerics import Array, f32, fast_log2
 from tiderec.state.columns import Space
 
@@ -23,6 +24,7 @@ UNITS = COLUMNS  # unit 0 is the linear part
 OUTPUT = MAX_SIGNALS  # the row of the weights that follows those of the signals
 SHEET_ROWS = 512  # candidates that are scored together
 FLOOR, GAIN, PRIOR = range(3)
+_MAX_REASONS = 8
 
 
 class Signal(NamedTuple):
@@ -39,6 +41,7 @@ class Network(NamedTuple):
     sheet: Array  # (candidate, signal); the caller fills it
     hidden: Array  # (candidate, unit)
     scores: Array
+    credits: Array  # by reason
 
 
 def saved(space: Space, name: str, *shape: int) -> Array:
@@ -59,8 +62,17 @@ def new_network(space: Space, name: str, signals: Mapping[str, Signal], without:
     if not served.any():
         served[:OUTPUT] = np.random.RandomState(space.seed).uniform(-1, 1, (MAX_SIGNALS, UNITS)) / MAX_SIGNALS**0.5
         served[:OUTPUT, 0], served[OUTPUT, 0] = scales[PRIOR], 1
-    scratch = (np.zeros((SHEET_ROWS, *shape), np.float32) for shape in ((MAX_SIGNALS,), (UNITS,), ()))
-    return Network(served, saved(space, f"{name}.centres", MAX_SIGNALS), scales, *scratch)
+    return Network(served, saved(space, f"{name}.centres", MAX_SIGNALS), scales, *_scratch())
+
+
+def _scratch() -> list[Array]:
+    shapes = (SHEET_ROWS, MAX_SIGNALS), (SHEET_ROWS, UNITS), SHEET_ROWS, _MAX_REASONS
+    return [np.zeros(shape, np.float32) for shape in shapes]
+
+
+def twin_of(net: Network) -> Network:
+    """The same weights, for another thread to score with."""
+    return Network(net.served, net.centres, net.scales, *_scratch())
 
 
 @inline
@@ -80,7 +92,7 @@ def score_sheet(net: Network, weights: Array, count: int) -> None:
             x[signal] = (logarithm if floors[signal] > 0 else level) * gains[signal] - centres[signal]
     multiply(net.sheet[: (count + 3) & ~3], weights, net.hidden)
     for candidate in range(count):
-        hidden, score = net.hidden[candidate], f32(0)
+        hidden = net.hidden[candidate]
         for unit in range(len(hidden)):
-            score += output[unit] * max(hidden[unit], f32(0))
-        net.scores[candidate] = score + min(hidden[0], f32(0))
+            hidden[unit] = hidden[unit] if is_on(hidden[unit], unit) else f32(0)
+        net.scores[candidate] = inner(hidden, output)

@@ -52,8 +52,6 @@ class Desk(NamedTuple):
 
 
 class Ranker(FollowModel):
-    greets = True
-
     def __init__(self, network: graphs.Network, settings: Settings, hits: HitRecord) -> None:
         super().__init__(network, settings, hits)
         self._net = new_network(self.space, "follow-ranker", SIGNALS, settings.ranker.without_follow_signals)
@@ -151,7 +149,7 @@ def _learn(graph: Graph, steps: Array, desk: Desk, hits: Hits, pace: Pace) -> No
 def _train(graph: Graph, desk: Desk, hits: Hits, step: Record) -> None:
     """Makes the list that the user would have been shown just before this follow, and learns from the miss."""
     user, net, learner, found = i64(step.user), desk.net, desk.learner, False
-    if step.target > graph.met[0]:
+    if not size_of(graph.following, user) + size_of(graph.followers, user) or step.target > graph.met[0]:
         return
     rows = desk.shortlist.rows[: _shortlist(graph, desk, user, i64(_NEARBY_IN_TRAINING))]
     spend(learner, 0.5 + desk.reach.state[0].edges / 6000)

@@ -29,7 +29,7 @@ _OWNERS = reasons_by_signal(SIGNALS, list(_FAMILIES.values()))
 
 def explain(graph: Graph, reach: Reach, net: Network, user: int, second: int, rows: Array) -> list[str]:
     facts = np.empty((len(rows), 2), np.int32)
-    _find_facts(graph, reach, net, user, second, rows, _OWNERS, np.empty(len(Why), np.float32), facts)
+    _find_facts(graph, reach, net, user, second, rows, facts)
     about = "at least " if reach.state[0]["cut_short"] else ""
     return [_in_words(why, count, about) for why, count in facts.tolist()]
 
@@ -50,24 +50,14 @@ def _in_words(why: int, count: int, about: str) -> str:
 
 
 @steady
-def _find_facts(
-    graph: Graph,
-    reach: Reach,
-    net: Network,
-    user: int,
-    second: int,
-    rows: Array,
-    owners: Array,
-    credits: Array,
-    facts: Array,
-) -> None:
+def _find_facts(graph: Graph, reach: Reach, net: Network, user: int, second: int, rows: Array, facts: Array) -> None:
     for first in range(0, len(rows), SHEET_ROWS):
         some = rows[first : first + SHEET_ROWS]
         fill_sheet(graph, reach, user, second, some, net.sheet)
         score_sheet(net, net.served, len(some))
         for at in range(len(some)):
-            credit_reasons(net, at, owners, credits)
-            _choose(reach, some[at], size_of(graph.followers, some[at]), credits, facts[first + at])
+            credit_reasons(net, at, _OWNERS, net.credits)
+            _choose(reach, some[at], size_of(graph.followers, some[at]), net.credits, facts[first + at])
 
 
 @inline

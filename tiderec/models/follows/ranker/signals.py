@@ -4,8 +4,8 @@ from tiderec.kernels import inline, part
 from tiderec.models.follows.ranker.walks import TALLIES, WALKS, Reach, Tally, Walk, newest, place_of
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Signal
-from tiderec.models.ranking.prefetch import prefetch
 from tiderec.numerics import Array, f32, fast_log2, fill
+from tiderec.prefetch import prefetch
 from tiderec.state.graph import Graph
 from tiderec.state.ragged import Lists, size_of
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from tiderec.kernels import inline, part, slices
 from tiderec.models.ranking.names import numbered
-from tiderec.models.ranking.prefetch import prefetch
 from tiderec.models.ranking.shortlist import Shortlist, take_best
 from tiderec.numerics import Array, f32, fill, i64, u64
+from tiderec.prefetch import prefetch
 from tiderec.state.graph import Graph
 from tiderec.state.ragged import Lists, size_of
 

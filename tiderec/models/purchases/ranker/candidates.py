@@ -5,9 +5,9 @@ from tiderec.kernels import inline, part
 from tiderec.models.purchases.ranker.market import SHELF_ITEMS, shelf_heat
 from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Way, note_on, usual_gap_days
 from tiderec.models.purchases.ranker.signals import Desk
-from tiderec.models.ranking.prefetch import prefetch
 from tiderec.models.ranking.shortlist import take_best
 from tiderec.numerics import f32, fast_exp2
+from tiderec.prefetch import prefetch
 from tiderec.state.catalogue import STEADY, TRENDING, sales_before
 from tiderec.state.shop import Shop
 

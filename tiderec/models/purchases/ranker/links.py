@@ -7,10 +7,11 @@ import numpy as np
 from tiderec.events import DAY_MS
 from tiderec.kernels import part
 from tiderec.models.purchases.ranker.profile import Profile, note_on
-from tiderec.models.ranking.prefetch import prefetch
 from tiderec.numerics import Array, f32, fast_exp2
+from tiderec.prefetch import prefetch
+from tiderec.settings import Purchases
 from tiderec.state.catalogue import sales_before
-from tiderec.state.intervals import SUCCESSORS, interval_factor, is_supported, window_queue
+from tiderec.state.intervals import SOURCE, SUCCESSORS, interval_factor, is_supported, window_queue
 from tiderec.state.shop import Shop
 
 MAX_SOURCES = 16
@@ -34,17 +35,20 @@ class Links(NamedTuple):
     links: Array  # link 0 is blank
     size: Array
     unit_days: float
+    queue: Array  # scratch for `window_queue`
+    marks: Array
 
 
-def new_links(unit_days: float) -> Links:
-    return Links(np.zeros(MAX_SOURCES * SUCCESSORS + 1, LINK), np.ones(1, np.int64), unit_days)
+def new_links(rules: Purchases, marks: Array) -> Links:
+    links, queue = np.zeros(MAX_SOURCES * SUCCESSORS + 1, LINK), np.zeros(min(rules.lookback, MAX_SOURCES), SOURCE)
+    return Links(links, np.ones(1, np.int64), rules.interval_unit_days, queue, marks)
 
 
 @part
 def find_links(shop: Shop, profile: Profile, found: Links, lines: Array) -> None:
-    table, trips, queue, unit = shop.intervals, profile.trips[0], shop.queue[:MAX_SOURCES], f32(found.unit_days)
+    table, trips, queue, unit = shop.intervals, profile.trips[0], found.queue, f32(found.unit_days)
     found.size[0] = 1
-    queue = queue[: window_queue(lines, shop.items.category[:0], trips.time, shop.window_ms, shop.marks, queue)]
+    queue = queue[: window_queue(lines, shop.items.category[:0], trips.time, shop.window_ms, found.marks, queue)]
     for source in queue:
         prefetch(shop.items.sales, source.label)
         prefetch(table.successors, table.row_of[source.label])

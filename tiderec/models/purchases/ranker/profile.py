@@ -7,9 +7,9 @@ import numpy as np
 from tiderec.events import DAY_MS
 from tiderec.kernels import inline, part
 from tiderec.models.ranking.names import numbered
-from tiderec.models.ranking.prefetch import prefetch
 from tiderec.models.vectors import blend
 from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64
+from tiderec.prefetch import prefetch
 
 Way = numbered(
     [

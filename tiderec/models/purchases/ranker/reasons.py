@@ -7,12 +7,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from tiderec.kernels import inline, steady
+from tiderec.kernels import inline, part
 from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Way, note_on, usual_gap_days
-from tiderec.models.purchases.ranker.signals import SIGNALS, Desk, fill_sheet
+from tiderec.models.purchases.ranker.signals import SIGNALS, Desk
 from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, strongest
 from tiderec.models.ranking.names import numbered
-from tiderec.models.ranking.network import SHEET_ROWS, score_sheet
 from tiderec.models.vectors import inner
 from tiderec.numerics import Array, Record, i64
 from tiderec.state.catalogue import STEADY, TRENDING, Catalogue, heat_at
@@ -30,36 +29,31 @@ _FAMILIES = {
 }
 Why = numbered([*_FAMILIES, "other", "once", "long_ago", "rising"])
 _OWNERS = reasons_by_signal(SIGNALS, list(_FAMILIES.values()))
-_FACT = np.dtype([("why", "<i4"), ("about", "<i4"), ("amount", "<f4")])
+_MINUTES = 1440  # in a day
 
 
-def explain(shop: Shop, desk: Desk, slot: int, rows: Array, best: Array, catalogue: Catalogue) -> list[str]:
-    """`rows` must be the last to have been scored."""
-    facts = np.empty(len(best), _FACT)
-    _find_facts(
-        shop, desk, slot, rows, best.astype(np.int32, copy=False), _OWNERS, np.empty(len(Why), np.float32), facts
-    )
+def in_words(facts: Array, catalogue: Catalogue) -> list[str]:
     names = {Why.after: catalogue.label, Why.category: catalogue.categories.name}
-    return [
-        _in_words(why, names[why](about) if why in names else about, amount) for why, about, amount in facts.tolist()
-    ]
+    return [_in_words(fact) or _in_words(fact, names[fact & 15](fact >> 32)) for fact in facts.tolist()]
 
 
 @lru_cache(16_384)
-def _in_words(why: int, about: int | str, amount: float) -> str:
+def _in_words(fact: int, name: str | None = None) -> str:
+    """Empty if the fact needs a name, and has not been given it."""
+    why, amount, about = fact & 15, (fact & 0xFFFFFFFF) >> 4, fact >> 32
     match why:
         case Why.habit:
-            return f"bought on {amount:.0f} of your last {about} visits"
+            return f"bought on {amount} of your last {about} visits"
         case Why.due:
-            return f"due: you buy this about every {duration(amount).removeprefix('1 ')}"
+            return f"due: you buy this about every {duration(amount / _MINUTES).removeprefix('1 ')}"
         case Why.once:
-            return f"you bought this {duration(amount)} ago" if amount > 0.04 else "you have just bought this"
+            return f"you bought this {duration(amount / _MINUTES)} ago" if amount >= 60 else "you have just bought this"
         case Why.after:
-            return f"usually bought {duration(amount)} after {about}"
+            return f"usually bought {duration(amount / _MINUTES)} after {name}" if name else ""
         case Why.cheaper:
-            return f"{amount:.0%} below its usual price"
+            return f"{amount}% below its usual price"
         case Why.category:
-            return f"you buy from {about}"
+            return f"you buy from {name}" if name else ""
     return _FIXED_WORDS[why]
 
 
@@ -72,27 +66,23 @@ _FIXED_WORDS = {
 }
 
 
-@steady
-def _find_facts(
-    shop: Shop, desk: Desk, slot: int, rows: Array, best: Array, owners: Array, credits: Array, facts: Array
-) -> None:
-    for at in range(len(best)):
-        place = i64(best[at])
-        if len(rows) > SHEET_ROWS:  # the sheet no longer holds them all
-            fill_sheet(shop, desk, slot, rows[place : place + 1])
-            score_sheet(desk.net, desk.net.served, i64(1))
-        credit_reasons(desk.net, place if len(rows) <= SHEET_ROWS else 0, owners, credits)
-        _choose(shop, desk, slot, rows[place], credits, facts[at])
+@inline
+def _fact(why: int, amount: float, about: int) -> int:
+    """A reason as one number, by which its words are remembered."""
+    return why | i64(amount + 0.5) << 4 | i64(about) << 32
 
 
 @inline
-def _rounded(days: float) -> float:
-    """To whole days, as they will be spoken, so that the same words serve again."""
-    return np.floor(days + 0.5) if days >= 1 else days
+def _minutes(days: float) -> float:
+    """In whole days if there are any, as they will be spoken, so that the same words serve again."""
+    return (np.floor(days + 0.5) if days >= 1 else days) * _MINUTES
 
 
-@inline
-def _choose(shop: Shop, desk: Desk, slot: int, item: int, credits: Array, fact: Record) -> None:
+@part
+def find_fact(shop: Shop, desk: Desk, slot: int, item: int, place: int) -> int:
+    """The reason for the item that was scored at this place on the sheet."""
+    credits = desk.net.credits
+    credit_reasons(desk.net, place, _OWNERS, credits)
     own, time = desk.profile.items, desk.profile.trips[0].time
     note, sales, category = note_on(own, item), shop.items.sales[item], shop.items.category[item]
     habit, gap, link = own.habits[note.habit], usual_gap_days(own, note.habit), desk.links.links[note.link]
@@ -108,22 +98,20 @@ def _choose(shop: Shop, desk: Desk, slot: int, item: int, credits: Array, fact: 
         is_new and is_common and inner(shop.shoppers.memberships[slot], desk.market.lifts[item]) > 1.2,
         is_new and is_common,
     )
-    fact.about = fact.amount = 0
-    fact.why = why = strongest(credits, holds)
+    why, times = strongest(credits, holds), own.counts[note.habit, Way.plain]
     if why == Why.due:
-        fact.amount = _rounded(gap)
-    elif why == Why.habit and own.counts[note.habit, Way.plain] > 1.5:
-        fact.about, fact.amount = habit.trips_since_first + 1, own.counts[note.habit, Way.plain]
-    elif why == Why.habit:
-        fact.why, fact.amount = Why.long_ago if note.habit == LONG_AGO else Why.once, _rounded(habit.days_since)
-    elif why == Why.after:
-        fact.about, fact.amount = link.source, _rounded(link.usual_days)
-    elif why == Why.cheaper:
-        fact.amount = 1 - sales.price / sales.usual_price
-    elif why == Why.category:
-        fact.about = category
-    elif why == Why.popular and _is_rising(desk, sales, time):
-        fact.why = Why.rising
+        return _fact(why, _minutes(gap), 0)
+    if why == Why.habit and times > 1.5:
+        return _fact(why, times, habit.trips_since_first + 1)
+    if why == Why.habit:
+        return Why.long_ago if note.habit == LONG_AGO else _fact(Why.once, _minutes(habit.days_since), 0)
+    if why == Why.after:
+        return _fact(why, _minutes(link.usual_days), link.source)
+    if why == Why.cheaper:
+        return _fact(why, 100 - 100 * sales.price / sales.usual_price, 0)
+    if why == Why.category:
+        return _fact(why, 0, category)
+    return Why.rising if why == Why.popular and _is_rising(desk, sales, time) else why
 
 
 @inline

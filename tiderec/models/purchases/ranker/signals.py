@@ -10,10 +10,10 @@ from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Prof
 from tiderec.models.purchases.ranker.tastes import affinity
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Network, Signal
-from tiderec.models.ranking.prefetch import prefetch
 from tiderec.models.ranking.shortlist import Shortlist
 from tiderec.models.vectors import inner
 from tiderec.numerics import Array, Record, f32, fast_exp2, fast_log2
+from tiderec.prefetch import prefetch
 from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY, TRENDING, sales_before
 from tiderec.state.intervals import interval_factor
 from tiderec.state.shop import Shop

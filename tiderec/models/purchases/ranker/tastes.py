@@ -9,9 +9,9 @@ import numpy as np
 
 from tiderec.kernels import inline, kernel
 from tiderec.models.groups.documents import Documents
-from tiderec.models.ranking.prefetch import prefetch
 from tiderec.models.vectors import blend, inner
 from tiderec.numerics import Array, f32, fill
+from tiderec.prefetch import prefetch
 
 TASTED_LINES = 48  # a shopper's latest
 _UNSEEN_SALES = 10  # to buyers of no taste, which every item is given
