@@ -73,3 +73,8 @@ def test_only_a_busy_shops_popular_list_follows_the_last_day(daily, first):
     sales = [(on, "offer" if on == 19 else "rice", user) for on in range(20) for user in range(daily)]
     host = trained([buy(f"u{on}-{user}", item, on) for on, item, user in sales], models__products="top-pop")
     assert ids(host.engine.recommend("stranger"))[0] == first
+
+
+def test_loading_a_catalogue_brings_on_few_refits():
+    host = trained([command("item", 0, item=f"i{number}") for number in range(40_000)])
+    assert host.engine.summary()["feeds"]["products"]["refits"] < 12

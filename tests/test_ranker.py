@@ -1,5 +1,6 @@
 """The default model, for products and for follows."""
 
+import random
 import re
 
 import numpy as np
@@ -112,6 +113,18 @@ def test_reasons_for_follows_are_true():
                 assert claims[claim](user, entry.id) == int([*re.findall(r"\d+", entry.reason), 1][0])
                 made.add(claim)
     assert made == set(claims)
+
+
+def test_accounts_that_are_usually_active_at_this_hour_come_first():
+    draw = random.Random(0)
+    pairs = [
+        (on, night, draw.sample(range(night, 400, 2), 2)) for on in range(40) for night in (0, 1) for _ in range(30)
+    ]
+    events = [follow(f"u{a}", f"u{b}", on + (night + draw.random() / 3) / 2) for on, night, (a, b) in pairs]
+    engine = trained([*in_order(events), follow("ann", "bob", 40)]).engine
+    for night in (0, 1):
+        listed = ids(engine.recommend("ann", "follows", at=day(43.08 + night / 2)))
+        assert sum(int(account[1:]) % 2 == night for account in listed if account != "bob") >= 8
 
 
 def test_filters_apply_before_the_cut_and_to_the_fallback(shop):

@@ -78,7 +78,8 @@ class Purchases(Domain):
         self.learn(0, 0, _END_OF_TIME)
 
     def size(self, seen: int) -> int:
-        return len(self.store.history)
+        """A refit goes through the items too, so a large catalogue must not bring one on every few events."""
+        return max(len(self.store.history), self.roster.known)
 
     def has_activity(self) -> bool:
         """The catalogue alone does not count, since other feeds use it too."""

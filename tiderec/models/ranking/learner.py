@@ -18,11 +18,12 @@ from tiderec.state.columns import Space
 
 _LISTS_PER_STEP = 8
 _LISTS_PER_WHITENING = 64
-_RATE, _LEAST_RATE = 0.02, 0.003
+_RATE, _LEAST_RATE = 0.015, 0.003
 _SETTLING_LISTS = 1000  # after which the rate falls with the root of their number
 _DECAY = 0.2
 _AVERAGED_LISTS = 700
 _SEASONED_LISTS = 20_000  # after which decay eases and the average lengthens, up to threefold
+_PRIOR_LISTS = 5000  # after which the weights set by reasoning count half
 _DAMPING = 0.02
 _LEAST_SHARE = 0.01  # of the chances to train
 _PROGRESS = np.dtype([("lists", "<i8"), ("chances", "<i8"), ("allowance", "<f8")])
@@ -168,7 +169,7 @@ def whiten(moments: Array, damping: float, whitener: Array) -> None:
 
 @inline
 def _take_step(net: Network, learner: Learner) -> None:
-    """RMSprop on whitened signals. Decay pulls the linear part back to its prior, and the rest to zero."""
+    """RMSprop on whitened signals. Decay pulls the linear part back to its fading prior, and the rest to zero."""
     lists, weights, white, step = learner.progress[0].lists, learner.weights, learner.spare, learner.step
     rate = max(_RATE * math.sqrt(_SETTLING_LISTS / max(lists, _SETTLING_LISTS)), _LEAST_RATE) * min(lists / 100, 1.0)
     recall = f32(_LISTS_PER_STEP * max(1 / lists, 0.002))
@@ -177,6 +178,7 @@ def _take_step(net: Network, learner: Learner) -> None:
         rate * _DECAY / seasoning,
         _LISTS_PER_STEP * max(8 / (lists + 64), 1 / (_AVERAGED_LISTS * seasoning)),
     )
+    faith = _PRIOR_LISTS / (_PRIOR_LISTS + lists)
     multiply(learner.whitener, learner.gradient, white)
     blend(white[OUTPUT], 0, learner.gradient[OUTPUT], 1)
     for row in range(len(weights)):
@@ -189,5 +191,5 @@ def _take_step(net: Network, learner: Learner) -> None:
     blend(step[OUTPUT], 0, white[OUTPUT], 1)
     for row in range(len(weights)):
         blend(weights[row], 1 - decay, step[row], -rate)
-        weights[row, 0] = weights[row, 0] + decay * net.scales[PRIOR, row] if row < OUTPUT else 1
+        weights[row, 0] = weights[row, 0] + faith * decay * net.scales[PRIOR, row] if row < OUTPUT else 1
         blend(net.served[row], 1 - follow, weights[row], follow)

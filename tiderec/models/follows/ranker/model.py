@@ -7,6 +7,7 @@ import numpy as np
 from tiderec.kernels import inline, part, steady
 from tiderec.models.base import Ask
 from tiderec.models.follows.base import FollowModel
+from tiderec.models.follows.ranker.hours import WAVES, note_hour, waves_at
 from tiderec.models.follows.ranker.reasons import explain
 from tiderec.models.follows.ranker.signals import SIGNALS, fill_sheet
 from tiderec.models.follows.ranker.walks import (
@@ -57,13 +58,14 @@ class Ranker(FollowModel):
         self._net = new_network(self.space, "follow-ranker", SIGNALS, settings.ranker.without_follow_signals)
         self._learner = new_learner(self.space, "follow-ranker", self._net)
         self._places = self.accounts.scratch(np.int32)
+        self._hours = self.accounts.column("hours", np.float32, (WAVES,))
         self._lately = self.space.column("follow-ranker.lately", np.int64, length=_LATELY + 1)
-        self._pace = Pace(2 * settings.ranker.effort, dense=1200)
+        self._pace = Pace(2.5 * settings.ranker.effort, dense=1200)
         self._read_for: Ask | None = None
 
     @view
     def desk(self) -> Desk:
-        scratch = new_reach(self._places.data), new_shortlist(SHEET_ROWS, MAX_REACHED)
+        scratch = new_reach(self._places.data, self._hours.data), new_shortlist(SHEET_ROWS, MAX_REACHED)
         return Desk(self._net, *scratch, self._lately.data, self._learner)
 
     def learn(self, steps: Array) -> None:
@@ -139,7 +141,10 @@ def _learn(graph: Graph, steps: Array, desk: Desk, hits: Hits, pace: Pace) -> No
         if is_new_follow(graph, step):
             if may_train(desk.learner, pace):
                 _train(graph, desk, hits, step)
+            now = waves_at(step.time // 1000)
             for account in (step.user, step.target):
+                events = size_of(graph.following, account) + size_of(graph.followers, account)
+                note_hour(desk.reach.hours[account], now, events)
                 desk.lately[desk.lately[_LATELY] % _LATELY] = account
                 desk.lately[_LATELY] += 1
         apply_step(graph, step)

@@ -1,6 +1,7 @@
 """What the network is told about each candidate."""
 
 from tiderec.kernels import inline, part
+from tiderec.models.follows.ranker.hours import agreement, waves_at
 from tiderec.models.follows.ranker.walks import TALLIES, WALKS, Reach, Tally, Walk, newest, place_of
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Signal
@@ -45,6 +46,8 @@ SIGNALS = {
     "idle_hours": Signal("recency", 0.01),
     "lately": Signal("recency", 0.5, 0.2),  # its share in the latest follows, at either end
     "hours_for_three_follows": Signal("recency", 1),
+    "usually_active_now": Signal("recency", 0, 0.5),
+    "keeps_my_hours": Signal("recency"),
     "hours_known": Signal("recency", 0.1),
     "my_hours_known": Signal("recency", 0.1),
     # What is usual among the accounts that the user already follows, and how far this one is from it
@@ -71,11 +74,12 @@ def fill_sheet(graph: Graph, reach: Reach, user: int, second: int, rows: Array, 
     following, followers = f32(size_of(graph.following, user)), f32(size_of(graph.followers, user))
     idle_hours, mutual = _hours_since(graph.following, user, 1, second), f32(graph.mutual[user])
     for account in rows:
+        prefetch(reach.hours, account)
         for lists in (graph.following, graph.followers):
             prefetch(lists.cells, lists.spans[account].start)
             prefetch(lists.cells, lists.spans[account].start + lists.spans[account].size - 1)
     _describe_followees(graph, reach, user, sheet[0])
-    my_hours = _hours_known(graph, user, second)
+    my_hours, now = _hours_known(graph, user, second), waves_at(second)
     for at in range(len(rows)):
         account, x = rows[at], sheet[at]
         for signal in range(S.usual_friend_of_friend, S.followers_off):
@@ -93,6 +97,8 @@ def fill_sheet(graph: Graph, reach: Reach, user: int, second: int, rows: Array, 
         x[S.followed_me_lately] = rank > 0 and hours <= idle_hours
         x[S.lately] = reach.met[place].lately
         x[S.share_of_friends] = tallies[Walk.friend_of_friend, Tally.paths] / (following + f32(2))
+        x[S.usually_active_now] = agreement(reach.hours[account], now)
+        x[S.keeps_my_hours] = agreement(reach.hours[account], reach.hours[user])
         _account(x, graph, account, tallies, second)
         x[S.my_odds_of_following_back] = _log_odds(mutual, x[S.my_fans]) if rank else f32(0)
         x[S.its_odds_of_being_followed_back] = _log_odds(x[S.mutuals], x[S.idols]) if rank else f32(0)

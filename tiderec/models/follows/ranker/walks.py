@@ -44,14 +44,14 @@ class Reach(NamedTuple):
     cells: Array  # the same, flat
     state: Array
     path: Array
+    hours: Array  # by account, and saved: see `hours`
 
 
-def new_reach(places: Array) -> Reach:
+def new_reach(places: Array, hours: Array) -> Reach:
     tallies = np.zeros((MAX_REACHED, len(WALKS), len(TALLIES)), np.float32)
     places[:] = 0
-    return Reach(
-        places, np.zeros(MAX_REACHED, _MET), tallies, tallies.ravel(), np.zeros(1, _STATE), np.zeros(_EDGES, np.int32)
-    )
+    met, state, path = np.zeros(MAX_REACHED, _MET), np.zeros(1, _STATE), np.zeros(_EDGES, np.int32)
+    return Reach(places, met, tallies, tallies.ravel(), state, path, hours)
 
 
 @inline

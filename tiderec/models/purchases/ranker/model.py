@@ -65,7 +65,7 @@ class Ranker(PurchaseModel):
             self._groups.lifts,
             space.random("product-ranker.random"),
         )
-        self._pace = Pace(settings.ranker.effort, dense=1500)
+        self._pace = Pace(settings.ranker.effort, dense=3000)
         self._desks: list[DeskOwner] = []
         self._learner = new_learner(space, "product-ranker", self._net)
         self._read_for: Ask | None = None
