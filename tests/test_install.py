@@ -63,3 +63,25 @@ def test_an_install_is_whole_and_replays_a_log(site, tmp_path):
     answer = json.loads(run(site / "bin/tiderec", "recommend", "ann", "--at", "2024-07-21", "--json", **away))
     assert answer["items"][0]["id"] == "ink"
     assert files_in(site) == installed  # permissions do not stop root
+
+
+def test_a_first_run_says_that_it_compiles_and_scores_as_later_ones_do(tmp_path):
+    program, cold = (sys.executable, "-m", "tiderec"), os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+    notices, lists = [], []
+    for state in (tmp_path / "first", tmp_path / "second"):
+        words = (
+            *program,
+            "replay",
+            ROOT / "examples/orders.csv",
+            "--state",
+            state,
+            "--publish",
+            "--out",
+            f"{state}.jsonl",
+        )
+        notices.append(
+            "Compiling" in subprocess.run(words, capture_output=True, text=True, env=cold, check=True).stderr
+        )
+        lists.append(state.with_suffix(".jsonl").read_text().splitlines())
+    assert notices == [True, False]
+    assert lists[0] == lists[1] != []
