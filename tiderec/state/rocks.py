@@ -69,6 +69,7 @@ class Store:
     def _open(self, access: rocksdict.AccessType) -> None:
         options = self._options = rocksdict.Options(raw_mode=True)
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
+        options.set_level_zero_file_num_compaction_trigger(2)  # one commit may rewrite most of the state
         options.set_keep_log_file_num(2)
         options.set_max_manifest_file_size(1)  # it names keys, so it must not keep its history: see `compact`
         # A torn last write is a commit that never happened. By default, damage further up would drop commits silently.

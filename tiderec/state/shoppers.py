@@ -25,6 +25,7 @@ MAX_OLDER_ITEMS = 65_536
 VISITOR = 1
 """The slot for a shopper who is asked about but is not cached, so that questions evict nobody."""
 
+_LINES_PACKED_AT_ONCE, _FETCHED_AT_ONCE = 100_000, 256  # so that the cache is never copied whole
 _LINE_FIELDS = [("time", "<i8"), ("quantity", "<f4"), ("price", "<f4"), ("weight", "<f4")]
 LINE = np.dtype([*_LINE_FIELDS, ("item", "<i4")])  # `weight` is what the line added to the item's popularity
 _STORED_LINE = np.dtype([*_LINE_FIELDS, ("item", "<i8")])  # the item's key, so a record can move between workers
@@ -91,10 +92,15 @@ class ShopperCache:
             self.names += names
             for column in self._columns:
                 column.reserve(len(self.names))
-            records = self.space.source.get_many([USER + name for name in names])
-            if found := {at: unseal(USER + names[at], record) for at, record in enumerate(records) if record}:
-                self._unpack(slots[firsts[list(found)]], list(found.values()))
+            for first in range(0, len(names), _FETCHED_AT_ONCE):
+                self._fetch(slots[firsts[first : first + _FETCHED_AT_ONCE]], names[first : first + _FETCHED_AT_ONCE])
         return slots
+
+    def _fetch(self, slots: Array, names: list[bytes]) -> None:
+        keys = [USER + name for name in names]
+        records = self.space.source.get_many(keys)
+        if found := {at: unseal(keys[at], record) for at, record in enumerate(records) if record}:
+            self._unpack(slots[list(found)], list(found.values()))
 
     def admit_names(self, names: Sequence[str]) -> Array:
         return self.admit(*as_spans(names))
@@ -143,13 +149,20 @@ class ShopperCache:
             raise StateError("the state is damaged: a shopper's record has the wrong length")
         sizes = np.array([count for count, _ in counts], np.int32)
         if slots.item(0) != VISITOR or counts[0][0] > self.lines.spans.data.item(VISITOR)[-1]:
-            self.lines.make_room(slots, sizes)
+            self.lines.make_room(slots, sizes + sizes // 8 + 2)  # or the next purchase would double the room
         packed = np.frombuffer(b"".join(records), np.uint8)
         _restore(self.shoppers, slots, sizes, packed, self._items.index.table, self._items.keys)
 
     def changes(self) -> Changes:
         slots = np.flatnonzero(self.changed.data)
         self.changed.data[slots] = False
+        lots = np.cumsum(self.lines.spans.data["size"][slots]) // _LINES_PACKED_AT_ONCE
+        changes: Changes = {}
+        for some in np.split(slots, np.flatnonzero(np.diff(lots)) + 1):
+            changes.update(self._pack(some))
+        return changes
+
+    def _pack(self, slots: Array) -> Changes:
         fronts = np.empty(len(slots), self._front)
         fronts["head"], fronts["memberships"] = self.heads.data[slots], self.memberships.data[slots]
         fronts["taste"] = self.tastes.data[slots]
