@@ -71,7 +71,7 @@ def test_similar_items_do_not_give_away_one_persons_basket():
 @pytest.mark.parametrize(("daily", "first"), [(3, "rice"), (1500, "offer")])
 def test_only_a_busy_shops_popular_list_follows_the_last_day(daily, first):
     sales = [(on, "offer" if on == 19 else "rice", user) for on in range(20) for user in range(daily)]
-    host = trained([buy(f"u{on}-{user}", item, on) for on, item, user in sales], models__products="top-pop")
+    host = trained([buy(f"u{on}-{user}", item, on) for on, item, user in sales])
     assert ids(host.engine.recommend("stranger"))[0] == first
 
 

@@ -18,7 +18,7 @@ from tiderec.models import model_class
 from tiderec.models.base import Ask
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.similar import likeness
-from tiderec.models.purchases.top_pop import TopPop
+from tiderec.models.purchases.trending import Trending
 from tiderec.numerics import Array, new_stamp, top
 from tiderec.settings import Settings
 from tiderec.state.baskets import STEP, Run
@@ -42,7 +42,8 @@ class Purchases(Domain):
         self.store = ShopState(space, settings.purchases, chosen.needs(settings))
         self.catalogue, self.cache = self.store.catalogue, self.store.cache
         self.roster = self.catalogue.roster
-        self.model, self.fallback = chosen(self.store, settings, self.hits), TopPop(self.store, settings, self.hits)
+        self.model = chosen(self.store, settings, self.hits)
+        self.fallback = Trending(self.store, settings, self.hits) if chosen.personal else self.model
         self._drafter = Drafter(self.model, self._entries)
         self._steps = np.zeros(0, STEP)
         self._marks = self.roster.scratch(np.int32)

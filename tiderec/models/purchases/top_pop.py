@@ -1,33 +1,26 @@
-"""What sells most, the same for everyone. It is also what a stranger gets."""
+"""What sells most, the same for everyone."""
 
 import numpy as np
 
 from tiderec.kernels import kernel
 from tiderec.models.base import Ask
 from tiderec.models.purchases.base import PurchaseModel
-from tiderec.numerics import Array, fill
-from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY, heat_at
-
-_TELLING_SALES = 1000
+from tiderec.numerics import Array
+from tiderec.state.catalogue import STEADY, heat_at
 
 
 class TopPop(PurchaseModel):
-    """Zhao's TopPop, with purchases that fade, and fade the faster the busier the shop is.
-
-    An item's share of sales at each half-life is drawn towards its share at the next longer one, by as much as
-    1,000 sales of the best sellers. So a supermarket's list follows the day's offers, and a small shop's the month.
-    """
+    """Zhao's TopPop, with purchases fading at a half-life of 30 days so that a stream can move on."""
 
     personal = False
 
     def propose(self, ask: Ask) -> Array:
-        items = self.store.catalogue.items
-        leaders = np.union1d(items.steady.rows, items.trending.rows)
-        return leaders[leaders > 0]
+        leaders = self.store.catalogue.items.steady.rows
+        return np.sort(leaders[leaders > 0])
 
     def score(self, ask: Ask, rows: Array) -> Array:
-        items, scores = self.store.catalogue.items, np.empty(len(rows), np.float32)
-        _popularity(items.sales, items.steady.rows, rows, ask.time, np.empty(len(HALF_LIVES_DAYS)), scores)
+        scores = np.empty(len(rows), np.float32)
+        _heat(self.store.catalogue.sales.data, rows, ask.time, scores)
         return scores
 
     def explain(self, ask: Ask, rows: Array, best: Array) -> list[str]:
@@ -36,15 +29,6 @@ class TopPop(PurchaseModel):
 
 
 @kernel
-def _popularity(sales: Array, leaders: Array, rows: Array, time: int, totals: Array, scores: Array) -> None:
-    """Shares are scaled to purchases at the longest half-life."""
-    fill(totals, 0)
-    for leader in leaders:
-        for half_life in range(len(totals)):
-            totals[half_life] += heat_at(sales[leader], half_life, time)
+def _heat(sales: Array, rows: Array, time: int, scores: Array) -> None:
     for at in range(len(rows)):
-        score = heat_at(sales[rows[at]], STEADY, time)
-        for half_life in range(STEADY - 1, -1, -1):
-            recent = heat_at(sales[rows[at]], half_life, time) * totals[STEADY]
-            score = (recent + _TELLING_SALES * score) / (totals[half_life] + _TELLING_SALES)
-        scores[at] = score
+        scores[at] = heat_at(sales[rows[at]], STEADY, time)
