@@ -60,7 +60,7 @@ class Ranker(FollowModel):
         self._places = self.accounts.scratch(np.int32)
         self._hours = self.accounts.column("hours", np.float32, (WAVES,))
         self._lately = self.space.column("follow-ranker.lately", np.int64, length=_LATELY + 1)
-        self._pace = Pace(2.5 * settings.ranker.effort, dense=1200)
+        self._pace = Pace(2.2 * settings.ranker.effort, dense=1200)
         self._read_for: Ask | None = None
 
     @view

@@ -14,11 +14,7 @@ from tiderec.models.purchases.ranker import lists
 from tiderec.models.purchases.ranker.desks import DeskOwner
 from tiderec.models.purchases.ranker.groups import ShopperGroups
 from tiderec.models.purchases.ranker.lists import QUOTAS, shortlist
-from tiderec.models.purchases.ranker.market import (
-    RHYTHM,
-    SHELF,
-    note_basket,
-)
+from tiderec.models.purchases.ranker.market import RHYTHM, SHELF, note_basket
 from tiderec.models.purchases.ranker.profile import note_on
 from tiderec.models.purchases.ranker.reasons import in_words
 from tiderec.models.purchases.ranker.signals import SIGNALS, Desk, fill_sheet
