@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import faust
+from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
 
 from tiderec import settings
 from tiderec.stream.kafka.relay import Relay
@@ -36,6 +37,8 @@ def add_agent(app: faust.App, config: Path | str | None = None, **given: Any) ->
         if kafka.create_topics:
             ensure_topics(kafka, Topics.of(kafka))
 
+    app.on_worker_init.connect(_read_committed)
+
     @app.on_partitions_revoked.connect
     async def revoked(*_: Any, **__: Any) -> None:
         await asyncio.to_thread(relay.revoke().wait, _HAND_OVER_SECONDS)
@@ -52,6 +55,20 @@ def add_agent(app: faust.App, config: Path | str | None = None, **given: Any) ->
             relay.offer(Record((topic, message.partition), message.offset, sent_ms, None, message.value))
 
     return agent
+
+
+def _read_committed(app: Any, /, *_: Any, **__: Any) -> None:
+    """Faust has no setting for this, and would bring the events of aborted transactions."""
+    if not isinstance(thread := app.consumer._thread, AIOKafkaConsumerThread):
+        return  # librdkafka leaves them out by default
+    create = thread._create_worker_consumer
+
+    def create_committed(transport: Any) -> Any:
+        consumer = create(transport)
+        consumer._isolation_level = "read_committed"
+        return consumer
+
+    thread._create_worker_consumer = create_committed  # type: ignore[method-assign]
 
 
 class _Host(faust.Service):

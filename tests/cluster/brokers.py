@@ -26,19 +26,19 @@ sys.stdin.read()
 
 
 class Brokers:
-    """A set of topics that no other test uses."""
+    """A set of topics that no other test uses. At an address of the test's own, the topics are left to the test."""
 
-    def __init__(self):
+    def __init__(self, address=None):
         pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-        self.mock = None if REAL else subprocess.Popen([sys.executable, "-c", MOCK], text=True, **pipes)
-        self.address = REAL or self.mock.stdout.readline().strip()
+        self.mock = None if address or REAL else subprocess.Popen([sys.executable, "-c", MOCK], text=True, **pipes)
+        self.address = address or REAL or self.mock.stdout.readline().strip()
         self.options = {"brokers": self.address, "prefix": f"test-{secrets.token_hex(4)}", "partitions": 4}
-        self.options["session_seconds"] = 6 if REAL else 3  # Kafka allows no less than 6
-        if not REAL:
+        self.options["session_seconds"] = 3 if self.mock else 6  # Kafka allows no less than 6
+        if self.mock:
             self.options |= {"create_topics": False, "api_version": "2.1"}
         self.kafka = settings.build(settings.gather(flags={"kafka": self.options})).kafka
         self.topics = Topics.of(self.kafka)
-        if REAL:
+        if REAL and not address:
             ensure_topics(self.kafka, self.topics)
         self.log = ConfluentLog(self.kafka)
         self._processes = []

@@ -81,10 +81,10 @@ class ConfluentLog:
         self._contact_by = time.monotonic() + _FIRST_CONTACT_SECONDS  # after which any outage is waited out
         self.give_up_at = math.inf
         producer = PRODUCER | {"on_delivery": self._undelivered, "error_cb": self._note}
-        producer["allow.auto.create.topics"] = not kafka.create_topics
         # What other people read is not compressed, so that they need no codec.
-        self._public = connect(Producer, kafka, producer)
-        self._private = connect(Producer, kafka, producer | {"compression.type": "zstd", "compression.level": 1})
+        self._public = connect(Producer, kafka, producer | {"allow.auto.create.topics": not kafka.create_topics})
+        private = {"compression.type": "zstd", "compression.level": 1, "allow.auto.create.topics": False}
+        self._private = connect(Producer, kafka, producer | private)
         self._readers: dict[str, ConfluentReader] = {}
         self._asker = self.reader("offsets").consumer  # it never fetches, so no question queues behind a fetch
 
@@ -127,9 +127,12 @@ class ConfluentLog:
                 return answer
 
     def partitions(self, topic: str, is_needed: bool = True) -> int:
+        is_unchecked = topic in self._internal and not self._kafka.create_topics
+        if is_unchecked and not self._describe(self._private, topic).partitions:
+            log.warning("the topic %s does not exist; if the broker creates it unasked, have it compacted", topic)
         deadline = None
         while True:
-            found = self._insist(lambda: self._public.list_topics(topic, _TRY_SECONDS)).topics[topic]
+            found = self._describe(self._public, topic)
             if found.partitions:
                 return len(found.partitions)
             if found.error:
@@ -140,6 +143,9 @@ class ConfluentLog:
             if time.monotonic() > deadline:
                 raise ClusterError(f"there is no topic {topic}; create it (docs/kafka.md lists what workers need)")
             time.sleep(0.2)
+
+    def _describe(self, producer: Any, topic: str) -> Any:
+        return self._insist(lambda: producer.list_topics(topic, _TRY_SECONDS)).topics[topic]
 
     def starts(self, places: Sequence[Place]) -> list[int]:
         return self._insist(lambda: self._offsets(places, OFFSET_BEGINNING))

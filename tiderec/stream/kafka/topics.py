@@ -14,6 +14,9 @@ MAX_MESSAGE_BYTES = 32 * 2**20
 DEFAULT_PARTITIONS = 12
 
 _LARGE = {"max.message.bytes": MAX_MESSAGE_BYTES}
+_EXPIRING = {"cleanup.policy": "delete"}
+# Retention goes by timestamps, so it would take a backfill at once if its producer stamped it with the events' times.
+_INPUT = _LARGE | _EXPIRING | {"message.timestamp.type": "LogAppendTime"}
 _COMPACTED = _LARGE | {
     "cleanup.policy": "compact",
     "min.compaction.lag.ms": 3_600_000,  # so that a reader who is a little behind misses nothing
@@ -45,9 +48,9 @@ class Topics(NamedTuple):
     def layout(self, partitions: int) -> dict[str, tuple[int, dict[str, Any]]]:
         """Each topic's partition count and configuration."""
         return {
-            self.events: (partitions, _LARGE),
+            self.events: (partitions, _INPUT),
             self.recommendations: (partitions, _COMPACTED),
-            self.rejected: (1, {}),
+            self.rejected: (1, _EXPIRING),
             self.journal: (1, _COMPACTED),
             self.changelog: (partitions, _COMPACTED),
             self.snapshots: (1, _COMPACTED),
@@ -79,7 +82,9 @@ def ensure_topics(kafka: Kafka, wanted: Collection[str]) -> None:
         [events] = admin.describe_topics([topics.events])
         layout = topics.layout(len(events["partitions"]) or kafka.partitions or DEFAULT_PARTITIONS)
         _create(admin, kafka, {name: layout[name] for name in wanted})
-        _check_compaction(admin, topics, [name for name in wanted if "cleanup.policy" in layout[name][1]])
+        _check_compaction(admin, topics, wanted)
+    if topics.changelog in wanted and len(events["partitions"]) == 1 and kafka.partitions != 1:
+        log.warning("the topic %s has one partition, so only one worker can own users", topics.events)
 
 
 def _create(admin: Any, kafka: Kafka, layout: dict[str, tuple[int, dict[str, Any]]]) -> None:
@@ -103,17 +108,22 @@ def _create(admin: Any, kafka: Kafka, layout: dict[str, tuple[int, dict[str, Any
     admin.wait_for_topics(list(layout), timeout_ms=60_000)
 
 
-def _check_compaction(admin: Any, topics: Topics, names: list[str]) -> None:
+def _check_compaction(admin: Any, topics: Topics, names: Collection[str]) -> None:
     from kafka.admin import ConfigResource
 
     resources = [ConfigResource("topic", name, ["cleanup.policy"]) for name in names]
-    found = admin.describe_configs(resources, config_filter="all")["topic"] if names else {}
-    for name, configs in found.items():
-        policy = configs.get("cleanup.policy", {}).get("value", "compact")  # we may not be allowed to see it
-        if policy != "compact" and name in topics.internal:
+    for name, configs in admin.describe_configs(resources, config_filter="all")["topic"].items():
+        if "cleanup.policy" not in configs:  # we are not allowed to see it
+            continue
+        policy = configs["cleanup.policy"]["value"]
+        if name in topics.internal and policy != "compact":
             raise ClusterError(
                 f"the topic {name} has cleanup.policy={policy}, so Kafka would delete state that workers need; run "
                 f"kafka-configs.sh --alter --topic {name} --add-config cleanup.policy=compact"
             )
-        if "compact" not in policy:
+        if name == topics.recommendations and "compact" not in policy:
             log.warning("the topic %s is not compacted, so erased users' lists stay until its retention ends", name)
+        if name == topics.events and "compact" in policy:
+            log.warning(
+                "the topic %s is compacted, so Kafka may drop events that share a key before we read them", name
+            )

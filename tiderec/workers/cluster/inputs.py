@@ -5,8 +5,10 @@ from typing import Any
 
 import msgspec
 
+from tiderec.batch import Batch
 from tiderec.events import DAY_MS, Event
 from tiderec.stream.codec import Decoder, Reject
+from tiderec.stream.kafka.topics import MAX_MESSAGE_BYTES
 from tiderec.stream.kafka.transport import Record
 from tiderec.workers.cluster.context import Context
 from tiderec.workers.cluster.journal import Mark
@@ -15,6 +17,8 @@ from tiderec.workers.cluster.register import Charter
 _CHORES = frozenset(("request", "item", "refit", "erase"))
 _LONGEST_NOTICE = 900_000
 _CUT_BYTES = 65_536
+_MOST_PACKED_BYTES = MAX_MESSAGE_BYTES * 7 // 8  # of one message, which leaves room for the rest of its journal entry
+_MOST_GROWTH = 32  # from JSON to packed events
 
 
 class Input:
@@ -53,6 +57,8 @@ class Input:
             rejects = [Reject(0, "empty", "the message holds no event", body)]
         elif rejects and any(reject.reason == "future" for reject in rejects):  # the producer chose the timestamp
             events, rejects = self._decode(body, now)
+        if len(body) * _MOST_GROWTH > _MOST_PACKED_BYTES and len(Batch.of(events).to_bytes()) > _MOST_PACKED_BYTES:
+            events, rejects = [], [Reject(0, "too_long", "the message holds too many events; send fewer in each", body)]
         if sent <= self._charter.founded_ms and self._charter.since_ms:
             events = [event for event in events if event.time >= self._charter.since_ms]
         self._head, time = (events, rejects), self._time
