@@ -45,12 +45,6 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, wanted: VectorTyp
     return builder.shuffle_vector(first, vector, ir.VectorType(ir.IntType(32), wanted.width)(None))
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{args[-1].type.count}f32")
-    return builder.call(function, args)
-
-
 @intrinsic
 def load(_: Any, field: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -83,7 +77,11 @@ def zeros_like(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def _magnitude(_: Any, vector: Any) -> Any:
-    return vector(vector), lambda _, builder, _signature, args: _call(builder, "fabs", args[0].type, args[0])
+    def emit(_: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.fabs.v{vector.width}f32"), args)
+
+    return vector(vector), emit
 
 
 @overload(abs, strict=False)

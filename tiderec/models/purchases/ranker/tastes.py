@@ -50,7 +50,7 @@ def fit_factors(documents: Documents, previous: Array, seed: int) -> Array:
     factors = previous + (np.random.default_rng(seed).random(previous.shape, np.float32) - 0.5) * np.float32(0.01)
     for _ in range(_WARM_SWEEPS if previous.any() else _COLD_SWEEPS):
         pulls = np.zeros_like(factors)
-        _sweep(documents, factors, pulls, np.zeros((2, factors.shape[1]), np.float32))
+        _sweep(documents, factors, pulls, np.zeros(factors.shape[1], np.float32))
         pulls -= sales * (pulls.sum(0) / max(len(documents.words), 1))
         factors = pulls / (sales + _UNSEEN_SALES)
         spreads, axes = np.linalg.eigh((factors.T @ (factors * sales)).astype(np.float64))
@@ -60,9 +60,8 @@ def fit_factors(documents: Documents, previous: Array, seed: int) -> Array:
 
 
 @kernel
-def _sweep(documents: Documents, factors: Array, pulls: Array, scratch: Array) -> None:
+def _sweep(documents: Documents, factors: Array, pulls: Array, taste: Array) -> None:
     """An item is left out of the taste that pulls it, or a rare one would only confirm itself."""
-    taste = scratch[0]
     for document in range(len(documents.starts) - 1):
         words = documents.words[documents.starts[document] : documents.starts[document + 1]]
         for first in range(0, len(words), TASTED_LINES):
