@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 class Domain(ABC):
     family: ClassVar[str]  # its main feed, which names it in the table of event types and in the settings
     also_takes: ClassVar[tuple[Kind, ...]] = ()  # events of other domains, which do not bring it into being
+    lists_people: ClassVar[bool] = False  # if so, nobody is listed to themselves
 
     vocabulary: Vocabulary  # of the things that it recommends
     models: Models
@@ -233,7 +234,7 @@ class Domain(ABC):
 
     def _candidates(self, request: Request) -> list[str]:
         """They are filtered by name, since an unknown one has no row of its own, though the catalogue may know it."""
-        excluded = {*(request.exclude or ()), *(request.items or ())}
+        excluded = {*(request.exclude or ()), *(request.items or ()), request.user if self.lists_people else None}
         names = [name for name in dict.fromkeys(request.candidates or ()) if name not in excluded]
         if filters := self.filters:
             return list(compress(names, ~filters.barred(Filter.of(request))[filters.catalogue.vocabulary.rows(names)]))

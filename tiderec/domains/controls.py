@@ -1,22 +1,19 @@
 """What each person has ruled out of their own lists, whichever model makes them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from tiderec.compiled.numerics import Array
-from tiderec.domains.base import Answer, Domain
+from tiderec.domains.base import Domain
 from tiderec.domains.export import Export, Note, rows_of
 from tiderec.domains.follows import Follows
 from tiderec.domains.purchases import Purchases
 from tiderec.domains.ratings import Ratings
-from tiderec.schema.events import Event, Request, format_time
+from tiderec.schema.events import Event, format_time
 from tiderec.state.columns import ColumnStore
 from tiderec.state.dismissals import Dismissals
-
-Answerer = Callable[[Request, Sequence[str]], list[Answer]]
 
 
 class Controls:
@@ -25,19 +22,10 @@ class Controls:
     def __init__(self, columns: ColumnStore, domains: Mapping[str, Domain]) -> None:
         self.dismissals, self._domains = Dismissals(columns), domains
 
-    def answer(self, answer: Answerer, family: str, request: Request, users: Sequence[str]) -> list[Answer]:
-        """Whoever has ruled something out is answered alone, with that excluded."""
-        answers: dict[str, Answer] = {}
+    def unwanted(self, family: str, user: str) -> list[str]:
+        """The ids that this person has ruled out of the feeds of a family."""
         if not self.dismissals and not (family == Follows.family and Ratings.family in self._domains):
-            return answer(request, users)
-        for user in users:
-            if unwanted := self._unwanted(family, user):
-                (answers[user],) = answer(replace(request, exclude=unwanted + (request.exclude or [])), [user])
-        if others := [user for user in users if user not in answers]:
-            answers.update(zip(others, answer(request, others), strict=True))
-        return [answers[user] for user in users]
-
-    def _unwanted(self, family: str, user: str) -> list[str]:
+            return []
         held = self.dismissals.of(user)
         if family != Follows.family:
             return self._items(user, held[held["item"] > 0]) if len(held) else []

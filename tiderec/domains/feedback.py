@@ -1,37 +1,29 @@
 """What `ratings` and `sites` share: feeds whose score is a predicted value, over state that every worker holds."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tiderec.compiled.numerics import Array, Record
-from tiderec.compiled.topk import top
 from tiderec.domains.base import Domain
 from tiderec.domains.export import ids, in_parts
-from tiderec.domains.filters import Filters
+from tiderec.domains.feedback_lists import FeedbackLists
 from tiderec.domains.models import Models
-from tiderec.domains.purchases import Purchases
-from tiderec.models.base import NO_ROWS, Model, Resolved
 from tiderec.models.social.base import INFANCY_CELLS
-from tiderec.models.social.similar import RatedAlike
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import Request, format_time
-from tiderec.schema.feeds import SIMILAR
+from tiderec.schema.events import format_time
 from tiderec.schema.settings import Settings
-from tiderec.state.catalogue import Catalogue
 from tiderec.state.columns import ColumnStore
 from tiderec.state.feedback import STEP, VALUES, Feedback, ingest_loop
 from tiderec.state.relations import BY_OTHER, BY_USER, Relation, times_of
-from tiderec.state.store import MemoryStore
 from tiderec.state.vocabulary import Vocabulary
 
 _SCHEDULE = np.dtype([("values", "<i8"), ("rescale_at", "<i8"), ("fit_at", "<i8")])
 
 
-class FeedbackDomain(Domain):
+class FeedbackDomain(FeedbackLists):
     counts: ClassVar[bool]
 
     def __init__(self, columns: ColumnStore, settings: Settings, others: Mapping[str, Domain]) -> None:
@@ -39,10 +31,8 @@ class FeedbackDomain(Domain):
         self.feedback = Feedback(columns, self.family, self.counts)
         self.vocabulary = self.feedback.items
         self.models = Models(self.family, self.feedback, settings, ingest_loop, None)
-        self._similar = RatedAlike(self.feedback, settings, self.model.hits)
         self._schedule = columns.column(f"{self.family}.schedule", _SCHEDULE, length=1).data[0]
         self._steps, self._firsts = np.zeros(0, STEP), np.zeros(1, np.int64)
-        self._catalogue_rows = (0, 0), NO_ROWS  # of its own rows, for these sizes of the two vocabularies
 
     # Learning
 
@@ -98,40 +88,6 @@ class FeedbackDomain(Domain):
 
     def size(self, seen: int) -> int:
         return sum(len(relation.cells) - 1 for relation in self.feedback.relations)
-
-    # Lists
-
-    def _chosen(self, request: Resolved) -> tuple[str, Model]:
-        return (SIMILAR, self._similar) if request.feed == SIMILAR else super()._chosen(request)
-
-    @property
-    def filters(self) -> Filters:
-        shop = self.others.get(Purchases.family)
-        return shop.filters if isinstance(shop, Purchases) else self._empty_filters
-
-    @cached_property
-    def _empty_filters(self) -> Filters:
-        return Filters(Catalogue(ColumnStore(MemoryStore(), 0)))
-
-    def _by_row(self, by_catalogue_row: Array) -> Array:
-        items, size = self.filters.catalogue.vocabulary.index, self.vocabulary.index.size
-        if not by_catalogue_row.any():
-            return np.zeros(size, by_catalogue_row.dtype)
-        if self._catalogue_rows[0] != (size, items.size):
-            self._catalogue_rows = (size, items.size), items.find(np.append(0, self.vocabulary.keys[1:size]))
-        return by_catalogue_row.take(self._catalogue_rows[1])
-
-    def titles(self, rows: Sequence[int]) -> Iterable[str | None]:
-        catalogue = self.filters.catalogue
-        return catalogue.titles_of(catalogue.vocabulary.index.find(self.vocabulary.keys[list(rows)]).tolist())
-
-    def popular(self, request: Request) -> list[str]:
-        """The models serve strangers too, so none of them ranks by popularity."""
-        resolved = self._resolve(request)[0]._replace(user=self.model.locate(request.user))
-        leaders = self.feedback.arrays.top.rows
-        rows = self.model.allowed(resolved, np.sort(leaders[leaders > 0]))
-        crowds = self.feedback.values.heads(BY_OTHER)["count"][rows].astype(np.float32)
-        return self.vocabulary.names(rows[top(crowds, resolved.k)].tolist())
 
     # People
 

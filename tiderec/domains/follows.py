@@ -26,6 +26,7 @@ class Follows(Domain):
     """The graph is shared state, so every worker applies every event in full."""
 
     family = "follows"
+    lists_people = True
 
     def __init__(self, columns: ColumnStore, settings: Settings, others: Mapping[str, Domain]) -> None:
         super().__init__(columns, settings, others)
@@ -55,9 +56,6 @@ class Follows(Domain):
 
     def barred(self, request: Request) -> Array:
         return self.graph.hidden.data[: self.vocabulary.index.size]
-
-    def _candidates(self, request: Request) -> list[str]:
-        return [name for name in super()._candidates(request) if name != request.user]
 
     def users(self) -> Iterator[str]:
         sizes = self.graph.following.spans.data["size"] + self.graph.followers.spans.data["size"]

@@ -1,7 +1,6 @@
 """Purchases, refunds and the catalogue, for the feeds `products`, `buy-again`, `discover` and `due`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
 from math import isnan
 from typing import Any
 
@@ -9,22 +8,19 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from tiderec.compiled.jit import unchecked_kernel
 from tiderec.compiled.numerics import Array
 from tiderec.domains.base import END_OF_TIME, FALLBACK, Domain
 from tiderec.domains.export import Export, rows_of
-from tiderec.domains.filters import Filters
 from tiderec.domains.lines import describe_lines, describe_refunds, refund_events
 from tiderec.domains.models import Models
 from tiderec.domains.shop_export import export_shop
-from tiderec.models.base import Arrays, Model, Resolved
+from tiderec.domains.shop_lists import ShopLists
+from tiderec.models.base import Arrays
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.due.feed import Due
-from tiderec.models.purchases.similar import Similar
 from tiderec.models.purchases.trending import Trending
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import format_time
-from tiderec.schema.feeds import DUE, SIMILAR
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Item
 from tiderec.schema.settings import Settings
@@ -41,10 +37,9 @@ from tiderec.state.store import LOCAL, Changes
 _OPEN_BASKETS = LOCAL + b"open-baskets"
 _POOLED = "pooled:"  # the scope of what a refit has recounted
 _REPEAT_FIELDS = ("firsts", "repeats", "log_gap")
-_ALL_RANKED, _MOST_RANKED = 256, 2048  # with no more items left by the filters, or one in 64, none is passed over
 
 
-class Purchases(Domain):
+class Purchases(ShopLists):
     family = "products"
 
     def __init__(self, columns: ColumnStore, settings: Settings, others: Mapping[str, Domain]) -> None:
@@ -54,8 +49,6 @@ class Purchases(Domain):
         self.vocabulary = self.catalogue.vocabulary
         self.models = Models(self.family, self.shop, settings, ingest_loop, Trending)
         self._steps, self._stated = np.zeros(0, STEP), NOTHING_STATED
-        self._similar = Similar(self.shop, settings, self.model.hits)
-        self._similar.fallback = self.models.fallback
         self._due, self._pause = Due(self.shop, settings, self.model.hits), 0
         self._reopen(msgspec.json.decode(columns.source.get(_OPEN_BASKETS) or b"[]"))
 
@@ -178,24 +171,6 @@ class Purchases(Domain):
         lines = self.cache.lines(self.cache.find(user))
         return not len(lines) or lines["time"][-1] < time
 
-    @cached_property
-    def filters(self) -> Filters:
-        return Filters(self.catalogue)
-
-    def _pool(self, barred: Array) -> Array | None:
-        """It depends only on which items are left, so a filter that removes nothing changes nothing."""
-        known = self.vocabulary.known
-        pool = np.empty(min(max(_ALL_RANKED, known // 64), _MOST_RANKED), np.int32)
-        return pool[:count] if (count := _list_unbarred(barred, known, pool)) >= 0 else None
-
-    def _chosen(self, request: Resolved) -> tuple[str, Model]:
-        if request.feed == DUE:
-            return DUE, self.due
-        return (SIMILAR, self._similar) if request.feed == SIMILAR else super()._chosen(request)
-
-    def titles(self, rows: Sequence[int]) -> Iterable[str | None]:
-        return self.catalogue.titles_of(rows)
-
     def describe_item(self, name: str) -> Item | None:
         if not (row := self.vocabulary.row(name)):
             return None
@@ -270,15 +245,3 @@ class Purchases(Domain):
             names = self._open_names()
             self.cache.empty()
             self._reopen(names)
-
-
-@unchecked_kernel
-def _list_unbarred(barred: Array, known: int, rows: Array) -> int:
-    """Returns their number, or -1 if they do not fit."""
-    count = 0
-    for row in range(1, known):
-        if not barred[row]:
-            if count == len(rows):
-                return -1
-            rows[count], count = row, count + 1
-    return count

@@ -1,25 +1,19 @@
 """An open state, and what can be asked of it. No question changes any later answer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor
-from functools import partial
-from itertools import islice
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from tiderec.domains import DOMAINS, Domain
-from tiderec.domains.base import FALLBACK, Answer
 from tiderec.domains.controls import Controls
 from tiderec.domains.export import Export, Note, Rows, rows_of
 from tiderec.domains.impressions import MeasuredPurchases
 from tiderec.domains.purchases import Purchases
-from tiderec.engine.arms import answer_by_arm
-from tiderec.engine.audience import AudienceScan
+from tiderec.engine.answers import Answers
 from tiderec.engine.groups import GroupView, group_views
 from tiderec.engine.hit_rate import HitRate
-from tiderec.engine.publishing import ENTRIES_AT_ONCE
 from tiderec.engine.refits import Refits
 from tiderec.engine.search import Found, ItemSearch
 from tiderec.engine.status import FeedStatus, feed_status
@@ -27,12 +21,10 @@ from tiderec.engine.timers import describe_states, stored_states
 from tiderec.experiments.ledger import Ledger
 from tiderec.experiments.report import make_report
 from tiderec.experiments.totals import Totals
-from tiderec.models.base import Threads
 from tiderec.schema import settings as configuration
-from tiderec.schema.audience import AudienceRequest
-from tiderec.schema.events import Event, Request, format_time
-from tiderec.schema.feeds import DUE, SIMILAR, family_of
-from tiderec.schema.lists import Entry, Item, Recommendations
+from tiderec.schema.events import Event, format_time
+from tiderec.schema.feeds import family_of
+from tiderec.schema.lists import Item
 from tiderec.schema.report import Report
 from tiderec.schema.settings import Settings
 from tiderec.state.aliases import Aliases
@@ -54,7 +46,7 @@ class Counters(msgspec.Struct):
     caught_up: bool = False  # set by a live driver once the clock has reached the wall clock
 
 
-class Questions:
+class Questions(Answers):
     def __init__(self, settings: Settings, source: Source, executor: Executor | None) -> None:
         self._source, self._executor = Overlay(source, {}), executor
         self.counters = msgspec.json.decode(source.get(COUNTERS_KEY) or b"{}", type=Counters)
@@ -104,32 +96,6 @@ class Questions:
         """Where the state of the published lists is read."""
         return self._source
 
-    def answer(self, request: Request) -> Recommendations:
-        request, user = self._completed(request), request.user or ""
-        [answer] = self._answer(request, [self.aliases.resolve(user)])
-        return self._list(user, request.feed or "", request.time, request.id, *answer)
-
-    def answer_all(self, request: Request, threads: Threads) -> Iterator[Recommendations]:
-        """The same request, put for each user of its feed. No thread is at work while a list is being yielded."""
-        request = self._completed(request)
-        feed, everyone = request.feed or "", self.users(request.feed)
-        while users := list(islice(everyone, ENTRIES_AT_ONCE // (request.k or 1) + 1)):
-            answers = zip(users, self._answer(request, users, threads), strict=True)
-            yield from [self._list(user, feed, request.time, request.id, *answer) for user, answer in answers]
-
-    def audience(self, wanted: AudienceRequest, is_own: Callable[[str], bool] = bool) -> AudienceScan:
-        return AudienceScan(wanted, filter(is_own, self.users(DUE)), self._answer)
-
-    def _completed(self, request: Request) -> Request:
-        """With candidates and no `k`, all of them are ranked."""
-        k = request.k or (self.settings.publish.k if request.candidates is None else len(request.candidates))
-        return replace(request, feed=request.feed or self.main_feed, k=k)
-
-    def recommend(
-        self, user: str, feed: str | None = None, k: int | None = None, at: int | None = None
-    ) -> Recommendations:
-        return self.answer(Event("request", (self.clock or 0) if at is None else at, user=user, feed=feed, k=k))
-
     def describe_item(self, name: str) -> Item | None:
         shop = self._domains.get(Purchases.family)
         return shop.describe_item(name) if isinstance(shop, Purchases) else None
@@ -137,39 +103,6 @@ class Questions:
     def find_items(self, query: str, k: int) -> list[Found]:
         shop = self._domains.get(Purchases.family)
         return self._search.find(shop.catalogue, query, k) if isinstance(shop, Purchases) else []
-
-    @property
-    def main_feed(self) -> str:
-        """The feed meant when none is named: `products`, unless only other kinds of event have arrived."""
-        if len(self._domains) == 1:
-            return next(iter(self._domains))
-        active = [family for family in DOMAINS if family in self._domains]
-        return next((family for family in active if self._domains[family].has_activity()), [*active, "products"][0])
-
-    def _answer(self, request: Request, users: list[str], threads: Threads | None = None) -> list[Answer]:
-        """A domain that has had no events still applies its rules to candidates."""
-        family = self._knowing(request.items or []) if request.feed == SIMILAR else family_of(request.feed or "")
-        if family not in self._domains and not request.candidates:
-            return [(FALLBACK, []) for _ in users]
-        domain = self._domains.get(family) or DOMAINS[family].blank(self.settings, self._domains)
-        answer = partial(answer_by_arm, domain, self.ledger, threads=threads)
-        return self._controls.answer(answer, family, request, users)
-
-    def _knowing(self, items: list[str]) -> str:
-        """The first domain in which someone has chosen one of these items, or else that of the catalogue."""
-        active = (family for family in ("products", "ratings", "sites") if family in self._domains)
-        knows = (
-            name
-            for name in active
-            if self._domains[name].has_activity() and self._domains[name].vocabulary.rows(items).any()
-        )
-        return next(knows, "products")
-
-    def _list(
-        self, user: str, feed: str, time: int, request: str | None, model: str, entries: list[Entry]
-    ) -> Recommendations:
-        version, arm = self.counters.version, self.ledger.arm(self.aliases.resolve(user))
-        return Recommendations(user or None, feed, format_time(time), version, request, model, entries, arm)
 
     def report(self, totals: Totals | None = None) -> Report:
         """Of its own users, or of those that these totals are over."""
