@@ -50,6 +50,9 @@ def valid_events(seed, count, extreme=False):
             "tags": ["green", "loose"],
             "vector": [0.5, 0.25],
             "store": "north",
+            "group": f"g{int(ids[0][1:]) // 3}",
+            "attributes": {"brand": "Leaf & Co"},
+            "currency": "EUR",
             "slot": "home",
             "without_tag": ["t0", "t1"],
             "min_price": 0.0,
@@ -64,7 +67,7 @@ def valid_events(seed, count, extreme=False):
             values |= {name: rng.choice(ends) for name, ends in RANGES.items() if rng.random() < 0.3}
         needed, optional = SCHEMA[kind]
         fields = [*needed, *(name for name in optional if rng.random() < 0.6)]
-        fields = ["user", ("item", "target")[n % 2]] if kind == "dismiss" else fields
+        fields = ["user", ("item", "target")[n % 2]] if kind.endswith("dismiss") else fields
         named = {"id": f"e{n}"} if kind == "request" or rng.random() < 0.1 else {}
         events.append({"type": kind, "time": time, **named, **{name: values[name] for name in fields}})
     return events

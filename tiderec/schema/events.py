@@ -23,6 +23,7 @@ MAX_K = 10_000
 MAX_LIST = 100_000  # ids in `candidates` or `exclude`
 MAX_NAMES = 1000  # in any other list: tags, categories, `items` or `boost`
 MAX_VECTOR = 4096  # numbers in an item's `vector`
+MAX_ATTRIBUTES_BYTES = 8192  # of an item's `attributes`, as JSON
 MAX_TEXT = 2048  # characters in an id, tag, query, category or title
 RANGES: dict[str, tuple[float, float]] = {
     "quantity": (1e-6, 1e7),
@@ -62,6 +63,9 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     tags: list[str] | None = None
     vector: list[float] | None = None
     store: str | None = None
+    group: str | None = None
+    attributes: dict[str, Any] | None = None
+    currency: str | None = None
     feed: str | None = None
     k: int | None = None
     candidates: list[str] | None = None
@@ -96,6 +100,8 @@ _FLAGS: dict[Any, bool] = {
     0: False,
 }
 _Vector = list[Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]]  # so that its squares sum up in a float32
+_MOST_BRACKETS = 100  # in `attributes`, so that they cannot be nested too deeply to be written again
+_is_currency = re.compile("[A-Za-z]{3}").fullmatch
 _is_number = re.compile(NUMBER).fullmatch
 
 
@@ -244,6 +250,27 @@ def _vector(name: str, value: Any) -> list[float]:
         raise EventError(f"{name} {shown(value)} is not all numbers between -1e15 and 1e15", "bad_number") from None
 
 
+def _attributes(name: str, value: Any) -> dict[str, Any]:
+    """A small object, as JSON would give it back."""
+    try:
+        encoded = msgspec.json.encode(dict(value), order="sorted") if isinstance(value, Mapping) else None
+    except (TypeError, ValueError, RecursionError, OverflowError):
+        encoded = None
+    if encoded is None:
+        raise EventError(f"{name} {shown(value)} is not a JSON object")
+    if len(encoded) > MAX_ATTRIBUTES_BYTES:
+        raise EventError(f"{name} has {len(encoded):,} bytes; the limit is {MAX_ATTRIBUTES_BYTES:,}", "too_long")
+    if encoded.count(b"{") + encoded.count(b"[") > _MOST_BRACKETS:
+        raise EventError(f"{name} holds over {_MOST_BRACKETS} lists and objects", "too_long")
+    return msgspec.json.decode(encoded)
+
+
+def _currency(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not _is_currency(code := value.strip(" ")):
+        raise EventError(f"{name} {shown(value)} is not a code of three letters, such as EUR")
+    return code.upper()
+
+
 def _missing(kind: str, name: str) -> Any:
     raise EventError(f"the {kind} has no {name}", "no_user" if name == "user" else "missing_field")
 
@@ -255,6 +282,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = dict.fromkeys(RANGES, parse_numb
     "available": _flag,
     "tags": _tags,
     "vector": _vector,
+    "attributes": _attributes,
+    "currency": _currency,
     "feed": _feed,
     "candidates": _ids,
     "exclude": _ids,
@@ -301,8 +330,8 @@ def parse_event(fields: Mapping[str, Any], now_ms: int | None = None) -> Event:
                 return parse_event({**fields, "type": "refund", "quantity": -value}, now_ms)
         elif needed:
             _missing(kind, name)
-    if kind == "dismiss" and (event.item is None) == (event.target is None):
-        raise EventError("a dismiss has either an item or a target", "bad_value" if event.item else "missing_field")
+    if kind in ("dismiss", "undismiss") and (event.item is None) == (event.target is None):
+        raise EventError(f"the {kind} takes either an item or a target", "bad_value" if event.item else "missing_field")
     if event.target is not None and event.target == event.user:
         raise EventError(f"user {shown(event.user)} is the target of their own {kind}", "self_target")
     return event

@@ -29,7 +29,13 @@ class Kind(IntEnum):
     TAG = 7, Role.ACTION, "ratings", "user item tag"
     VISIT = 8, Role.ACTION, "sites", "user item", "count"
     SEARCH = 9, Role.ACTION, "sites", "user query", "count"
-    ITEM = 10, Role.UPDATE, "products", "item", "title price category available tags vector store"
+    ITEM = (
+        10,
+        Role.UPDATE,
+        "products",
+        "item",
+        "title price currency category available tags vector store group attributes",
+    )
     REQUEST = 11, Role.COMMAND, None, "", _REQUEST_FIELDS
     REFIT = 12, Role.COMMAND
     TICK = 13, Role.COMMAND
@@ -42,6 +48,9 @@ class Kind(IntEnum):
     SHOWN = 20, Role.ACTION, "products", "user items", "slot"
     CLICK = 21, Role.ACTION, "products", "user item", "slot"
     MERGE = 22, Role.UPDATE, None, "user target"
+    SIGN_OUT = 23, Role.UPDATE, None, "user"
+    UNCART = 24, Role.ACTION, None, "user item"
+    UNDISMISS = 25, Role.ACTION, None, "user", "item target"  # one of the two
 
     role: Role
     family: str | None

@@ -75,7 +75,8 @@ _USUAL_TYPES = {
     SKIP: "removefromcart removecart productremoved viewcart begincheckout viewitemlist impression sessionstart "
     "wishlist addtowishlist fav favorite favourite like share login logout",
 }
-_TYPES = {word: kind for kind, words in _USUAL_TYPES.items() for word in words.split()} | {kind: kind for kind in KINDS}
+_TYPES = {word: kind for kind, words in _USUAL_TYPES.items() for word in words.split()}
+_TYPES |= {kind.replace("_", ""): kind for kind in KINDS}
 BROWSING = tuple(word for word, kind in _TYPES.items() if kind in ("view", "cart", "click"))
 _VOID = ("cancelled", "canceled", "failed", "voided", "void", "declined", "refunded")
 _EDGE_STARTS = ("sourceid", "source", "src", "from")  # these name a user only beside a target

@@ -28,6 +28,7 @@ _FIELDS: dict[str, Schema] = {
     **{name: {"type": "integer", "minimum": RANGES[name][0], "maximum": RANGES[name][1]} for name in WHOLE},
     "time": {"type": ["string", "number"], "description": "RFC 3339, or epoch seconds or milliseconds. Default: now"},
     "available": {"type": "boolean"},
+    "attributes": {"type": "object"},
     "tags": {"type": "array", "items": _TEXT, "maxItems": MAX_NAMES},
     "vector": {"type": "array", "items": {"type": "number"}, "maxItems": MAX_VECTOR},
     "feed": {"type": "string", "enum": list(ASKABLE)},
