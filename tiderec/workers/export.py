@@ -18,7 +18,7 @@ from tiderec.schema.kinds import Kind
 
 _MARK = b"tiderec.export"
 _GROUP_BYTES = 16 * 2**20
-_SCALARS = {"str": pa.string(), "float": pa.float64(), "int": pa.int64(), "bool": pa.bool_()}
+_SCALARS = {"str": pa.string(), "float": pa.float64(), "int": pa.int64(), "bool": pa.bool_(), "dict": pa.string()}
 
 
 def _arrow_type(described: msgspec.inspect.Type) -> pa.DataType:
