@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BROKER_DATA ?= build/kafka/broker
 
-.PHONY: demo test test-bounds test-kafka broker lint bench
+.PHONY: demo test test-bounds test-public-numba test-kafka broker lint bench
 
 demo: .venv/installed-demo
 	@$(BIN)/tiderec demo
@@ -12,6 +12,9 @@ test: .venv/installed-dev
 
 test-bounds: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/test_every_model.py tests/test_visitors.py
+
+test-public-numba: .venv/installed-dev
+	TIDEREC_TEST_PUBLIC_NUMBA=1 $(BIN)/pytest -q -n 2 tests/test_compiled.py tests/test_every_model.py -k "test_compiled or planted and (ranker or social)"
 
 test-kafka: .venv/installed-dev
 	$(BIN)/pytest -q tests/kafka

@@ -3,21 +3,25 @@
 import numpy as np
 import pytest
 
-from tiderec.compiled.jit import kernel
+from tiderec.compiled.jit import inline, kernel
 from tiderec.compiled.memory import aligned_zeros
-from tiderec.compiled.sparse import Sparse
 from tiderec.compiled.topk import distinct
 from tiderec.compiled.vectors import COLUMNS, multiply
 from tiderec.state.columns import ColumnStore
 from tiderec.state.store import MemoryStore
 
 DRAW = np.random.default_rng(0)
-LAST = -1
+
+
+@inline
+def before(row, at):
+    return row[at - 1]
 
 
 @kernel
-def ends_of(matrix):
-    return matrix[-1][0], matrix[LAST][LAST], matrix[0, -1]
+def ends_of(matrix, at):
+    matrix[at - 1, at] = 99
+    return matrix[-1][0], matrix[at - 1][at - 2], before(matrix[at], at)
 
 
 @kernel
@@ -25,8 +29,8 @@ def multiplied(left, right, product):
     multiply(left, right, product)
 
 
-def test_a_constant_index_counts_from_the_end():
-    assert ends_of(np.arange(12).reshape(3, 4)) == (8, 11, 3)
+def test_a_negative_index_counts_from_the_end_as_in_python():
+    assert ends_of(np.arange(12).reshape(3, 4), 0) == (99, 10, 3)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 7])
@@ -35,14 +39,6 @@ def test_a_product_of_any_height_leaves_the_next_row_alone(rows):
     multiplied(left, right, product := np.zeros((rows + 1, COLUMNS), np.float32))
     assert product[:rows] == pytest.approx(left @ right, rel=1e-5)
     assert not product[rows].any()
-
-
-def test_a_sparse_product_adds_up_repeated_cells():
-    rows, columns, values = DRAW.integers(5, size=60), DRAW.integers(7, size=60), DRAW.random(60)
-    np.add.at(whole := np.zeros((6, 7)), (rows, columns), values)
-    sparse, right, left = Sparse(rows, columns, values, (6, 7)), DRAW.random((7, 11)), DRAW.random((6, 3))
-    assert sparse @ right == pytest.approx(whole @ right, rel=1e-5)
-    assert sparse.transposed() @ left == pytest.approx(whole.T @ left, rel=1e-5)
 
 
 def test_distinct_rows_ascend_without_row_0():

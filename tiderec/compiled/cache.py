@@ -21,11 +21,12 @@ import numpy as np
 from numba.core import caching, compiler, serialize
 
 from tiderec.compiled.references import layout_of
+from tiderec.compiled.toolchain import USES_PIPELINE
 
 _UNUSED_SECONDS = 30 * 86_400  # after which a file is deleted
 _CRC_BYTES = 4
 # What these define is not reached by name: the compiler's options, references, and the operators of vectors.
-_IMPLICIT = ("jit.py", "pipeline.py", "references.py", "simd.py")
+_IMPLICIT = ("jit.py", "pipeline.py", "public.py", "references.py", "simd.py")
 
 
 class KernelCache(caching.NullCache):
@@ -48,7 +49,7 @@ class KernelCache(caching.NullCache):
             return None
         with suppress(OSError):
             os.utime(path)
-        if numba.config.BOUNDSCHECK:  # otherwise a kernel needs nothing of the runtime, which loads in half a second
+        if numba.config.BOUNDSCHECK or not USES_PIPELINE:  # only then is Numba's runtime, slow to load, needed
             context.refresh()
         return compiler.CompileResult._rebuild(context, *serialize.cloudpickle.loads(stored[_CRC_BYTES:]))
 
@@ -91,7 +92,7 @@ def _digest(parts: Any) -> str:
 @cache
 def _toolchain() -> str:
     sources = [Path(__file__).with_name(name).read_bytes() for name in _IMPLICIT]
-    return _digest((sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK, sources))
+    return _digest((sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK, USES_PIPELINE, sources))
 
 
 def fingerprint(function: FunctionType) -> str:

@@ -2,40 +2,21 @@
 
 Functions that only kernels call are left as plain LLVM code, for the kernel to optimise once. Numba would optimise
 each and make machine code of it, and do so again for every caller above it.
+
+This file builds on Numba's private interfaces, so it is imported only for the versions that it is tested on.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+import numba
 from llvmlite import binding as llvm
 from numba import types
-from numba.core import codegen, compiler, lowering, typed_passes, untyped_passes
-from numba.core.compiler_machinery import PassManager, register_pass
-
-
-class _Lower(lowering.Lower):
-    """Only a constant index counts from the end. This spares every other index a test of its sign."""
-
-    def lower_getitem(self, result: Any, expression: Any, array: Any, index: Any, signature: Any) -> Any:
-        return super().lower_getitem(result, expression, array, index, self._unsigned(index, signature))
-
-    def lower_setitem(self, array: Any, index: Any, value: Any, signature: Any) -> Any:
-        return super().lower_setitem(array, index, value, self._unsigned(index, signature))
-
-    def _unsigned(self, index: Any, signature: Any) -> Any:
-        (array, _, *value), kind = signature.args, self.typeof(index.name)
-        is_several = isinstance(kind, types.BaseTuple)
-        is_plain = all(type(one) is types.Integer for one in (kind if is_several else [kind]))
-        if not (is_plain and isinstance(array, types.Array)):
-            return signature
-        return signature.replace(
-            args=(array, types.UniTuple(types.uintp, len(kind)) if is_several else types.uintp, *value)
-        )
-
-
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _Lowering(typed_passes.BaseNativeLowering):
-    _name, lowering_class = "tiderec_lowering", _Lower
-
+from numba.core import codegen, compiler, typed_passes, untyped_passes
+from numba.core.compiler_machinery import PassManager
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
 
 _PASSES = (
     untyped_passes.TranslateByteCode,
@@ -46,12 +27,39 @@ _PASSES = (
     untyped_passes.ReconstructSSA,
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
-    _Lowering,
+    typed_passes.NativeLowering,
     typed_passes.NoPythonBackend,
 )
 
 
-class KernelCompiler(compiler.CompilerBase):
+def make_kernel(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return numba.njit(pipeline_class=_KernelCompiler, **options)(function)
+
+
+def register_fragment(function: Callable[..., Any], options: dict[str, Any]) -> None:
+    """Lets kernels call a function. `register_jitable` would compile it again for each caller and width of integer."""
+    dispatcher = cache(
+        lambda: numba.njit(pipeline_class=_FragmentCompiler, no_cpython_wrapper=True, **options)(function)
+    )
+
+    class Typing(AbstractTemplate):
+        key = function
+
+        def generic(self, args: Any, _keywords: Any) -> Any:
+            args = tuple(types.int64 if isinstance(one, types.Integer) and one.signed else one for one in args)
+            dispatcher().compile(args)
+            return dispatcher().overloads[args].signature
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        compiled = dispatcher().overloads[signature.args]
+        context.add_linking_libs([compiled.library])
+        return context.call_internal(builder, compiled.fndesc, compiled.signature, args)
+
+    infer_global(function, types.Function(Typing))
+
+
+class _KernelCompiler(compiler.CompilerBase):
     def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
         super().__init__(typing, target, self._new_library(target.codegen()), *rest)
 
@@ -68,7 +76,7 @@ class KernelCompiler(compiler.CompilerBase):
         return [manager]
 
 
-class FragmentCompiler(KernelCompiler):
+class _FragmentCompiler(_KernelCompiler):
     def _new_library(self, generator: Any) -> Any:
         return _Fragment(_WithoutAddresses(generator), "fragment")
 

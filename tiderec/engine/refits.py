@@ -21,8 +21,8 @@ from tiderec.state.migrate import fitted_name
 from tiderec.state.store import LOCAL, Changes
 
 _LIVE_SWAP_MS = 10_000  # on a quiet stream a tick swaps a refit in, this long after it began
-_LEAST_HITS, _LATEST_HITS = 32, 256  # outcomes on each side of a change; that say how things stand now
-_FALSE_ALARMS = 0.002
+_LEAST_HITS = 32  # outcomes on each side of a change
+_LATEST_HITS = 256  # outcomes that say how things stand now
 _IS_FITTED = "is-fitted"
 _STATE = np.dtype(
     [
@@ -192,12 +192,15 @@ def from_bytes(stored: bytes) -> Arrays:
 
 
 def has_drifted(hits: Array) -> bool:
-    """Whether the hit rate is low of late, and fell by more than ADWIN's bound (Bifet and Gavaldà 2007)."""
+    """Whether the hit rate has fallen of late, and ADWIN finds a change in it. A rise is only the model learning."""
     latest = min(len(hits) // 2, _LATEST_HITS)
     if latest < _LEAST_HITS or hits[:-latest].mean() - hits[-latest:].mean() < 3 * hits.std() / latest**0.5:
         return False
-    cuts = np.arange(_LEAST_HITS, len(hits) - _LEAST_HITS + 1)
-    before = np.cumsum(hits, dtype=float)[cuts - 1]
-    falls = before / cuts - (hits.sum() - before) / (len(hits) - cuts)
-    noise = (1 / cuts + 1 / (len(hits) - cuts)) * np.log(2 * np.log(len(hits)) / _FALSE_ALARMS)
-    return bool((falls > np.sqrt(2 * noise * hits.var()) + 2 / 3 * noise).any())
+    from river.drift import ADWIN  # it takes most of a second to import, so only a suspicion pays for it
+
+    detector = ADWIN()
+    for hit in hits.tolist():
+        detector.update(hit)
+        if detector.drift_detected:
+            return True
+    return False

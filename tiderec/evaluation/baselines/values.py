@@ -7,9 +7,9 @@ part of it is brought up to date from their own values.
 from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from tiderec.compiled.numerics import Array
-from tiderec.compiled.sparse import Sparse
 from tiderec.evaluation.log import ACTS, keys, numbered
 from tiderec.evaluation.protocols import Split
 
@@ -62,10 +62,10 @@ def nmf(trial: Split, *, factors: float = 10, shrink: float = 5.0) -> Array:
         level = float(np.sqrt(max(targets.mean(), 1e-6) / width))
         draw, pull = np.random.default_rng(trial.plan.seed), max(shrink, 1e-6) * level**2 * width
         tastes, traits = ((level * draw.uniform(0.5, 1.5, (size, width))).astype(np.float32) for size in table.shape)
-        matrix = Sparse(users, items, targets, table.shape)
+        matrix = csr_array((targets, (users, items)), table.shape)
         for _ in range(_NMF_ROUNDS):
             _improve(tastes, traits, matrix, pull, level)
-            _improve(traits, tastes, matrix.transposed(), pull, level)
+            _improve(traits, tastes, matrix.T.tocsr(), pull, level)
         counts = table.by_user[0].copy()
 
         def predict(user: int, asked: Array) -> Array:
@@ -83,10 +83,10 @@ def nmf(trial: Split, *, factors: float = 10, shrink: float = 5.0) -> Array:
     return table.answer(fit)
 
 
-def _improve(own: Array, other: Array, matrix: Sparse, pull: float, level: float) -> None:
+def _improve(own: Array, other: Array, matrix: csr_array, pull: float, level: float) -> None:
     """One multiplicative step on the squared error plus `pull` times the squared distance of `own` from `level`."""
-    guesses = np.einsum("ij,ij->i", own.take(matrix.rows, 0), other.take(matrix.columns, 0))
-    guessed = matrix._replace(values=guesses)
+    guesses = np.einsum("ij,ij->i", own.repeat(np.diff(matrix.indptr), 0), other.take(matrix.indices, 0))
+    guessed = csr_array((guesses, matrix.indices, matrix.indptr), matrix.shape)
     own *= (matrix @ other + pull * level) / (guessed @ other + pull * own)
 
 

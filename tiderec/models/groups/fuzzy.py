@@ -1,45 +1,43 @@
 """A sparse spectral embedding and fuzzy c-means, for MCoC and PIC. Nothing here is as large as users x users."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from tiderec.compiled.numerics import Array
-from tiderec.compiled.sparse import Sparse
 from tiderec.models.groups.documents import Documents
 
 _POWER_STEPS, _CLUSTER_STEPS = 6, 25
 _FUZZINESS = 1.25  # at the usual 2, memberships in ten or more dimensions come out almost level
 
 
-def counts_of(documents: Documents, vocabulary: int) -> Sparse:
-    sizes, words = np.diff(documents.starts), documents.words.astype(np.int64)
-    return Sparse(
-        np.repeat(np.arange(len(sizes)), sizes), words, np.ones(len(words), np.float32), (len(sizes), vocabulary)
-    )
+def counts_of(documents: Documents, vocabulary: int) -> csr_array:
+    ones = np.ones(len(documents.words), np.float32)
+    return csr_array((ones, documents.words, documents.starts), (len(documents.starts) - 1, vocabulary), copy=True)
 
 
-def means_of(rows: Array, columns: Array, values: Array, height: int) -> Sparse:
+def means_of(rows: Array, columns: Array, values: Array, height: int) -> csr_array:
     """The mean of the values that fall in each cell."""
-    width = int(columns.max(initial=0)) + 1
-    cells, which = np.unique(rows.astype(np.int64) * width + columns, return_inverse=True)
-    return Sparse(cells // width, cells % width, np.bincount(which, values) / np.bincount(which), (height, width))
+    shape = (height, columns.max(initial=0) + 1)
+    means, counts = (csr_array((cells, (rows, columns)), shape) for cells in (values, np.ones_like(values)))
+    means.data /= counts.data
+    return means
 
 
-def embed(matrix: Sparse, dimensions: int, seed: int) -> tuple[Array, Array]:
+def embed(matrix: csr_array, dimensions: int, seed: int) -> tuple[Array, Array]:
     """Points for the rows and the columns: the leading singular vectors, at unit length, or zeros where empty.
 
     Cells are divided by the roots of both degrees. The mean degree is added to each, or else every stray pair
     that is joined to nothing would take up a dimension.
     """
-    if not len(matrix.values):
+    if not matrix.nnz:
         return np.zeros((matrix.shape[0], 1), np.float32), np.zeros((matrix.shape[1], 1), np.float32)
-    degrees = (np.bincount(one.rows, one.values, one.shape[0]) for one in (matrix, matrix.transposed()))
-    left, right = (1 / np.sqrt(sums + sums.mean() + 1e-9) for sums in degrees)
-    scaled = matrix._replace(values=(matrix.values * left[matrix.rows] * right[matrix.columns]).astype(np.float32))
+    left, right = (1 / np.sqrt(sums + sums.mean() + 1e-9) for sums in (matrix.sum(axis=1), matrix.sum(axis=0)))
+    scaled = csr_array(matrix * left[:, None] * right)
     columns = np.random.default_rng(seed).standard_normal((matrix.shape[1], dimensions + 4), np.float32)
     for _ in range(_POWER_STEPS):
-        columns = scaled.transposed() @ np.linalg.qr(scaled @ columns).Q
+        columns = scaled.T @ np.linalg.qr(scaled @ columns).Q
     rows = scaled @ np.linalg.svd(columns, full_matrices=False).U[:, :dimensions]
-    return _unit(rows), _unit(scaled.transposed() @ rows)
+    return _unit(rows), _unit(scaled.T @ rows)
 
 
 def _unit(points: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tiderec.compiled.numerics import Array
-from tiderec.models.groups import fuzzy, lda
+from tiderec.models.groups import lda
 from tiderec.models.groups.config import Corpus, FactorConfig, Grouping
 from tiderec.models.groups.documents import joined, transposed
 
@@ -26,20 +26,24 @@ def by_both_sides(corpus: Corpus, previous: Array, config: FactorConfig) -> Grou
 
 def by_co_clustering(corpus: Corpus, previous: Array, config: FactorConfig) -> Grouping:
     """MCoC (section 5.1): users and items are embedded in one space, and clustered together."""
+    from tiderec.models.groups import fuzzy  # SciPy is slow to import
+
     events, items = fuzzy.counts_of(corpus.documents, len(previous)), _shares(previous, axis=1)
     points = np.concatenate(fuzzy.embed(events, config.groups, config.seed))
     memberships = fuzzy.c_means(points, np.concatenate([_shares(events @ items, axis=1), items]), config.seed)
     users, items = np.split(memberships, [events.shape[0]])
-    return Grouping(_shares(events.transposed() @ users, axis=0), users, items)
+    return Grouping(_shares(events.T @ users, axis=0), users, items)
 
 
 def by_intervals(corpus: Corpus, previous: Array, config: FactorConfig) -> Grouping:
     """PIC (section 5.1): shoppers are clustered by their slices of the purchase interval cube."""
+    from tiderec.models.groups import fuzzy
+
     assert corpus.pairs is not None
     events = fuzzy.counts_of(corpus.documents, len(previous))
     points, _ = fuzzy.embed(fuzzy.means_of(*corpus.pairs, events.shape[0]), config.groups, config.seed)
     users = fuzzy.c_means(points, _shares(events @ _shares(previous, axis=1), axis=1), config.seed)
-    bought = events.transposed() @ users
+    bought = events.T @ users
     return Grouping(_shares(bought, axis=0), users, _shares(bought, axis=1))
 
 
