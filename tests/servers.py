@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from resource import RLIMIT_NOFILE, setrlimit
 from urllib.parse import quote
 
 import httpx
@@ -26,11 +27,12 @@ def eventually(check):
 
 
 class Served:
-    def __init__(self, state, *settings, token=None, port=0):
+    def __init__(self, state, *settings, token=None, port=0, most_files=None):
         self.state, self._log = state, tempfile.TemporaryFile()  # noqa: SIM115
         options = [part for setting in settings for part in ("--set", setting)]
         command = [sys.executable, "-m", "tiderec", "serve", "--state", str(state), "--port", str(port), *options]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._log, text=True)
+        limit = most_files and (lambda: setrlimit(RLIMIT_NOFILE, (most_files, most_files)))
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._log, text=True, preexec_fn=limit)
         self.url = self.process.stdout.readline().rpartition(" ")[2].strip()
         headers = {"authorization": f"Bearer {token}"} if token else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE_SECONDS, trust_env=False)

@@ -5,11 +5,15 @@ import time
 from contextlib import asynccontextmanager
 from threading import Event as Flag
 
+from numba.core import event as numba_events
+
 from tests.worlds import buy, command, devices, ids, two_tastes
 from tiderec import Recommender
+from tiderec.domains.follows import Follows
 from tiderec.engine.refits import Refits
 from tiderec.engine.timers import Timers
 from tiderec.schema.events import DAY_MS, Event, parse_event, parse_time
+from tiderec.web.stream import Subscribers
 from tiderec.workers.backend import PRESENT
 from tiderec.workers.live import Live
 
@@ -115,3 +119,44 @@ def test_an_undated_erasure_takes_what_a_fast_clock_has_dated_ahead(tmp_path):
             shop.learn_one({"type": "purchase", "user": user, "item": "tea", "time": now_ms() + 1_800_000})
         shop.learn_one({"type": "erase", "user": "ann"})
         assert [shop.inspect(user)["purchases"] for user in ("ann", "bob")] == [0, 1]
+
+
+def test_a_subscriber_who_comes_during_start_up_waits_and_then_hears(tmp_path):
+    async def scenario():
+        live, sent = Live(tmp_path, {}), asyncio.Queue()
+        scope = {"type": "http", "method": "GET", "query_string": b"", "headers": []}
+        listening = asyncio.create_task(Subscribers(live, 1)(scope, asyncio.Queue().get, sent.put))
+        assert (await sent.get())["status"] == 200
+        task = asyncio.create_task(live.run())
+        while not (await live.status()).ready:
+            await asyncio.sleep(0.01)
+        await live.submit([Event("request", PRESENT, user="ann")])
+        while b'"user":"ann"' not in (await asyncio.wait_for(sent.get(), 60))["body"]:
+            pass
+        live.stop()
+        listening.cancel()
+        await task
+
+    asyncio.run(scenario())
+
+
+def test_it_is_not_ready_while_an_event_waits_for_the_compiler(tmp_path, monkeypatch):
+    began, may_end, prepare = Flag(), Flag(), Follows.prepare
+
+    def compiling(*arguments):
+        with numba_events.trigger_event("numba:compile"):
+            began.set()
+            may_end.wait()
+        prepare(*arguments)
+
+    async def scenario():
+        async with running(tmp_path, {}) as live:
+            monkeypatch.setattr(Follows, "prepare", compiling)
+            posting = asyncio.create_task(live.submit([parse_event(command("follow", 1, user="ann", target="bob"))]))
+            await asyncio.to_thread(began.wait)
+            during = await live.status()
+            may_end.set()
+            await posting
+            return during.ready, during.detail, (await live.status()).ready
+
+    assert asyncio.run(scenario()) == (False, "compiling kernels", True)

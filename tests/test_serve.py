@@ -1,6 +1,7 @@
 """The API, through the real server. Tests share one, so each brings its own users and items."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -221,6 +222,22 @@ def test_a_queue_that_does_not_move_is_lag():
 def test_the_head_of_the_stream_ends(server):
     assert server.http.head("stream").headers["content-type"] == "text/event-stream"
     assert server.http.get("health", timeout=30).is_success  # on the same connection
+
+
+def test_a_page_has_no_item_twice_and_names_the_rail_at_fault(server):
+    page = {"user": "u1", "k": 3, "rails": {"top": {}, "more": {"k": 4}, "people": {"feed": "follows"}}}
+    rails = server.http.post("page", json=page).json()["rails"]
+    assert listed(rails["top"]) + listed(rails["more"]) == server.ids("u1", k=7)
+    assert listed(rails["people"]) == server.ids("u1", "follows", k=3)
+    refusal = server.http.post("page", json={"rails": {"top": {"feed": "prodcuts"}}})
+    assert refusal.status_code == 400 and "in the rail 'top', there is no feed" in refusal.json()["error"]
+
+
+def test_no_two_schemas_would_give_a_generated_class_the_same_name(server):
+    api = server.get("openapi.json")
+    titles = re.findall(r'"title": "(\w+)"', json.dumps(api["components"]))
+    names = [name for name, schema in api["components"]["schemas"].items() if "title" not in schema] + titles
+    assert "ItemEvent" in names and len({name.lower() for name in names}) == len(names)
 
 
 def test_every_described_route_answers(server):

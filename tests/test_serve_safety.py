@@ -3,8 +3,10 @@
 import asyncio
 import json
 import resource
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -80,11 +82,11 @@ def test_a_server_that_is_starting_is_alive_but_not_ready(tmp_path):
     async def ask():
         transport = httpx.ASGITransport(create_app(Live(tmp_path, {}), Http()))
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
-            replies = [await http.get(path) for path in ("health/live", "health", "users/ann/products", "stream")]
+            replies = [await http.get(path) for path in ("health/live", "health", "users/ann/products")]
             return [*replies, await http.post("events", json=buy("ann", "tea", 1))]
 
     replies = asyncio.run(ask())
-    assert [reply.status_code for reply in replies] == [200, 503, 503, 503, 503]
+    assert [reply.status_code for reply in replies] == [200, 503, 503, 503]
     assert replies[1].json() == {"alive": True, "ready": False, "detail": "starting"}
 
 
@@ -197,6 +199,17 @@ def test_copies_overwrite_nothing_and_notice_damage(tmp_path):
     assert not any((tmp_path / "new").iterdir())
 
 
+def test_idle_connections_leave_files_for_the_state(tmp_path):
+    with Served(tmp_path, most_files=256) as server, ExitStack() as pool:
+        address = server.http.base_url.host, server.http.base_url.port
+        lines = [pool.enter_context(socket.create_connection(address, 30)) for _ in range(300)]
+        assert lines[-1].recv(1000).startswith(b"HTTP/1.1 503")
+        server.post(buy("ann", "tea", 1), command("erase", 2, user="bob"))  # which commits and compacts
+        pool.close()
+        assert eventually(lambda: httpx.get(f"{server.url}health", trust_env=False).is_success)
+        assert server.stop() == 0
+
+
 def test_tokens(tmp_path):
     event = {"type": "purchase", "user": "ann", "item": "tea"}
     with Served(tmp_path, "http.token=writer-secret", "http.read_token=reader-secret") as server:
@@ -204,6 +217,8 @@ def test_tokens(tmp_path):
             headers = {"authorization": f"Bearer {token}"} if token else {}
             for path in ("users/ann/products", "users/ann", "metrics", "status", "groups"):
                 assert server.http.get(path, headers=headers).status_code == reads
+            for path, body in (("recommend", {}), ("page", {"rails": {"top": {}}})):
+                assert server.http.post(path, json=body, headers=headers).status_code == reads
             assert server.http.post("events", json=event, headers=headers).status_code == writes
             assert server.http.delete("users/ann", headers=headers).status_code == writes
         assert server.http.get("").status_code == server.http.get("health").status_code == 200

@@ -12,7 +12,7 @@ from tiderec.schema import settings
 from tiderec.schema.feeds import SIMILAR
 from tiderec.schema.lists import Entry, Item, Recommendations
 from tiderec.schema.report import Report
-from tiderec.schema.requests import parse_request
+from tiderec.schema.requests import parse_page, parse_request
 from tiderec.stream.messages import read_event
 from tiderec.workers.embedded import Embedded
 
@@ -86,6 +86,16 @@ class Recommender:
         with self._driver as durable:
             fields = {"user": user, "feed": feed, "k": k, "at": at, **wishes}
             return durable.engine.answer(parse_request(fields, durable.engine.clock or 0))
+
+    def page(
+        self, user: str | int | None, rails: Mapping[str, Mapping[str, Any]], **wishes: Any
+    ) -> dict[str, Recommendations]:
+        """Several lists for one user, by the names of their rails, with no item twice. Earlier rails choose first.
+
+        Each rail has the fields of a request: `{"top": {"k": 4}, "seen": {"feed": "recent"}}`. `wishes` hold for all.
+        """
+        with self._driver as durable:
+            return durable.engine.page(parse_page({"user": user, "rails": rails, **wishes}, durable.engine.clock or 0))
 
     def recommend_all(
         self, feed: str | None = None, k: int | None = None, at: Any = None, **wishes: Any

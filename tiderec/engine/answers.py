@@ -20,6 +20,7 @@ from tiderec.schema.audience import AudienceRequest
 from tiderec.schema.events import Event, Request, format_time
 from tiderec.schema.feeds import DUE, SIMILAR, family_of
 from tiderec.schema.lists import Entry, Recommendations
+from tiderec.schema.requests import Page
 from tiderec.schema.settings import Settings
 from tiderec.state.aliases import Aliases
 
@@ -43,6 +44,14 @@ class Answers(ABC):
         request, user = self._completed(request), request.user or ""
         [answer] = self._answer(request, [self.aliases.resolve(user)])
         return self._list(user, request.feed or "", request.time, request.id, *answer)
+
+    def page(self, page: Page) -> dict[str, Recommendations]:
+        """Each rail leaves out what the rails before it hold."""
+        lists: dict[str, Recommendations] = {}
+        for name, request in page.rails.items():
+            taken = [entry.id for one in lists.values() for entry in one.items]
+            lists[name] = self.answer(replace(request, exclude=[*taken, *(request.exclude or ())]))
+        return lists
 
     def answer_all(self, request: Request, threads: Threads) -> Iterator[Recommendations]:
         """The same request, put for each user of its feed. No thread is at work while a list is being yielded."""

@@ -8,10 +8,21 @@ from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+import msgspec
+
 from tiderec.errors import EventError
-from tiderec.schema.events import Request, parse_event, shown
+from tiderec.schema.events import MAX_K, MAX_TEXT, Request, parse_event, shown
 from tiderec.schema.feeds import ASKABLE
 from tiderec.schema.kinds import Kind
+
+MAX_RAILS = 32
+
+
+class Page(msgspec.Struct):
+    """Several requests for one user, by the names of their rails. Earlier rails choose first."""
+
+    user: str | None
+    rails: dict[str, Request]
 
 
 class Parameter(NamedTuple):
@@ -55,6 +66,35 @@ def parse_request(fields: Any, now_ms: int) -> Request:
     if at is not None and time is not None:
         raise EventError("`at` and `time` are one parameter; give one of them")
     return parse_event({**fields, "type": "request", "time": time if at is None else at}, now_ms)
+
+
+def parse_page(fields: Any, now_ms: int) -> Page:
+    """Any field of a request that stands beside `rails` holds for each rail that does not give its own."""
+    if not isinstance(fields, Mapping):
+        raise EventError(f"a page is an object with `user` and `rails`, not {shown(fields)}", "not_an_object")
+    check_names(fields, ("rails", *_NAMES))
+    shared = {name: value for name, value in fields.items() if name != "rails" and value is not None}
+    rails = fields.get("rails")
+    if not isinstance(rails, Mapping) or not rails:
+        raise EventError(f'`rails` is an object of requests by name, such as {{"top": {{"k": 4}}}}, not {shown(rails)}')
+    if len(rails) > MAX_RAILS:
+        raise EventError(f"the page has {len(rails):,} rails; the limit is {MAX_RAILS}", "too_long")
+    user = parse_request(shared, now_ms).user
+    requests = {name: _parse_rail(name, rail, shared, now_ms) for name, rail in rails.items()}
+    if (total := sum(request.k or 0 for request in requests.values())) > MAX_K:
+        raise EventError(f"the rails ask for {total:,} entries; the limit for a page is {MAX_K:,}", "out_of_range")
+    return Page(user, requests)
+
+
+def _parse_rail(name: Any, rail: Any, shared: dict[str, Any], now_ms: int) -> Request:
+    if not isinstance(name, str) or len(name) > MAX_TEXT:
+        raise EventError(f"the name of a rail is text of up to {MAX_TEXT:,} characters, not {shown(name)}", "bad_text")
+    try:
+        if isinstance(rail, Mapping) and rail.get("user") is not None:
+            raise EventError("a page is for one user, who is named beside `rails`")
+        return parse_request({**shared, **rail} if isinstance(rail, Mapping) else rail, now_ms)
+    except EventError as error:
+        raise EventError(f"in the rail {shown(name)}, {error}", error.reason) from None
 
 
 def check_names(given: Collection[Any], known: Collection[str]) -> None:

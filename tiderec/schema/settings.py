@@ -180,6 +180,7 @@ class Http(Section, frozen=True):
     read_token: str = ""  # may not post or erase
     backlog_mb: Positive = 16.0  # of published lists, for subscribers who lag or resume
     max_subscribers: Count = 256
+    keep_alive_seconds: Count = 620  # it must be longer than a load balancer's, which is up to 600
 
 
 class InputTopic(Section, frozen=True):

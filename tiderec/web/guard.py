@@ -17,9 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tiderec.errors import SettingsError
 from tiderec.schema.settings import Http
 from tiderec.web.replies import problem
-
-_PUBLIC = ("/", "/health", "/health/live", "/openapi.json")  # these and /static/ say nothing of any user
-_READS = ("GET", "HEAD")
+from tiderec.web.routes import Access, access_of
 
 
 def is_loopback(host: str) -> bool:
@@ -70,7 +68,7 @@ class Guard:
         if not _names_loopback(host):
             return problem(403, "with no token set, this server answers only to localhost or a loopback address")
         remote = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site")
-        if (remote or headers.get(b"origin") not in (None, b"http://" + host)) and not _is_public(scope):
+        if (remote or headers.get(b"origin") not in (None, b"http://" + host)) and _access(scope) is not Access.PUBLIC:
             return problem(403, "a page on another site may not use this server")
         return None
 
@@ -78,16 +76,12 @@ class Guard:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         given = _digest(token.strip() if scheme.lower() == b"bearer" else b"")
         may_write, may_read = hmac.compare_digest(given, self._write), hmac.compare_digest(given, self._read)
-        if may_write or (may_read and _only_reads(scope)) or _is_public(scope):
+        if may_write or _access(scope) in ((Access.PUBLIC, Access.READ) if may_read else (Access.PUBLIC,)):
             return None
         if may_read:
             return problem(403, "this token may only read")
         return problem(401, "send the server's token as `Authorization: Bearer TOKEN`", {"www-authenticate": "Bearer"})
 
 
-def _only_reads(scope: Scope) -> bool:
-    return scope["method"] in _READS or scope["path"] == "/recommend"
-
-
-def _is_public(scope: Scope) -> bool:
-    return scope["method"] in _READS and (scope["path"] in _PUBLIC or scope["path"].startswith("/static/"))
+def _access(scope: Scope) -> Access:
+    return access_of(scope["method"], scope["path"])

@@ -1,9 +1,10 @@
-"""The routes that take a body, within limits: `POST /events` and `POST /recommend`."""
+"""Reads the bodies of requests, within limits, and takes in the events of `POST /events`."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -11,8 +12,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tiderec.errors import EventError
-from tiderec.schema.events import Event
-from tiderec.schema.requests import parse_request
 from tiderec.stream.codec import Decoder
 from tiderec.stream.http import MAX_BATCH_EVENTS, MAX_BODY_BYTES, Receipt, Refusal
 from tiderec.web.queries import read_query
@@ -26,6 +25,8 @@ _QUICK_BYTES = 16_384  # a longer body is decoded in a thread
 _UPLOAD_SECONDS = 120
 _decode = Decoder(max_events=MAX_BATCH_EVENTS).decode
 
+Question = TypeVar("Question")
+
 
 class Intake:
     def __init__(self, backend: Backend) -> None:
@@ -36,10 +37,12 @@ class Intake:
             receipt = await self._take(body)
         return Json(receipt, 200 if not receipt.rejected else 207 if receipt.accepted else 422)
 
-    async def recommend(self, request: Request) -> Response:
+    @asynccontextmanager
+    async def parsed(self, request: Request, parse: Callable[[Any, int], Question]) -> AsyncIterator[Question]:
+        """The question in a JSON body. The body counts against the limit until the question has been answered."""
         async with self._body(request) as body:
-            asked = _request_in(body) if len(body) <= _QUICK_BYTES else await asyncio.to_thread(_request_in, body)
-            return Json(await self._backend.answer(asked))
+            is_quick = len(body) <= _QUICK_BYTES
+            yield _parse_body(body, parse) if is_quick else await asyncio.to_thread(_parse_body, body, parse)
 
     @asynccontextmanager
     async def _body(self, request: Request) -> AsyncIterator[bytes]:
@@ -82,12 +85,12 @@ class Intake:
         return Receipt(len(events), refusals, taken.repeated, taken.lists)
 
 
-def _request_in(body: bytes) -> Event:
+def _parse_body(body: bytes, parse: Callable[[Any, int], Question]) -> Question:
     try:
         fields = msgspec.json.decode(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise EventError(f"the body is not one JSON object: {error}", "bad_json") from None
-    return parse_request(fields, PRESENT)
+    return parse(fields, PRESENT)
 
 
 def _check_size(size: int) -> None:

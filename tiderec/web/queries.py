@@ -46,8 +46,9 @@ def read_address(request: Request, names: Collection[str] = ()) -> tuple[str | N
     Browsers take ".." out of a path however it is escaped, and proxies decode "%2F" first. So "-" in the path says
     that the id is in the query, which survives both.
     """
+    in_path = request.scope["path_params"]
     try:
-        name = unquote(request.scope["path_params"]["id"], errors="strict")
+        name = unquote(in_path.get("user") or in_path["item"], errors="strict")
     except UnicodeError:
         raise EventError("the address is not valid UTF-8") from None
     fields = read_query(request, (*names, "id"))

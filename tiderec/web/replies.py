@@ -7,7 +7,7 @@ import msgspec
 from starlette.responses import Response
 
 from tiderec.engine.search import Found
-from tiderec.schema.lists import Entry
+from tiderec.schema.lists import Entry, Recommendations
 from tiderec.stream.http import Problem
 from tiderec.workers.metrics import Monitor, RecentReject, Sample
 from tiderec.workers.status import Status
@@ -18,6 +18,10 @@ _JSON_HEADERS = (
     (b"cache-control", b"no-store"),
     (b"x-content-type-options", b"nosniff"),
 )
+
+
+class Rails(msgspec.Struct):
+    rails: dict[str, Recommendations]
 
 
 class Similar(msgspec.Struct):

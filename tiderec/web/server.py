@@ -11,6 +11,7 @@ import uvicorn
 from tiderec.errors import SettingsError
 from tiderec.schema.settings import Http
 from tiderec.web.app import create_app
+from tiderec.web.connections import limited_protocol, raise_file_limit
 from tiderec.web.guard import check_exposure
 from tiderec.web.stream import STALLED_SECONDS
 from tiderec.workers.backend import Backend
@@ -31,12 +32,13 @@ class Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 create_app(backend, http),
+                http=limited_protocol(raise_file_limit()),
                 ws="none",
                 log_config=None,
                 access_log=False,  # paths hold users' ids
                 server_header=False,
                 proxy_headers=False,
-                timeout_keep_alive=75,
+                timeout_keep_alive=http.keep_alive_seconds,
                 timeout_graceful_shutdown=_GRACE_SECONDS,
             )
         )

@@ -20,26 +20,42 @@ _HEADERS = [
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),  # for nginx
 ]
+_START = {"type": "http.response.start", "status": 200, "headers": _HEADERS}
 
 log = logging.getLogger(__name__)
 
 
 class Subscription:
     def __init__(self, broadcast: Broadcast, request: Request) -> None:
-        self._broadcast, query = broadcast, read_query(request, ("user", "feed", "after"))
+        query = read_query(request, ("user", "feed", "after"))
+        self._broadcast = broadcast
         self._user = query.get("user") or None
         self._feed = parse_event({"type": "request", "user": self._user, "feed": query.get("feed")}, 0).feed
-        self._number, self._missed = broadcast.last, False
-        if place := request.headers.get("last-event-id") or query.get("after"):
-            epoch, _, digits = place.partition("-")
-            is_ours = epoch == broadcast.epoch and digits.isascii() and digits.isdigit() and len(digits) < 20
-            self._missed = not (is_ours and broadcast.first - 1 <= int(digits) <= broadcast.last)
-            self._number = broadcast.first - 1 if self._missed else int(digits)
+        self._place = request.headers.get("last-event-id") or query.get("after")
+        self._number = 0
+
+    def _find_place(self) -> bool:
+        """Goes to where the client left off, or else to the end. Returns whether it has missed any lists."""
+        broadcast = self._broadcast
+        if not self._place:
+            self._number = broadcast.last
+            return False
+        epoch, _, digits = self._place.partition("-")
+        is_ours = epoch == broadcast.epoch and digits.isascii() and digits.isdigit() and len(digits) < 20
+        is_kept = is_ours and broadcast.first - 1 <= int(digits) <= broadcast.last
+        self._number = int(digits) if is_kept else broadcast.first - 1
+        return not is_kept
 
     async def send_all(self, send: Send) -> None:
-        """Until the server stops, or the client falls behind the backlog."""
+        """Until the server stops, or the client falls behind the backlog.
+
+        A browser never tries again after a 503, so a client that comes during start-up is kept waiting instead.
+        """
         broadcast = self._broadcast
-        chunk = self._mark(b"event: gap\ndata: {}\n" if self._missed else b"")
+        await send(_START)
+        while not await broadcast.opens_within(_KEEP_ALIVE_SECONDS):
+            await send(_part(b": starting\n\n"))
+        chunk = self._mark(b"event: gap\ndata: {}\n" if self._find_place() else b"")
         sent_at = 0.0
         while not broadcast.is_closed:
             if not chunk and asyncio.get_running_loop().time() >= sent_at + _KEEP_ALIVE_SECONDS:
@@ -78,15 +94,13 @@ class Subscribers:
         self._backend, self._most, self.count = backend, most, 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not (status := await self._backend.status()).ready:
-            raise UnavailableError(f"the server is not ready: {status.detail}")
         if self.count >= self._most:
             raise UnavailableError(
                 f"there are {self._most:,} subscribers already; see the setting http.max_subscribers"
             )
         subscription = Subscription(self._backend.broadcast, Request(scope))
-        await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
         if scope["method"] == "HEAD":
+            await send(_START)
             return await send(_part(b"", more=False))
         sending, leaving = asyncio.create_task(subscription.send_all(send)), asyncio.create_task(_gone(receive))
         self.count += 1

@@ -12,6 +12,7 @@ from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.events import Event
 from tiderec.schema.lists import Item, Recommendations
 from tiderec.schema.report import Report
+from tiderec.schema.requests import Page
 from tiderec.stream.codec import Reject
 from tiderec.workers.broadcast import Broadcast
 from tiderec.workers.metrics import Monitor
@@ -42,6 +43,9 @@ class Backend(Protocol):
         """Returns once the events would survive a crash. `rejects` came with them, and are for the record."""
 
     async def answer(self, request: Event) -> Recommendations: ...
+
+    async def page(self, page: Page) -> dict[str, Recommendations]:
+        """By rail."""
 
     async def export(self, user: str) -> dict[str, Any]:
         """Everything held about a user."""

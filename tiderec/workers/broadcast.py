@@ -8,6 +8,7 @@ import asyncio
 import secrets
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -29,13 +30,27 @@ class Post(NamedTuple):
 class Broadcast:
     """Use it on one event loop. From another thread, publish through `loop.call_soon_threadsafe`."""
 
-    def __init__(self, backlog_mb: float = 16.0) -> None:
+    def __init__(self, backlog_mb: float = 16.0, is_open: bool = True) -> None:
+        """Unless it `is_open`, subscribers wait for `open`, which is called once a saved backlog has been put in."""
         self.epoch = secrets.token_hex(4)  # numbers mean something only together with this
         self.last = 0  # the number of the latest post
         self.is_closed = False
         self._posts: deque[Post] = deque()
         self._bytes, self._most_bytes = 0, int(backlog_mb * 2**20)
         self._news = asyncio.Event()
+        self._opened = asyncio.Event()
+        if is_open:
+            self.open()
+
+    def open(self) -> None:
+        self._opened.set()
+
+    async def opens_within(self, seconds: float) -> bool:
+        """Closing it counts as opening, so that nobody is left waiting."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._opened.wait()
+        return self._opened.is_set()
 
     @property
     def first(self) -> int:
@@ -82,6 +97,7 @@ class Broadcast:
 
     def close(self) -> None:
         self.is_closed = True
+        self._opened.set()
         self._wake()
 
     def _wake(self) -> None:

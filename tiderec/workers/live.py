@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from tiderec.compiled.toolchain import is_compiling
 from tiderec.engine import ERASED
 from tiderec.engine.audience import AudienceScan
 from tiderec.engine.groups import GroupView
@@ -30,10 +31,10 @@ from tiderec.schema import settings
 from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.batch import IS_COMMAND, Batch
 from tiderec.schema.events import Event, format_time
-from tiderec.schema.feeds import DUE, SIMILAR
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Item, Recommendations
 from tiderec.schema.report import Report
+from tiderec.schema.requests import Page
 from tiderec.stream.codec import Reject
 from tiderec.workers.backend import PRESENT, Taken, UnavailableError
 from tiderec.workers.backlog import SavedBacklog
@@ -41,6 +42,7 @@ from tiderec.workers.broadcast import Broadcast
 from tiderec.workers.commits import CommitPolicy
 from tiderec.workers.durable import DurableEngine
 from tiderec.workers.metrics import Monitor, Waits
+from tiderec.workers.rehearsal import rehearse
 from tiderec.workers.status import Status, status_of
 from tiderec.workers.ticks import date_undated, in_the_present, next_tick, present, tick_to
 
@@ -86,7 +88,7 @@ class Live:
         self._folder, self._overrides = folder, overrides
         chosen = settings.build(overrides)
         self._debounce_seconds = chosen.publish.debounce_seconds
-        self.monitor, self.broadcast = Monitor(), Broadcast(chosen.http.backlog_mb)
+        self.monitor, self.broadcast = Monitor(), Broadcast(chosen.http.backlog_mb, is_open=False)
         self._thread = ThreadPoolExecutor(2, "engine")  # the second takes questions while the first syncs or compacts
         self._engine_lock, self._arrival = asyncio.Lock(), asyncio.Event()
         self._queue: deque[Submission] = deque()
@@ -133,6 +135,15 @@ class Live:
                 self._remembered.popitem(last=False)
         return one
 
+    async def page(self, page: Page) -> dict[str, Recommendations]:
+        async with self._engine_lock:
+            self._check_ready()
+            date_undated(self._durable.engine, page.rails.values(), _wall_ms())
+            lists = self._durable.engine.page(page)
+        for one in lists.values():
+            self.monitor.listed(one)
+        return lists
+
     async def export(self, user: str) -> dict[str, Any]:
         return await self._ask(lambda: self._durable.engine.describe(user))
 
@@ -163,6 +174,8 @@ class Live:
         if self._status.ready and self._is_status_old() and not self._engine_lock.locked():
             self._refresh_status()
         self._status.lag_events = self._waiting_events
+        if self._status.ready and is_compiling() and self._engine_lock.locked():  # as for a feed's first event
+            return msgspec.structs.replace(self._status, ready=False, detail="compiling kernels")
         return self._status
 
     def _is_status_old(self, seconds: float = 0.0) -> bool:
@@ -200,6 +213,7 @@ class Live:
         )
         try:
             self._backlog = SavedBacklog(self._durable, self.broadcast)
+            self.broadcast.open()
             await self._commit()
             await self._aside(self._warm_up)
             log.info("ready", extra={"state": str(self._folder), "events": sum(self._status.events.values())})
@@ -218,16 +232,10 @@ class Live:
         self._is_stopping = True
 
     def _warm_up(self) -> None:
-        """Loads the arrays and kernels that questions use, so that the first one is not kept waiting."""
+        """Loads the arrays and kernels that events and questions use, so that the first one is not kept waiting."""
         engine = self._durable.engine
         engine.begin_refits()
-        for feed in (*engine.counters.domains, DUE):
-            someone = next(engine.users(feed), "")
-            for user, exclude in ((someone, [someone]), ("", None)):
-                engine.answer(Event("request", engine.clock or 0, user=user, feed=feed, exclude=exclude))
-        for feed in ("products", SIMILAR):
-            some = [entry.id for entry in engine.recommend("", "products", 1).items]
-            engine.answer(Event("request", engine.clock or 0, feed=feed, items=some))
+        rehearse(engine)
         self._refresh_status()
         gc.freeze()  # or each full collection goes through all of Numba's objects, while reads wait
 

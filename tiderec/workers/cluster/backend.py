@@ -18,6 +18,7 @@ from tiderec.schema.batch import IS_ACTION, Batch
 from tiderec.schema.events import Event
 from tiderec.schema.lists import Item, Recommendations
 from tiderec.schema.report import Report
+from tiderec.schema.requests import Page
 from tiderec.stream.codec import Reject, encode
 from tiderec.stream.kafka.confluent import LATEST, ConfluentReader
 from tiderec.stream.kafka.poster import Poster
@@ -126,6 +127,13 @@ class ClusterBackend:
         one = _decode(await _awaited(self._running.worker.questions.ask(request.user or "", request)))
         self.monitor.listed(one)
         return one
+
+    async def page(self, page: Page) -> dict[str, Recommendations]:
+        answer = await _awaited(self._running.worker.questions.ask(page.user or "", None, page))
+        lists = msgspec.json.decode(answer, type=dict[str, Recommendations])
+        for one in lists.values():
+            self.monitor.listed(one)
+        return lists
 
     async def export(self, user: str) -> dict[str, Any]:
         return msgspec.json.decode(await _awaited(self._running.worker.questions.ask(user, None)))

@@ -6,6 +6,7 @@ import msgspec
 
 from tiderec.schema.audience import AudienceRequest, Prospect
 from tiderec.schema.events import Event
+from tiderec.schema.requests import Page
 from tiderec.stream.kafka.transport import OffsetGoneError, Place
 from tiderec.workers.cluster.context import Context, GoneError, pack, unpack
 from tiderec.workers.cluster.metadata import Blob, ClusterMetadata
@@ -56,12 +57,13 @@ class Configured(msgspec.Struct, tag=True):
 
 
 class Question(msgspec.Struct, tag=True):
-    """For the user's owner: a request, or else for everything held."""
+    """For the user's owner: a request or a page, or else for everything held."""
 
     name: str
     asked_ms: int
     user: str
     request: Event | None
+    page: Page | None = None
 
 
 class Reply(msgspec.Struct, tag=True):

@@ -11,6 +11,7 @@ import msgspec
 from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.events import Event
 from tiderec.schema.report import Report
+from tiderec.schema.requests import Page
 from tiderec.stream.kafka.topics import MAX_MESSAGE_BYTES
 from tiderec.workers.backend import PRESENT, UnavailableError
 from tiderec.workers.cluster.audiences import Audiences
@@ -19,7 +20,7 @@ from tiderec.workers.cluster.context import Context
 from tiderec.workers.cluster.guard import NOT_THE_INPUT
 from tiderec.workers.cluster.journal import Entry, Question, Reply, append
 from tiderec.workers.cluster.replica import Replica
-from tiderec.workers.ticks import present
+from tiderec.workers.ticks import date_undated, present
 
 PATIENCE_MS = 10_000
 _LONGEST_REPLY = MAX_MESSAGE_BYTES // 2
@@ -42,12 +43,12 @@ class Questions:
         self._calls.put((work, outcome := Future[Any]()))
         return outcome
 
-    def ask(self, user: str, request: Event | None) -> Future[bytes]:
-        """The JSON of the answer to a request or, without one, of everything held about the user."""
+    def ask(self, user: str, request: Event | None, page: Page | None = None) -> Future[bytes]:
+        """The JSON of the answer to a request or a page or, without either, of everything held about the user."""
         answer = Future[bytes]()
 
         def route(replica: Replica) -> None:
-            question = Question(self._context.new_name(), self._context.now_ms(), user, request)
+            question = Question(self._context.new_name(), self._context.now_ms(), user, request, page)
             if answer.cancelled():
                 return
             if (not user or replica.owns(user)) and replica.journal.is_at_end:
@@ -104,6 +105,9 @@ class Questions:
 
     def _answer(self, replica: Replica, question: Question) -> bytes:
         engine, request = replica.engine, question.request
+        if question.page:
+            date_undated(engine, question.page.rails.values(), self._context.now_ms())
+            return msgspec.json.encode(engine.page(question.page))
         if request is None:
             return msgspec.json.encode(engine.describe(question.user))
         if request.time == PRESENT:

@@ -1,0 +1,198 @@
+"""The table of routes. The application, the guard and the OpenAPI document all go by it."""
+
+from collections.abc import Awaitable, Callable
+from enum import Enum
+from typing import NamedTuple
+
+from starlette.requests import Request
+from starlette.routing import compile_path
+from starlette.types import ASGIApp
+
+from tiderec.web.handlers import Handlers
+from tiderec.web.operations import (
+    FIELDS,
+    Schema,
+    audience_operation,
+    events_operation,
+    named,
+    operation,
+    page_body,
+    parameter,
+    query,
+    ref,
+    reply,
+    request_body,
+    stream_operation,
+)
+from tiderec.web.queries import LIST_PARAMETERS, SIMILAR_PARAMETERS, TOGETHER_PARAMETERS
+
+
+class Access(Enum):
+    PUBLIC = "it says nothing of any user, and needs no token"
+    READ = "it changes nothing, so the read token will do"
+    WRITE = "it needs the token that may do everything"
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    access: Access
+    handler: Callable[[Handlers, Request], Awaitable[ASGIApp]]
+    operation: Schema | None = None  # how OpenAPI describes it, unless it is no part of the API
+
+
+_LIST = reply("Best first", ref("Recommendations"))
+_FEED = parameter("feed", "path", "What to recommend", FIELDS["feed"])
+_WORDS = parameter("q", "query", "The words. Case and accents do not matter")
+_GROUPS = {"type": "object", "additionalProperties": {"type": "array", "items": ref("GroupView")}}
+_NOT_READY = {"503": reply("Alive, but not ready", ref("Health"))}
+
+ROUTES = (
+    Route(
+        "GET",
+        "/users/{user}/{feed}",
+        Access.READ,
+        Handlers.recommend,
+        operation("getList", "A user's list, made now", _LIST, *named("user"), _FEED, *query(LIST_PARAMETERS)),
+    ),
+    Route("GET", "/health/live", Access.PUBLIC, Handlers.alive, operation("getAlive", "Liveness", reply("Alive", {}))),
+    Route(
+        "POST",
+        "/page",
+        Access.READ,
+        Handlers.post_page,
+        operation(
+            "postPage",
+            "Several lists for one user, with no item twice",
+            reply("By rail", ref("Rails")),
+            requestBody=page_body(),
+        ),
+    ),
+    Route("POST", "/events", Access.WRITE, Handlers.post_events, events_operation()),
+    Route(
+        "POST",
+        "/recommend",
+        Access.READ,
+        Handlers.post_request,
+        operation("postRequest", "A list, made now", _LIST, requestBody=request_body()),
+    ),
+    Route(
+        "GET",
+        "/users/{user}",
+        Access.READ,
+        Handlers.export_user,
+        operation("exportUser", "Everything held about a user", reply("Export", {}), *named("user")),
+    ),
+    Route(
+        "DELETE",
+        "/users/{user}",
+        Access.WRITE,
+        Handlers.erase_user,
+        operation("eraseUser", "Forget a person", reply("The erasure is durable", ref("Erasure")), *named("user")),
+    ),
+    Route(
+        "GET",
+        "/items",
+        Access.READ,
+        Handlers.find_items,
+        operation(
+            "findItems",
+            "Items whose title or id holds each word",
+            reply("The most sold first", ref("Matches")),
+            _WORDS,
+            *query(("k",)),
+        ),
+    ),
+    Route(
+        "GET",
+        "/items/{item}",
+        Access.READ,
+        Handlers.item,
+        operation("getItem", "An item's facts", reply("Facts", ref("Item")), *named("item")),
+    ),
+    Route(
+        "GET",
+        "/items/{item}/together",
+        Access.READ,
+        Handlers.together,
+        operation("getTogether", "What goes with this item", _LIST, *named("item"), *query(TOGETHER_PARAMETERS)),
+    ),
+    Route(
+        "GET",
+        "/items/{item}/similar",
+        Access.READ,
+        Handlers.similar,
+        operation(
+            "getSimilar",
+            "Items like this one",
+            reply("Best first", ref("Similar")),
+            *named("item"),
+            *query(SIMILAR_PARAMETERS),
+        ),
+    ),
+    Route(
+        "GET",
+        "/items/{item}/audience",
+        Access.READ,
+        Handlers.item_audience,
+        audience_operation("getAudience", "Who is likely to buy this again", *named("item")),
+    ),
+    Route(
+        "GET",
+        "/audience",
+        Access.READ,
+        Handlers.whole_audience,
+        audience_operation("getWholeAudience", "Who is likely to buy anything again, with their likeliest item"),
+    ),
+    Route("GET", "/stream", Access.READ, Handlers.stream, stream_operation()),
+    Route(
+        "GET",
+        "/report",
+        Access.READ,
+        Handlers.report,
+        operation("getReport", "What was shown, and what it earned", reply("Report", ref("Report"))),
+    ),
+    Route(
+        "GET",
+        "/groups",
+        Access.READ,
+        Handlers.groups,
+        operation("getGroups", "The groups that the models have found", reply("By feed", _GROUPS)),
+    ),
+    Route(
+        "GET",
+        "/status",
+        Access.READ,
+        Handlers.overview,
+        operation("getStatus", "What the dashboard shows", reply("Status", ref("Overview"))),
+    ),
+    Route(
+        "GET",
+        "/health",
+        Access.PUBLIC,
+        Handlers.health,
+        operation("getReady", "Readiness", reply("Ready", ref("Health")), also=_NOT_READY),
+    ),
+    Route(
+        "GET",
+        "/metrics",
+        Access.READ,
+        Handlers.metrics,
+        operation("getMetrics", "Prometheus metrics", reply("Metrics", {}, "text/plain")),
+    ),
+    Route("GET", "/openapi.json", Access.PUBLIC, Handlers.openapi),
+    Route("GET", "/", Access.PUBLIC, Handlers.dashboard),
+    Route("GET", "/static/{path:path}", Access.PUBLIC, Handlers.asset),
+)
+"""They are tried in this order, so the busiest come first."""
+
+_PATTERNS = [compile_path(route.path)[0] for route in ROUTES]
+
+
+def access_of(method: str, path: str) -> Access:
+    """A request that matches no route is treated as any other read or write, so that it is told what it has missed."""
+    method = "GET" if method == "HEAD" else method
+    for route, pattern in zip(ROUTES, _PATTERNS, strict=True):
+        if route.method == method and pattern.match(path):
+            return route.access
+    return Access.READ if method == "GET" else Access.WRITE
