@@ -5,14 +5,14 @@ import random
 import numpy as np
 import pytest
 
-from tests.worlds import buy, command, day, feed, trained
+from tests.worlds import ask, buy, command, day, feed, ids, trained
 from tiderec.compiled.jit import kernel
 from tiderec.domains.purchases import Purchases
 from tiderec.errors import EventError
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import MAX_VECTOR, parse_event
 from tiderec.state.baskets import STEP
-from tiderec.state.facts import apply_facts
+from tiderec.state.statements import apply_facts
 
 
 def catalogue_of(*parts):
@@ -32,6 +32,9 @@ def facts_of(catalogue, item):
         "vector": catalogue.vectors[row].tolist(),
         "first": catalogue.first_times(row),
         "stock": catalogue.stock_of(row),
+        "group": catalogue.group_of(row),
+        "attributes": catalogue.attributes_of(row),
+        "store prices": catalogue.local_prices_of(row),
         "gone": [bool(catalogue.unavailable(store)[row]) for store in (None, "A", "B")],
     }
 
@@ -45,6 +48,8 @@ def statements(draw):
         "vector": [[], [1.0, 2.0], [0.5] * 5],
         "available": [True, False],
         "store": ["A", "B"],
+        "group": ["lamps", "mugs"],
+        "attributes": [{}, {"brand": "Lux"}, {"url": "/p/1", "sizes": [1, 2]}],
     }
     for on in range(60):
         item, fields = draw.choice("xyz"), {name: draw.choice([None, *values]) for name, values in choices.items()}
@@ -110,3 +115,82 @@ def _apply(facts, stated, steps):
 def test_a_bad_vector_is_rejected(vector):
     with pytest.raises(EventError, match="vector"):
         parse_event(command("item", 0, item="mug", vector=vector))
+
+
+def test_a_price_with_a_store_holds_there_alone():
+    prices = [command("item", 0, item="mug", price=9), command("item", 1, item="mug", price=2.55, store="outlet")]
+    host = trained([*prices, buy("ann", "mug", 2)], models__products="top-pop")
+    assert [ids(ask(host, max_price=5, store=store)) for store in (None, "outlet", "town")] == [[], ["mug"], []]
+    item = host.engine.describe_item("mug")
+    assert (item.price, item.store_prices, item.stores) == (9, {"outlet": 2.55}, {})
+
+
+def offered(catalogue, store=None):
+    rows = catalogue.vocabulary.present()
+    return set(catalogue.vocabulary.names(rows[~catalogue.unavailable(store)[rows]].tolist()))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_after_a_whole_catalogue_only_catalogued_items_are_offered_in_any_order_of_arrival(seed):
+    events = [
+        *(command("item", 1, item=item) for item in ("kept", "dropped", "back", "recalled")),
+        command("item", 2, item="recalled", available=False),
+        *(command("item", 3, item=item) for item in ("kept", "recalled")),
+        command("catalogue", 3),
+        command("item", 4, item="dropped", store="A", available=True),
+        *(command("item", 4, item=item, title=item) for item in ("back", "new")),
+        command("view", 5, user="bot", item="wp-login.php"),
+    ]
+    random.Random(seed).shuffle(events)
+    catalogue = catalogue_of(events, [command("item", 6, item="dropped", price=3)])
+    assert offered(catalogue) == offered(catalogue, "A") == {"kept", "back", "new"}
+
+
+def test_a_whole_catalogue_whose_count_is_under_half_withdraws_nothing():
+    listed = [command("item", 1, item=f"i{number}") for number in range(10)]
+    for count, left in ((4, 10), (5, 5)):
+        again = [command("item", 2, item=f"i{number}") for number in range(count)]
+        assert len(offered(catalogue_of(listed, [*again, command("catalogue", 2, count=count)]))) == left
+
+
+ENGRAVED = {"title": "Ring for Annabel", "category": "Annabel's gifts"}
+
+
+def stored_bytes(host):
+    host.commit()
+    return b"".join(host.store.values.values())
+
+
+@pytest.mark.parametrize(
+    ("others", "title"),
+    [
+        ([], None),
+        ([buy("bob", "ring", 1, title="Ring")], "Ring"),
+        ([buy("bob", "ring", 3, title="Ring")], "Ring"),
+        ([command("item", 0, item="ring", title="Gold ring")], "Gold ring"),
+    ],
+)
+@pytest.mark.parametrize("is_late", [False, True])
+def test_words_that_only_an_erased_person_gave_go_with_them(others, title, is_late):
+    hers = [buy("ann", "ring", 2, **ENGRAVED)]
+    host = trained([*(others + hers if is_late else hers + others), buy("cy", "ring", 4)], models__products="top-pop")
+    assert b"Annabel" in stored_bytes(host)
+    feed(host, [command("erase", 5, user="ann")])
+    assert [entry.title for entry in ask(host, "stranger").items] == [title]
+    assert host.engine.describe_item("ring").category is None
+    assert b"Annabel" not in stored_bytes(host)
+
+
+def test_words_stay_until_the_last_who_gave_them_is_erased():
+    host = trained([buy(user, "ring", 1, **ENGRAVED) for user in ("ann", "bob")], models__products="top-pop")
+    for user, title in (("ann", ENGRAVED["title"]), ("bob", None)):
+        feed(host, [command("erase", 5, user=user)])
+        assert host.engine.describe_item("ring").title == title
+
+
+def test_words_from_before_givers_were_noted_go_with_whoever_gave_them_last():
+    host = trained([buy("bob", "mug", 1, title="Mug"), buy("ann", "ring", 2, **ENGRAVED), buy("ann", "mug", 3)])
+    for words in host.engine._domains["products"].catalogue.words:
+        words.givers.data[:] = 0
+    feed(host, [command("erase", 5, user="ann")])
+    assert [host.engine.describe_item(item).title for item in ("ring", "mug")] == [None, "Mug"]

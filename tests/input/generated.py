@@ -17,6 +17,8 @@ _WEIGHTS = dict.fromkeys(SCHEMA, 3) | {
     "request": 8,
     "refit": 0.2,
     "erase": 0.3,
+    "catalogue": 0.3,
+    "order_version": 0,
 }
 
 

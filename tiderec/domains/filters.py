@@ -71,14 +71,17 @@ class Filters:
             barred |= self.tagged(tag)
         for limit, is_within in ((wanted.min_price, np.greater_equal), (wanted.max_price, np.less_equal)):
             if limit is not None:
-                barred |= ~is_within(self._keep("prices", self._find_prices), np.float32(limit))
+                prices = self._keep(("prices", wanted.store), lambda: self._find_prices(wanted.store))
+                barred |= ~is_within(prices, np.float32(limit))
         return barred
 
-    def _find_prices(self) -> Array:
+    def _find_prices(self, store: str | None) -> Array:
         """Only a zero can be an unknown price, and telling which takes far longer than this."""
         prices = self.catalogue.fact_arrays.price[: self.catalogue.vocabulary.index.size].copy()
         zeros = np.flatnonzero(prices == 0)
         prices[zeros] = self.catalogue.prices(zeros)
+        items, local_prices = self.catalogue.local_prices(store)
+        prices[items] = local_prices
         return prices
 
     def tagged(self, tag: str) -> Array:

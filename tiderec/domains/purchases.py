@@ -27,11 +27,11 @@ from tiderec.schema.settings import Settings
 from tiderec.state import refunds
 from tiderec.state.baskets import IS_BROWSING, STEP, EventCursor, ingest_loop
 from tiderec.state.columns import ColumnStore
-from tiderec.state.facts import NOTHING_STATED
 from tiderec.state.history import by_shopper
 from tiderec.state.keys import key_of, keys_of
 from tiderec.state.records import ItemList
 from tiderec.state.shop import Shop
+from tiderec.state.statements import NOTHING_STATED
 from tiderec.state.store import LOCAL, Changes
 
 _OPEN_BASKETS = LOCAL + b"open-baskets"
@@ -186,6 +186,9 @@ class Purchases(ShopLists):
             available=not catalogue.withdrawn.data[row],
             stores=catalogue.stock_of(row),
             first_seen=format_time(first_time) if first_time else None,
+            group=catalogue.group_of(row),
+            attributes=catalogue.attributes_of(row),
+            store_prices=catalogue.local_prices_of(row),
         )
 
     def withdrawn(self) -> set[str]:
@@ -222,6 +225,7 @@ class Purchases(ShopLists):
         until = self.erasures.time_of(user)
         key, histories = key_of(user.encode()), (self.shop.history, self.shop.views.history)
         self.due.forecaster.erase(key)
+        self.shop.forget_words(key)
         for history in histories:
             history.erase(key, until)
         if not any(history.has(key) for history in histories):

@@ -36,6 +36,7 @@ def export_shop(shop: Shop, clock: int) -> Export:
     for items in in_parts(shop.catalogue.vocabulary.present()):
         yield from _facts(shop.catalogue, items, latest[items], clock)
     yield from _stock(shop.catalogue)
+    yield from _whole_catalogue(shop.catalogue)
 
 
 def _browsing(shop: Shop) -> Export:
@@ -83,6 +84,7 @@ def _facts(catalogue: Catalogue, items: Array, latest: Array, clock: int) -> Exp
     titles, categories, withdrawn = (
         one.data[items] for one in (catalogue.title, catalogue.category, catalogue.withdrawn)
     )
+    withdrawn = withdrawn & ~stamps["is_only_unlisted"]
     yield Rows("item", {"time": appeared, "item": ids(catalogue.vocabulary, items)})
     facts = {  # whether the purchases leave it out, and the values at some places
         "title": ((titles > 0) & ~latest["is_sold"], lambda at: ids(catalogue.titles, titles[at])),
@@ -91,6 +93,8 @@ def _facts(catalogue: Catalogue, items: Array, latest: Array, clock: int) -> Exp
         "available": (withdrawn, lambda at: ~withdrawn[at]),
         "tags": (False, lambda at: [ids(catalogue.tag_names, catalogue.tags[item]) for item in items[at]]),
         "vector": (False, lambda at: [catalogue.vectors[item] for item in items[at]]),
+        "group": (False, lambda at: ids(catalogue.groups, catalogue.group.data[items[at]])),
+        "attributes": (False, lambda at: [catalogue.attributes[item].tobytes() or b"{}" for item in items[at]]),
     }
     for name, (is_left_out, values) in facts.items():
         times, is_listed = read_stamps(stamps[name])
@@ -101,6 +105,19 @@ def _facts(catalogue: Catalogue, items: Array, latest: Array, clock: int) -> Exp
 
 def _stock(catalogue: Catalogue) -> Export:
     for part in in_parts(catalogue.fact_arrays.stock):
-        stock = part[part["stamp"] > 0]
-        where = {"item": ids(catalogue.vocabulary, stock["item"]), "store": ids(catalogue.stores, stock["store"])}
-        yield Rows("item", {"time": read_stamps(stock["stamp"])[0], **where, "available": stock["available"]})
+        for name, stamp in (("available", "stamp"), ("price", "price_stamp")):
+            stock = part[part[stamp] > 0]
+            where = {"item": ids(catalogue.vocabulary, stock["item"]), "store": ids(catalogue.stores, stock["store"])}
+            yield Rows("item", {"time": read_stamps(stock[stamp])[0], **where, name: stock[name]})
+
+
+def _whole_catalogue(catalogue: Catalogue) -> Export:
+    """It follows all other `item` rows, since those name unlisted items too."""
+    if (since := catalogue.whole_catalogue_time) is None:
+        return
+    items = catalogue.vocabulary.present()
+    stamps = catalogue.fact_arrays.stamps[items]
+    time = 1 + max(read_stamps(stamps[name])[0].max(initial=since) for name in ("appeared", "listed", "price"))
+    for listed in in_parts(items[read_stamps(stamps["listed"])[0] >= since]):
+        yield Rows("item", {"time": np.full(len(listed), time), "item": ids(catalogue.vocabulary, listed)})
+    yield Rows("catalogue", {"time": np.array([time])})

@@ -31,7 +31,8 @@ Steps = Iterator[Recommendations | None]
 ENTRIES_AT_ONCE = 40_000
 _LONGEST_CATCH_UP_MS = 45 * DAY_MS  # after a longer leap of the clock, each list is made once, as of its end
 _ITEM = Kind.ITEM.value
-_WITHDRAWING = {_ITEM, Kind.ACCOUNT.value}
+_CATALOGUE = Kind.CATALOGUE.value
+_WITHDRAWING = {_ITEM, _CATALOGUE, Kind.ACCOUNT.value}
 _FOR_BOTH = {Kind.BLOCK.value, Kind.UNBLOCK.value}  # the target's lists change too
 _FOR_EVERY_FEED = {Kind.DISMISS.value, Kind.TRUST.value}
 _BROWSING = {Kind.VIEW.value, Kind.CART.value, Kind.CLICK.value, Kind.SHOWN.value}
@@ -93,7 +94,8 @@ class Publisher:
 
     def set_one(self, batch: Batch, at: int, clock: int, is_remote: bool) -> None:
         if (kind := batch.rows["kind"].item(at)) in _WITHDRAWING:
-            if clock > NEVER and ((self._is_filtered and kind == _ITEM) or batch.detail(at).available is False):
+            may_withdraw = kind == _CATALOGUE or (self._is_filtered and kind == _ITEM)
+            if clock > NEVER and (may_withdraw or batch.detail(at).available is False):
                 self.timers.sweep_soon(clock)
             return
         feeds, time = self._feeds.get(kind, []), clock if clock > NEVER else batch.rows["time"].item(at)

@@ -27,6 +27,7 @@ ROW = np.dtype(
         ("object", "<i4", 2),  # item, target or query
         ("label", "<i4", 2),  # category or tag
         ("detail", "<i4", 2),  # the title or, for the DETAILED types, the whole Event as JSON
+        ("currency", "<u2"),  # the price's code, read as a number in base 36; 0 if the event has none
         ("kind", "u1"),
     ],
     align=True,
@@ -39,23 +40,25 @@ COLUMNS = {
     "label": ("category", "tag"),
     "amount": ("quantity", "value", "count"),
     "price": ("price",),
+    "currency": ("currency",),
     "detail": ("title",),
 }
 """The event fields that share each column of a row."""
 
-DETAILED = {"merge"} | frozenset(
+DETAILED = {"merge", "catalogue"} | frozenset(
     kind
     for kind, (needed, optional) in SCHEMA.items()
     if sum(not {*needed, *optional}.isdisjoint(names) for names in COLUMNS.values()) < len(needed + optional)
 )
 """The types whose fields do not each have a column. They travel whole in `detail`, and fill what columns they can."""
 
-FORMAT = b"TRB1"
+FORMAT = b"TRB2"
 _HEADER = struct.Struct("<4sII")  # format, rows, CRC-32 of all that follows
 _PACKED = np.dtype(
-    [("time", "<i8"), ("amount", "<f4"), ("price", "<f4"), ("kind", "u1")]
+    [("time", "<i8"), ("amount", "<f4"), ("price", "<f4"), ("currency", "<u2"), ("kind", "u1")]
     + [(name, "<u4" if name == "detail" else "<u2") for name in TEXT_FIELDS]  # lengths in bytes
 )
+_STORED = {FORMAT: _PACKED, b"TRB1": np.dtype([field for field in _PACKED.descr if field[0] != "currency"])}
 _OPAQUE_ROW = np.dtype((np.void, ROW.itemsize))  # NumPy copies a row that has fields one field at a time
 IS_ACTION, IS_COMMAND = (np.array([kind.role is role for kind in Kind]) for role in (Role.ACTION, Role.COMMAND))
 HAS_TARGET = np.array(["target" in kind.required for kind in Kind])
@@ -98,6 +101,7 @@ class Batch:
         rows["kind"] = [_CODES[e.type] for e in events]
         rows["amount"] = [e.quantity or e.count or (e.type != "refund" if e.value is None else e.value) for e in events]
         rows["price"] = [nan if e.price is None else e.price for e in events]
+        rows["currency"] = [int(e.currency, 36) if e.currency else 0 for e in events]
         pieces = [e.id or "" for e in events]
         pieces += [e.user or "" for e in events]
         pieces += [e.item or e.target or e.query or "" for e in events]
@@ -147,6 +151,8 @@ class Batch:
             values, places = np.unique(self.rows[field], return_inverse=True)
             numbers = [None if digits == "nan" else float(digits) for digits in values.astype(str)]
             columns[field] = [numbers[place] for place in places.tolist()]
+        codes = {number: currency_code(number) for number in np.unique(self.rows["currency"]).tolist()}
+        columns["currency"] = [codes[number] for number in self.rows["currency"].tolist()]
         events = []
         for index, (code, time) in enumerate(self.rows[["kind", "time"]].tolist()):
             kind, fields = _FIELDS_OF[code]
@@ -169,14 +175,17 @@ class Batch:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Batch":
         """Undoes `to_bytes`. Kernels do not check bounds, so nothing damaged gets past here."""
-        if len(data) < _HEADER.size or data[:4] != FORMAT:
+        if len(data) < _HEADER.size or (stored := _STORED.get(bytes(data[:4]))) is None:
             raise EventError(f"not a batch of events in format {FORMAT.decode()}", "bad_batch")
         _, count, checksum = _HEADER.unpack_from(data)
         body = memoryview(data)[_HEADER.size :]
-        if zlib.crc32(body) != checksum or count * _PACKED.itemsize > len(body):
+        if zlib.crc32(body) != checksum or count * stored.itemsize > len(body):
             raise EventError("a batch of events is damaged", "bad_batch")
-        packed = np.frombuffer(body, _PACKED, count)
+        packed = np.frombuffer(body, stored, count)
         text = np.frombuffer(body, np.uint8, offset=packed.nbytes).copy()
+        if stored is not _PACKED:
+            packed, older = np.zeros(count, _PACKED), packed
+            packed[list(stored.names or ())] = older
         batch = cls(rows := np.zeros(count, ROW), text)
         if not (_kernels().unpack_rows(packed, text, _NEEDED, END_MS, rows, _spans(rows)) and batch._has_valid_text()):
             raise EventError("a batch of events is malformed", "bad_batch")
@@ -196,6 +205,11 @@ class Batch:
         text = np.empty(_kernels().measure_text(spans), np.uint8)
         _kernels().gather_text(spans, self.text, text)
         return Batch(rows, text)
+
+
+def currency_code(number: int) -> str | None:
+    """The letters that a row's `currency` stands for."""
+    return np.base_repr(number, 36) if number else None
 
 
 def _kernels() -> ModuleType:

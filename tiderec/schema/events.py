@@ -5,6 +5,7 @@ import reprlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from difflib import get_close_matches
 from functools import lru_cache, partial
 from numbers import Integral, Real
 from typing import Annotated, Any
@@ -22,6 +23,7 @@ MAX_EVENT_BYTES = 8 * 2**20  # as JSON, or as a line of a log
 MAX_K = 10_000
 MAX_LIST = 100_000  # ids in `candidates` or `exclude`
 MAX_NAMES = 1000  # in any other list: tags, categories, `items` or `boost`
+MAX_LINES = 10_000  # of an order
 MAX_VECTOR = 4096  # numbers in an item's `vector`
 MAX_ATTRIBUTES_BYTES = 8192  # of an item's `attributes`, as JSON
 MAX_TEXT = 2048  # characters in an id, tag, query, category or title
@@ -40,6 +42,17 @@ WHOLE = ("k", "per_category", "offset")
 NUMBER = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
 
 SCHEMA = {name: (kind.required, kind.optional) for name, kind in KINDS.items()}
+
+
+class Line(msgspec.Struct, omit_defaults=True, gc=False):
+    """A line of an `order_version`."""
+
+    item: str
+    quantity: float = 1.0  # that is left of it, which may be none
+    price: float | None = None
+    category: str | None = None
+    title: str | None = None
+    id: str | None = None  # for its purchase
 
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):
@@ -66,6 +79,9 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     group: str | None = None
     attributes: dict[str, Any] | None = None
     currency: str | None = None
+    order: str | None = None
+    updated: int | None = None  # when this version of the order was made
+    lines: list[Line] | None = None
     feed: str | None = None
     k: int | None = None
     candidates: list[str] | None = None
@@ -163,10 +179,10 @@ def _text(name: str, value: Any) -> str | None:
     raise EventError(f"{name} {shown(value)} is neither text nor an exact whole number", "bad_text")
 
 
-def _aside(name: str, value: Any) -> str | None:
+def _aside(check: Callable[[str, Any], str | None], name: str, value: Any) -> str | None:
     """Text that an action only mentions, such as the title on an order line. A fault in it does not cost the event."""
     try:
-        return None if isinstance(value, float) else _text(name, value)
+        return None if isinstance(value, float) else check(name, value)
     except EventError:
         return None
 
@@ -271,6 +287,27 @@ def _currency(name: str, value: Any) -> str:
     return code.upper()
 
 
+def _lines(name: str, value: Any) -> list[Line]:
+    return [_line(fields) for fields in _list(name, value, "lines", MAX_LINES)]
+
+
+def _line(fields: Any) -> Line:
+    """A line is checked as a purchase is, but its quantity may be 0."""
+    if not isinstance(fields, Mapping):
+        raise EventError(f"a line is an object with fields, not {shown(fields)}", "not_an_object")
+    quantity = fields.get("quantity")
+    is_gone = isinstance(quantity, Real) and quantity == 0
+    bought = parse_event({**fields, "type": "purchase", "time": None, "user": "-", "quantity": quantity or None}, 0)
+    if bought.type != "purchase":
+        raise EventError(f"a line's quantity {shown(quantity)} is below 0", "out_of_range")
+    return line_of(bought, 0.0 if is_gone else bought.quantity or 1.0)
+
+
+def line_of(purchase: Event, quantity: float) -> Line:
+    category = purchase.category if isinstance(purchase.category, str) else None
+    return Line(purchase.item or "", quantity, purchase.price, category, purchase.title, purchase.id)
+
+
 def _missing(kind: str, name: str) -> Any:
     raise EventError(f"the {kind} has no {name}", "no_user" if name == "user" else "missing_field")
 
@@ -284,12 +321,14 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = dict.fromkeys(RANGES, parse_numb
     "vector": _vector,
     "attributes": _attributes,
     "currency": _currency,
+    "lines": _lines,
+    "updated": lambda _, value: parse_time(value),
     "feed": _feed,
     "candidates": _ids,
     "exclude": _ids,
 }
 _CHECKS_BY_ROLE = {
-    Role.ACTION: _CHECKS | {"title": _aside},
+    Role.ACTION: _CHECKS | {"title": partial(_aside, _text), "currency": partial(_aside, _currency)},
     Role.UPDATE: _CHECKS,
     Role.COMMAND: _CHECKS | dict.fromkeys(("category", "tag", "without_tag"), _texts),
 }
@@ -342,4 +381,6 @@ def _kind(value: Any) -> str:
         return kind
     if value is None or (isinstance(value, str) and not value):
         _missing("event", "type")
-    raise EventError(f"there is no event type {shown(value)}; choose from {', '.join(SCHEMA)}", "unknown_type")
+    close = get_close_matches(value[:40].lower(), SCHEMA, 1) if isinstance(value, str) else []
+    hint = f"did you mean {close[0]!r}?" if close else "the usual ones are purchase, view, cart and item"
+    raise EventError(f"there is no event type {shown(value)}; {hint}", "unknown_type")

@@ -19,7 +19,7 @@ class Kind(IntEnum):
     Every type also has `time` and may have `id`; other fields are ignored. Numbers have no gaps, and never change.
     """
 
-    PURCHASE = 0, Role.ACTION, "products", "user item", "quantity price category title"
+    PURCHASE = 0, Role.ACTION, "products", "user item", "quantity price currency category title"
     REFUND = 1, Role.ACTION, "products", "user item", "quantity"
     FOLLOW = 2, Role.ACTION, "follows", "user target"
     UNFOLLOW = 3, Role.ACTION, "follows", "user target"
@@ -51,6 +51,8 @@ class Kind(IntEnum):
     SIGN_OUT = 23, Role.UPDATE, None, "user"
     UNCART = 24, Role.ACTION, None, "user item"
     UNDISMISS = 25, Role.ACTION, None, "user", "item target"  # one of the two
+    ORDER_VERSION = 26, Role.ACTION, None, "user order lines", "updated currency"
+    CATALOGUE = 27, Role.UPDATE, "products", "", "count"
 
     role: Role
     family: str | None

@@ -1,5 +1,7 @@
 """What comes out when someone asks for a list."""
 
+from typing import Any
+
 import msgspec
 
 
@@ -24,7 +26,7 @@ class Recommendations(msgspec.Struct, gc=False):
     arm: str | None = None  # the user's, while an experiment runs
 
 
-class Item(msgspec.Struct):
+class Item(msgspec.Struct, omit_defaults=True):
     """What the catalogue holds of one item."""
 
     item: str
@@ -36,3 +38,6 @@ class Item(msgspec.Struct):
     available: bool
     stores: dict[str, bool]  # whether it is available, in each store that has said
     first_seen: str | None  # RFC 3339
+    group: str | None = None
+    attributes: dict[str, Any] | None = None
+    store_prices: dict[str, float] = {}  # in each store that has its own

@@ -42,6 +42,7 @@ def unpack_rows(packed: Array, text: Array, needed: Array, end_ms: int, rows: Ar
         ):
             return False
         event.time, event.amount, event.price, event.kind = one.time, one.amount, one.price, one.kind
+        event.currency = one.currency
         for field, length in enumerate((i64(one.id), i64(one.user), i64(one.object), i64(one.label), i64(one.detail))):
             if length > len(text) or (needed[one.kind, field] and not length):
                 return False

@@ -23,7 +23,6 @@ from tiderec.schema.kinds import Kind
 from tiderec.state.catalogue import add_gap, add_sale, begin_epoch, sales_to_change
 from tiderec.state.clock import up_to
 from tiderec.state.content import index_item
-from tiderec.state.facts import FACT_FIELDS, Stated, apply_facts
 from tiderec.state.history import remember
 from tiderec.state.pace import begin_basket, count_line, is_one_person
 from tiderec.state.prices import add_listed_price, add_paid_price
@@ -36,6 +35,7 @@ from tiderec.state.shoppers import (
     recent_lines,
     sum_up_oldest,
 )
+from tiderec.state.statements import FACT_FIELDS, Stated, apply_facts, apply_whole_catalogue
 from tiderec.state.vocabulary import reveal
 
 IS_BROWSING = np.array([kind.name in ("VIEW", "CLICK", "CART") for kind in Kind])
@@ -142,6 +142,8 @@ def _take(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) 
     if step.kind == Kind.ITEM.value:
         if step.price == ingest.facts.price[step.item]:
             add_listed_price(sales_to_change(items, step.item, state.epoch), step.price)
+    elif step.kind == Kind.CATALOGUE.value:
+        apply_whole_catalogue(ingest.facts, step, items.visible[0] + 1)
     elif step.kind == Kind.PURCHASE.value:
         _buy(shop, ingest, step)
     elif step.kind == Kind.REFUND.value and step.item:

@@ -14,9 +14,10 @@ from tiderec.compiled.numerics import Array, f32, fast_log2, fill, i64, mix, u64
 from tiderec.compiled.references import by_reference
 from tiderec.compiled.vectors import blend, inner
 from tiderec.state.columns import Column, view
-from tiderec.state.facts import FactArrays, Facts
+from tiderec.state.facts import Facts
 from tiderec.state.keys import KeyIndex, as_spans, keys_of
 from tiderec.state.ragged import cells_of
+from tiderec.state.statements import FactArrays
 
 WORD, TAG, CATEGORY, BUCKET = range(4)
 """The kinds of term. An item's terms are stored as term << 2 | kind, and end at a 0."""
@@ -64,7 +65,7 @@ class Content:
         is_unread = not self._read.data.any()
         self.make_room()
         if is_unread and self._read.data.any():  # format 1 has facts, and none of this
-            _index_all(self.arrays, facts.fact_arrays, facts.vocabulary.known)
+            self._index_again(np.arange(1, facts.vocabulary.known))
 
     @property
     def term_count(self) -> int:
@@ -99,6 +100,24 @@ class Content:
         terms = self._index.add(keys_of(*as_spans(f"{kind}{word}" for words in lists for word in words)))[0] + _BUCKETS
         rows = column.data[first : first + len(names)].reshape(len(names), -1)
         rows[np.arange(rows.shape[1]) < np.array([*map(len, lists)])[:, None]] = terms
+
+    def forget_words(self, user: int, lines: Array) -> None:
+        """Erases the titles and categories that only this user's events gave, and the terms that only those had."""
+        categories, titles = self._facts.words
+        for words, terms_of in ((categories, self._terms_of[CATEGORY]), (titles, self._terms_of[WORD])):
+            items, unused = self._facts.forget_words(words, user, lines)
+            self._index_again(items)
+            terms = terms_of.data[unused]
+            for row in unused.tolist():
+                words.names.erase(row)
+            if len(unused):
+                lost = np.setdiff1d(terms[terms > 0], terms_of.data)
+                self._index.keys.data[lost - _BUCKETS] = 0
+                self._postings.data[lost] = 0
+
+    def _index_again(self, items: Array) -> None:
+        if len(items):
+            _index_items(self.arrays, self._facts.fact_arrays, items)
 
     @view
     def arrays(self) -> ContentArrays:
@@ -182,6 +201,6 @@ def _bucket(content: ContentArrays, item: int, table: int) -> int:
 
 
 @kernel
-def _index_all(content: ContentArrays, facts: FactArrays, known: int) -> None:
-    for item in range(1, known):
+def _index_items(content: ContentArrays, facts: FactArrays, items: Array) -> None:
+    for item in items:
         index_item(content, facts, item)

@@ -1,69 +1,36 @@
-"""What the shop says of each item: its title, category, price, tags, vector and stock.
+"""What the shop says of each item: its title, category, price, tags, vector, group, attributes and stock.
 
-Each fact settles by itself, whatever the order of arrival. An `item` event outranks any order line, and otherwise
-the later event wins. Of two `item` events at one instant the last to arrive wins, and of two lines the greater value.
+`statements` has the rules by which events settle these.
 """
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 
-from tiderec.compiled.jit import inline, jitable
-from tiderec.compiled.numerics import Array, Record, copy, i64
-from tiderec.compiled.references import by_reference
+from tiderec.compiled.numerics import Array
 from tiderec.schema.batch import IS_DETAILED, Batch
+from tiderec.schema.events import Event
 from tiderec.schema.kinds import Kind
-from tiderec.state.columns import ColumnStore, view
+from tiderec.state.columns import Column, ColumnStore, view
 from tiderec.state.keys import KeyIndex, as_spans
-from tiderec.state.ragged import SPAN, Ragged, RaggedArrays, append, cells_of
-from tiderec.state.vocabulary import Vocabulary, reveal
-
-FACT_FIELDS = [
-    ("category", "<i4"),
-    ("title", "<i4"),
-    ("tags", "<i4", 2),  # a span of `Stated.tags`. It starts at 0 if the event does not say
-    ("vector", "<i4", 2),  # the same, of `Stated.vectors`
-    ("stock", "<i4"),  # the row of this item and store, if `available` is for one store
-    ("available", "i1"),  # 1, -1, or 0 if the event does not say
-]
-"""What a step needs for `apply_facts`, besides its `kind`, `time`, `item` and `price`."""
-
-# A stamp says which event a fact is from: its time plus one of these. It is 0 if there has been none.
-_FROM_LINE, _FROM_CATALOGUE = 1, 2**50
-_STAMPS = np.dtype(
-    [(name, "<i8") for name in ("appeared", "category", "title", "price", "available", "tags", "vector")]
+from tiderec.state.ragged import SPAN, Ragged
+from tiderec.state.statements import (
+    FROM_CATALOGUE,
+    FROM_LINE,
+    NOTHING_STATED,
+    STAMPS,
+    STOCK,
+    FactArrays,
+    Stated,
+    count_offered,
 )
-_STOCK = np.dtype([("stamp", "<i8"), ("item", "<i4"), ("store", "<i4"), ("available", "?")], align=True)
+from tiderec.state.vocabulary import Vocabulary
+from tiderec.state.words import Words
 
-
-class Stated(NamedTuple):
-    """The lists that a batch's events give, end to end."""
-
-    tags: Array
-    vectors: Array
-
-
-NOTHING_STATED = Stated(np.zeros(1, np.int32), np.zeros(1, np.float32))
-
-
-@by_reference
-class FactArrays(NamedTuple):
-    stamps: Array
-    category: Array
-    title: Array
-    price: Array
-    withdrawn: Array
-    tags: RaggedArrays  # by item: rows of the vocabulary of tags
-    vectors: RaggedArrays
-    stock: Array
-    stock_by_store: RaggedArrays
-    category_keys: Array
-    title_keys: Array
-    categories_visible: Array
-    tags_visible: Array
-    revision: Array
+_VOCABULARIES = ("items", "categories", "titles", "tags", "stores", "product-groups")
 
 
 class Facts:
@@ -71,46 +38,61 @@ class Facts:
 
     def __init__(self, columns: ColumnStore) -> None:
         self.columns = columns
-        self._vocabularies = [Vocabulary(columns, name) for name in ("items", "categories", "titles", "tags", "stores")]
-        self.vocabulary, self.categories, self.titles, self.tag_names, self.stores = self._vocabularies
+        self._vocabularies = [Vocabulary(columns, name) for name in _VOCABULARIES]
+        self.vocabulary, self.categories, self.titles, self.tag_names, self.stores, self.groups = self._vocabularies
         by_item = self.vocabulary.column
-        self._stamps, self._price = by_item("stamps", _STAMPS), by_item("price", np.float32)
-        self.category, self.title = by_item("category", np.int32), by_item("title", np.int32)
+        self.words = Words("category", self.categories, self.vocabulary), Words("title", self.titles, self.vocabulary)
+        self.category, self.title = (words.of_item for words in self.words)
+        self._stamps = by_item("stamps", STAMPS)
+        self._price = by_item("price", np.float32)
         self.withdrawn = by_item("withdrawn", bool)
+        self.group = by_item("product-group", np.int32)
         self.tags = Ragged(by_item("tags", SPAN), columns.column("items.tags.cells", np.int32))
         self.vectors = Ragged(by_item("given-vectors", SPAN), columns.column("items.given-vectors.cells", np.float32))
+        self.attributes = Ragged(by_item("attributes", SPAN), columns.column("items.attributes.cells", np.uint8))
         self._stock_index = KeyIndex(columns, "stock.keys")
-        self._stock = columns.column("stock", _STOCK, length=self._stock_index.size)
+        self._stock = columns.column("stock", STOCK, length=self._stock_index.size)
         self._stock_by_store = Ragged(self.stores.column("stock", SPAN), columns.column("stores.stock.cells", np.int32))
+        self._whole_catalogue = columns.column("whole-catalogue", np.int64, length=1)
         self._revision = columns.scratch(np.int64, length=1)
 
     @view
     def fact_arrays(self) -> FactArrays:
-        plain = [column.data for column in (self._stamps, self.category, self.title, self._price, self.withdrawn)]
-        lists = self.tags.arrays, self.vectors.arrays, self._stock.data, self._stock_by_store.arrays
-        names = self.categories.keys, self.titles.keys, self.categories.visible.data, self.tag_names.visible.data
-        return FactArrays._make([*plain, *lists, *names, self._revision.data])
+        plain = self._stamps, self.category, self.title, self._price, self.withdrawn, self.group
+        lists = self.tags.arrays, self.vectors.arrays, self.attributes.arrays
+        stock = self._stock.data, self._stock_by_store.arrays
+        words = (one.arrays for one in self.words)
+        counts = self.categories.visible, self.tag_names.visible, self._whole_catalogue, self._revision
+        return FactArrays._make([*(one.data for one in plain), *lists, *stock, *words, *(one.data for one in counts)])
 
     # Events
 
     def prepare(self, batch: Batch, steps: Array) -> Stated:
         """Fills the `FACT_FIELDS` of steps that have their items, and makes room for what they state."""
-        rows, titles = batch.rows, batch.rows["detail"] * ~IS_DETAILED[batch.rows["kind"], None]
+        rows, kinds = batch.rows, batch.rows["kind"]
         steps["category"] = self.categories.add(batch.text, rows["label"])
-        steps["title"] = self.titles.add(batch.text, titles)
-        if not len(places := np.flatnonzero(rows["kind"] == Kind.ITEM.value)):
+        steps["title"] = self.titles.add(batch.text, rows["detail"] * ~IS_DETAILED[kinds, None])
+        for at in np.flatnonzero(kinds == Kind.CATALOGUE.value).tolist():
+            steps["quantity"][at] = batch.detail(at).count or 0
+        if not len(places := np.flatnonzero(kinds == Kind.ITEM.value)):
             return NOTHING_STATED
-        events, items = [batch.detail(at) for at in places.tolist()], steps["item"][places]
+        events, vectors = _details(batch, places)
+        items = steps["item"][places]
         steps["title"][places] = self.titles.add(*as_spans(event.title or "" for event in events))
+        steps["group"][places] = self.groups.add(*as_spans(event.group or "" for event in events))
         steps["available"][places] = [{True: 1, False: -1, None: 0}[event.available] for event in events]
-        stores = self.stores.add(*as_spans("" if event.available is None else event.store or "" for event in events))
-        steps["stock"][places] = self._add_stock(items, stores)
-        tags, vectors = [event.tags for event in events], [event.vector for event in events]
+        is_local = (steps["available"][places] != 0) | (steps["price"][places] >= 0)
+        stores = ((event.store or "") * it for event, it in zip(events, is_local.tolist(), strict=True))
+        steps["stock"][places] = self._add_stock(items, self.stores.add(*as_spans(stores)))
+        tags = [event.tags for event in events]
+        attributes = [None if event.attributes is None else _as_json(event.attributes) for event in events]
         steps["tags"][places] = _make_room(self.tags, items, tags)
         steps["vector"][places] = _make_room(self.vectors, items, vectors)
+        steps["attributes"][places] = _make_room(self.attributes, items, attributes)
         return Stated(
             self.tag_names.add(*as_spans(chain([""], *filter(None, tags)))),
-            np.fromiter(chain([0.0], *filter(None, vectors)), np.float32),
+            np.concatenate([NOTHING_STATED.vectors, *(vector for vector in vectors if vector is not None)]),
+            np.frombuffer(bytearray().join([b" ", *filter(None, attributes)]), np.uint8),
         )
 
     def _add_stock(self, items: Array, stores: Array) -> Array:
@@ -128,10 +110,28 @@ class Facts:
             column.assign(source.data)
         self._stock_index.reindex()
 
-    def _columns(self) -> list[Any]:
-        lists = [part for one in (self.tags, self.vectors, self._stock_by_store) for part in (one.spans, one.cells)]
-        plain = self._stamps, self.category, self.title, self._price, self.withdrawn
-        return [*plain, *lists, self._stock, self._stock_index.keys]
+    def _columns(self) -> list[Column]:
+        lists = self.tags, self.vectors, self.attributes, self._stock_by_store
+        return [
+            *(self._stamps, self._price, self.withdrawn, self.group, self._whole_catalogue),
+            *(self._stock, self._stock_index.keys),
+            *(column for one in lists for column in (one.spans, one.cells)),
+            *(column for one in self.words for column in (one.of_item, one.spare, one.givers)),
+        ]
+
+    def forget_words(self, words: Words, user: int, lines: Array) -> tuple[Array, Array]:
+        """Takes from the items what only this user's events, whose items and times are `lines`, have called them.
+
+        Returns the items that have changed, and the rows that are no longer in use.
+        """
+        stamps = self._stamps.data[: self.vocabulary.index.size]
+        is_latest = stamps[words.field][lines["item"]] == lines["time"] + FROM_LINE
+        rows = words.withdraw(user, lines["item"][is_latest])
+        if not len(rows):
+            return rows, rows
+        items = words.take_from_items(rows, stamps)
+        self._revision.data[0] += 1
+        return items, np.setdiff1d(rows, words.of_item.data)
 
     # Questions
 
@@ -150,38 +150,79 @@ class Facts:
         """What a reason calls this item."""
         return self.title_of(item) or self.vocabulary.name(item)
 
+    def group_of(self, item: int) -> str | None:
+        return self.groups.name(group) if (group := self.group.data.item(item)) else None
+
+    def attributes_of(self, item: int) -> dict[str, Any] | None:
+        return msgspec.json.decode(text.data) if len(text := self.attributes[item]) else None
+
+    def families(self, by_title: bool = True) -> Array:
+        """By item, a label that the variants of one product share, or 0. With no group, the title may stand in."""
+        size = self.vocabulary.index.size
+        groups, titles = self.group.data[:size], self.title.data[:size]
+        return np.where((groups == 0) & (titles > 0), titles + self.groups.index.size, groups) if by_title else groups
+
     def prices(self, items: Any) -> Array:
         """NaN where none has been stated."""
         return np.where(self._stamps.data["price"][items], self._price.data[items], np.float32("nan"))
 
+    def local_prices(self, store: str | None) -> tuple[Array, Array]:
+        """The items that have a price of their own in this store, and those prices."""
+        stock = self._stock_in(store)
+        stock = stock[stock["price_stamp"] > 0]
+        return stock["item"], stock["price"]
+
     def first_times(self, items: Any) -> Array:
         """Of the earliest event that named each, or 0 if that is not known."""
-        return np.maximum(self._stamps.data["appeared"][items] - _FROM_LINE, 0)
+        return np.maximum(self._stamps.data["appeared"][items] - FROM_LINE, 0)
+
+    @property
+    def whole_catalogue_time(self) -> int | None:
+        stamp = self._whole_catalogue.data.item(0)
+        return stamp - FROM_CATALOGUE if stamp else None
+
+    def count_offered(self) -> int:
+        return count_offered(self._stamps.data, self.withdrawn.data, self.vocabulary.known)
 
     def unavailable(self, store: str | None) -> Array:
         """By item. A store's own word holds there, except that a later withdrawal from all stores overrides it."""
-        if not (row := self.stores.index.row(store or "")):
+        stock = self._stock_in(store)
+        if not len(stock := stock[stock["stamp"] > 0]):
             return self.withdrawn.data
-        stock, gone = self._stock.data[self._stock_by_store[row]], self.withdrawn.data.copy()
+        gone = self.withdrawn.data.copy()
         gone[stock["item"]] = ~self._is_stocked(stock)
         return gone
 
     def stock_of(self, item: int) -> dict[str, bool]:
         """Whether it is available, in each store that has said."""
-        stores = np.arange(1, self.stores.index.size)
-        stock = self._stock.data[self._stock_index.find(_stock_keys(np.int64(item), stores))]
-        stock = stock[stock["stamp"] > 0]
+        stock = self._stock_everywhere(item, "stamp")
         return dict(zip(self.stores.names(stock["store"].tolist()), self._is_stocked(stock).tolist(), strict=True))
 
+    def local_prices_of(self, item: int) -> dict[str, float]:
+        """Its price in each store that has its own."""
+        stock = self._stock_everywhere(item, "price_stamp")
+        prices = map(float, stock["price"].astype(str))  # by way of text, so that 2.55 is not 2.549999952316284
+        return dict(zip(self.stores.names(stock["store"].tolist()), prices, strict=True))
+
+    def _stock_in(self, store: str | None) -> Array:
+        return self._stock.data[self._stock_by_store[self.stores.index.row(store or "")]]
+
+    def _stock_everywhere(self, item: int, stamp: str) -> Array:
+        stores = np.arange(1, self.stores.index.size)
+        stock = self._stock.data[self._stock_index.find(_stock_keys(np.int64(item), stores))]
+        return stock[stock[stamp] > 0]
+
     def _is_stocked(self, stock: Array) -> Array:
-        is_later = self._stamps.data["available"][stock["item"]] > stock["stamp"]
-        return stock["available"] & ~(self.withdrawn.data[stock["item"]] & is_later)
+        stamps = self._stamps.data[stock["item"]]
+        is_recalled = self.withdrawn.data[stock["item"]] & (stamps["available"] > stock["stamp"])
+        is_listed = stamps["listed"] >= self._whole_catalogue.data[0]
+        return stock["available"] & is_listed & ~is_recalled
 
 
 def read_stamps(stamps: Array) -> tuple[Array, Array]:
     """The time of each, and whether it is of an `item` event."""
-    is_listed = stamps >= _FROM_CATALOGUE
-    return stamps - np.where(is_listed, _FROM_CATALOGUE, _FROM_LINE), is_listed
+    is_listed = stamps >= FROM_CATALOGUE
+    return stamps - np.where(is_listed, FROM_CATALOGUE, FROM_LINE), is_listed
 
 
 def _stock_keys(items: Any, stores: Array) -> Array:
@@ -190,72 +231,24 @@ def _stock_keys(items: Any, stores: Array) -> Array:
     return (keys ^ keys >> np.uint64(32)).view(np.int64) * (stores > 0)
 
 
-def _make_room(lists: Ragged, items: Array, stated: Sequence[Sequence[Any] | None]) -> Array:
+def _details(batch: Batch, places: Array) -> tuple[list[Event], list[Array | None]]:
+    """The events at these places, with their vectors apart: as Python's numbers, those take eight times the room."""
+    events, vectors = [], []
+    for at in places.tolist():
+        event = batch.detail(at)
+        vectors.append(None if event.vector is None else np.array(event.vector, np.float32))
+        event.vector = None
+        events.append(event)
+    return events, vectors
+
+
+def _as_json(attributes: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(attributes) if attributes else b""
+
+
+def _make_room(lists: Ragged, items: Array, stated: Sequence[Any]) -> Array:
     """For lists that are to replace these items' own. Returns the span of each, when they lie end to end from 1."""
-    sizes = np.array([len(one or ()) for one in stated], np.int32)
+    sizes = np.array([0 if one is None else len(one) for one in stated], np.int32)
     lists.make_room(items, np.maximum(sizes - lists.spans.data["size"][items], 0))
     stops = np.cumsum(sizes) + 1
     return np.stack([stops - sizes, stops], axis=1) * np.array([one is not None for one in stated])[:, None]
-
-
-@inline
-def apply_facts(facts: FactArrays, stated: Stated, step: Record) -> bool:
-    """Takes in what an event says of its item. True if that has changed its title, category, tags or vector."""
-    item, is_line = i64(step.item), step.kind != Kind.ITEM.value
-    stamps, stamp = facts.stamps[item], step.time + (_FROM_LINE if is_line else _FROM_CATALOGUE)
-    before = facts.category[item], facts.title[item], facts.price[item], stamps.price > 0, stamps.appeared
-    if not 0 < stamps.appeared <= step.time:
-        stamps.appeared = step.time + _FROM_LINE
-    reveal(facts.categories_visible, step.category)
-    keys = facts.category_keys
-    if step.category and _wins(stamp, stamps.category, keys[step.category] > keys[facts.category[item]]):
-        stamps.category, facts.category[item] = stamp, step.category
-    keys = facts.title_keys
-    held = stamps.title or (_FROM_CATALOGUE if facts.title[item] else 0)  # in format 1, no line gave a title
-    if step.title and _wins(stamp, held, keys[step.title] > keys[facts.title[item]]):
-        stamps.title, facts.title[item] = stamp, step.title
-    is_priced = step.price > 0 if is_line else step.price >= 0  # a gift says nothing of what the item costs
-    if is_priced and _wins(stamp, stamps.price, step.price > facts.price[item]):
-        stamps.price, facts.price[item] = stamp, step.price
-    after = facts.category[item], facts.title[item], facts.price[item], stamps.price > 0, stamps.appeared
-    facts.revision[0] += before != after
-    return (not is_line and _apply_listing(facts, stated, step, stamp)) or before[:2] != after[:2]
-
-
-@inline
-def _wins(stamp: int, held: int, is_greater: bool) -> bool:
-    return stamp > held or (stamp == held and (is_greater or stamp >= _FROM_CATALOGUE))
-
-
-@jitable
-def _apply_listing(facts: FactArrays, stated: Stated, step: Record, stamp: int) -> bool:
-    """The facts that only `item` events state. True if the tags or the vector have changed."""
-    item, is_changed = i64(step.item), False
-    stamps, stock = facts.stamps[item], facts.stock[step.stock]
-    facts.revision[0] += 1
-    if step.stock and stamp >= stock.stamp:
-        if not stock.stamp:
-            append(facts.stock_by_store, stock.store)
-            cells_of(facts.stock_by_store, stock.store)[-1] = step.stock
-        stock.stamp, stock.available = stamp, step.available > 0
-    elif step.available and not step.stock and stamp >= stamps.available:
-        stamps.available, facts.withdrawn[item] = stamp, step.available < 0
-    tags, vector = stated.tags[step.tags[0] : step.tags[1]], stated.vectors[step.vector[0] : step.vector[1]]
-    for tag in tags:
-        reveal(facts.tags_visible, tag)
-    if step.tags[0] and stamp >= stamps.tags:
-        stamps.tags, is_changed = stamp, _replace(facts.tags, item, tags)
-    if step.vector[0] and stamp >= stamps.vector:
-        stamps.vector, is_changed = stamp, _replace(facts.vectors, item, vector) or is_changed
-    return is_changed
-
-
-@jitable
-def _replace(lists: RaggedArrays, item: int, cells: Array) -> bool:
-    """True if the new list differs from the old."""
-    is_changed, lists.spans[item].size = lists.spans[item].size != len(cells), len(cells)
-    held = cells_of(lists, item)
-    for at in range(len(cells)):
-        is_changed |= held[at] != cells[at]
-    copy(held, cells)
-    return is_changed

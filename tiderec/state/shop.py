@@ -10,11 +10,11 @@ from tiderec.schema.settings import Purchases
 from tiderec.state.catalogue import Catalogue, CatalogueArrays, blank_earlier
 from tiderec.state.columns import ColumnStore, view
 from tiderec.state.content import Content, ContentArrays
-from tiderec.state.facts import FactArrays
 from tiderec.state.history import History, HistoryArrays
 from tiderec.state.records import RecordLayout
 from tiderec.state.shopper_cache import ShopperCache
 from tiderec.state.shoppers import ShopperArrays
+from tiderec.state.statements import FactArrays
 from tiderec.state.views import Views
 
 MAX_OPEN_BASKETS = 65_536
@@ -75,6 +75,11 @@ class Shop:
         """Gives an empty shop the catalogue of another, row for row."""
         self.catalogue.mirror(other.catalogue)
         self.content.mirror(other.content)
+
+    def forget_words(self, user: int) -> None:
+        """Erases the titles and categories that only the user with this key gave. It reads their history."""
+        lines = [history.of_user(user) for history in (self.history, self.views.history)]
+        self.content.forget_words(user, np.concatenate(lines))
 
     def tidy(self) -> None:
         """Before a commit."""

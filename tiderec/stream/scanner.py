@@ -41,7 +41,7 @@ def _bits(names: Sequence[str]) -> int:
     return sum(1 << _NAMES.index(name) for name in {*names} & {*_NAMES})
 
 
-_COLUMN_OF = {name: column for column, names in COLUMNS.items() for name in names}
+_COLUMN_OF = {name: column for column, names in COLUMNS.items() for name in names if name != "currency"}
 _NAMES = ["type", "time", *_COLUMN_OF]
 _TYPE, _TIME, _TARGET, _AMOUNTS = 0, 1, _bits(["target"]), _bits(COLUMNS["amount"])
 _KEYS = np.array([_word_of(name) for name in _NAMES])

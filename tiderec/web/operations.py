@@ -21,6 +21,8 @@ FIELDS: dict[str, Schema] = {
     "time": {"type": ["string", "number"], "description": "RFC 3339, or epoch seconds or milliseconds. Default: now"},
     "available": {"type": "boolean"},
     "attributes": {"type": "object"},
+    "lines": {"type": "array", "items": {"type": "object", "required": ["item"]}},
+    "updated": {"type": ["string", "number"]},
     "tags": {"type": "array", "items": TEXT, "maxItems": MAX_NAMES},
     "vector": {"type": "array", "items": {"type": "number"}, "maxItems": MAX_VECTOR},
     "feed": {"type": "string", "enum": list(ASKABLE)},

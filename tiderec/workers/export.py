@@ -17,6 +17,7 @@ from tiderec.schema.events import Event
 from tiderec.schema.kinds import Kind
 
 _MARK = b"tiderec.export"
+_NEVER_HELD = (Kind.REQUEST, Kind.ORDER_VERSION)
 _GROUP_BYTES = 16 * 2**20
 _SCALARS = {"str": pa.string(), "float": pa.float64(), "int": pa.int64(), "bool": pa.bool_(), "dict": pa.string()}
 
@@ -31,7 +32,7 @@ def _arrow_type(described: msgspec.inspect.Type) -> pa.DataType:
 
 
 def _schema() -> pa.Schema:
-    held = {name for kind in Kind if kind is not Kind.REQUEST for name in kind.required + kind.optional}
+    held = {name for kind in Kind if kind not in _NEVER_HELD for name in kind.required + kind.optional}
     described = msgspec.inspect.type_info(Event)
     assert isinstance(described, msgspec.inspect.StructType)
     fields = [(one.name, _arrow_type(one.type)) for one in described.fields if one.name in held]

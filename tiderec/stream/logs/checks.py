@@ -26,6 +26,7 @@ NUMBERS = [*RANGES, "total"]
 UNKNOWN = 255  # in place of a Kind
 UNTIMED = -1  # in place of a time, which sorts these rows first
 
+_ASIDES = ("title", "currency")  # of an action, which stands without them
 _NAN = "'NaN'::DOUBLE"
 _ROUNDED_ID = r"[0-9][.,][0-9]+E\+[0-9]+"
 
@@ -72,6 +73,7 @@ def checked_sql(typed: Typed, latest_ms: int) -> str:
             CAST(if({returned}, {Kind.REFUND}, kind) AS UTINYINT) AS kind,
             TRY_CAST(if({returned}, -1, 1) * {amount} AS FLOAT) AS amount,
             TRY_CAST(if({returned}, {_NAN}, {price}) AS FLOAT) AS price,
+            CAST(if({returned}, 0, {_currency(typed)}) AS USMALLINT) AS currency,
             if({returned}, '', {label}) AS label, if({returned}, '', {title}) AS detail,
             coalesce(fault, if(CASE kind WHEN {UNKNOWN} THEN false {plain} END, '', {_as_json(typed)})) AS odd
         FROM ({typed.sql})"""
@@ -86,6 +88,13 @@ def _column(name: str, otherwise: str, typed: Typed) -> str:
         if field in typed.fields and field in fields_of(kind)
     ]
     return f"CASE kind {' '.join(cases)} ELSE {otherwise} END" if cases else otherwise
+
+
+def _currency(typed: Typed) -> str:
+    """A code of three letters as a number in base 36, or 0."""
+    code = f"upper(trim({_column('currency', literal(''), typed)}))"
+    number = " + ".join(f"(ascii({code}[{at + 1}]) - 55) * {36 ** (2 - at)}" for at in range(3))
+    return f"if({matches(code, '[A-Z]{3}')}, {number}, 0)" if "currency" in typed.fields else "0"
 
 
 def _as_json(typed: Typed) -> str:
@@ -110,7 +119,7 @@ def _plainly_valid(kind: str, typed: Typed, latest_ms: int) -> str:
         return "false"
     tests = [f"time_ <= {latest_ms}"] if "time" in typed.fields else ["true"]
     for field in fields_of(kind):
-        if field not in typed.fields or field in ("type", "time", "title"):
+        if field not in typed.fields or field in ("type", "time", *_ASIDES):
             continue
         if field in RANGES:
             low, high = RANGES[field]
@@ -136,7 +145,7 @@ def _mangled(field: str, typed: Typed) -> list[tuple[str, str]]:
         rounded = f"contains({field}_, 'E+') AND {matches(f'{field}_', _ROUNDED_ID)}"
         tests.append((rounded, "was rounded by a spreadsheet; export the column as text"))
     taken = ", ".join(
-        str(KINDS[kind]) for kind in SCHEMA if field in fields_of(kind) and (field != "title" or kind in DETAILED)
+        str(KINDS[kind]) for kind in SCHEMA if field in fields_of(kind) and (field not in _ASIDES or kind in DETAILED)
     )
     return [(f"{test} AND kind IN ({taken})", literal(json.dumps([field, advice]))) for test, advice in tests]
 
@@ -147,7 +156,7 @@ def to_batch(records: pa.RecordBatch, times: np.ndarray, now_ms: int) -> tuple[B
     `times` has when each record takes place, or UNTIMED if it lacks a time that it should have.
     """
     rows = np.zeros(len(records), ROW)
-    for name, dtype in (("kind", "u1"), ("amount", "f4"), ("price", "f4")):
+    for name, dtype in (("kind", "u1"), ("amount", "f4"), ("price", "f4"), ("currency", "u2")):
         rows[name] = numbers(records[name], dtype)
     rows["time"] = times
     buffers, size = [], 0

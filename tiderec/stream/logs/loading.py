@@ -68,7 +68,7 @@ def load(db: Connection, table: Table, name: str, options: Input, latest_ms: int
 def _converted(field: str, column: Column, decimal: str) -> str:
     if field in NUMBERS:
         return values.number(column, decimal)
-    return values.text(column) if field in (*TEXTS, "title") else column.sql
+    return values.text(column) if field in (*TEXTS, "title", "currency") else column.sql
 
 
 def _with_types(db: Connection, reading: Reading, columns: dict[str, Column], options: Input) -> tuple[Reading, str]:
