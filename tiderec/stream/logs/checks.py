@@ -124,6 +124,7 @@ def _plainly_valid(kind: str, typed: Typed, latest_ms: int) -> str:
         if field in RANGES:
             low, high = RANGES[field]
             test = f"{'abs(quantity_)' if field == 'quantity' else f'{field}_'} BETWEEN {low:e} AND {high:e}"
+            test += f" AND NOT isnan({field}_)"  # DuckDB may decide a range by Parquet's statistics, which omit NaN
         else:
             test = _fits(f"{field}_")
             test += "".join(f" AND NOT ({mangled})" for mangled, _ in _mangled(field, typed))
