@@ -2,17 +2,18 @@
 
 import re
 import unicodedata
+from math import isnan
 
 import msgspec
 import numpy as np
 
 from tiderec.compiled.numerics import Array
-from tiderec.compiled.topk import top
 from tiderec.state.catalogue import Catalogue
 from tiderec.state.vocabulary import Vocabulary
 
 _MOST_WORDS = 8
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_TOKENS = re.compile(r"[^\W\d_]+|\d+|\S")  # a run of letters, a run of digits, or any other sign
 
 
 class Found(msgspec.Struct):
@@ -20,35 +21,64 @@ class Found(msgspec.Struct):
     title: str | None
     category: str | None
     available: bool
+    price: float | None
+    purchases: int
 
 
-def _folded(text: str) -> str:
-    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold()))
+def _spaced(text: str) -> str:
+    """The text without case or accents, and with a space on each side of every token."""
+    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold()))
+    return f" {' '.join(_TOKENS.findall(plain))} "
 
 
 class ItemSearch:
-    """It keeps the ids and titles, without case or accents, from the first search on."""
+    """Keeps a searchable copy of the ids and titles, from the first search on."""
 
     def __init__(self) -> None:
         self._texts: dict[str, Array] = {}
 
     def find(self, catalogue: Catalogue, query: str, k: int) -> list[Found]:
-        """Those whose title or id holds each word. An item with exactly this id is first, then the most sold."""
-        ids, titles = self._texts_of(catalogue.vocabulary), self._texts_of(catalogue.titles)
+        """The items whose title or id holds each word of the query.
+
+        An item with exactly this id is first. Then whole words come before the beginnings of words, and those before
+        fragments. Among equal matches, what is on sale comes first, the most sold leading.
+        """
+        ids = self._texts_of(catalogue.vocabulary)
+        titles = self._texts_of(catalogue.titles)
         rows = catalogue.vocabulary.present()
-        for word in _folded(query).split()[:_MOST_WORDS]:
-            in_id, in_title = (np.strings.find(texts, word) >= 0 for texts in (ids, titles))
-            rows = rows[in_id[rows] | in_title[catalogue.title.data[rows]]]
-        best = rows[top(catalogue.sales.data["total"][rows].astype(np.float32), k)].tolist()
-        return [_found(catalogue, row) for row in dict.fromkeys([catalogue.vocabulary.row(query), *best]) if row][:k]
+        closeness = np.zeros(len(ids), np.int32)
+        for word in query.split()[:_MOST_WORDS]:
+            fit = np.maximum(_fit(ids, word)[rows], _fit(titles, word)[catalogue.title.data[rows]])
+            closeness[rows] += fit
+            rows = rows[fit > 0]
+        order = np.lexsort((-catalogue.sales.data["total"][rows], catalogue.withdrawn.data[rows], -closeness[rows]))
+        best = dict.fromkeys([catalogue.vocabulary.row(query), *rows[order[:k]].tolist()])
+        return [_found(catalogue, row) for row in best if row][:k]
 
     def _texts_of(self, vocabulary: Vocabulary) -> Array:
         texts = self._texts.get(vocabulary.kind, np.array([""], np.dtypes.StringDType()))
         if new := vocabulary.names(list(range(len(texts), vocabulary.index.size))):
-            texts = self._texts[vocabulary.kind] = np.append(texts, np.array([*map(_folded, new)], texts.dtype))
+            texts = self._texts[vocabulary.kind] = np.append(texts, np.array([*map(_spaced, new)], texts.dtype))
         return texts
 
 
+def _fit(texts: Array, word: str) -> Array:
+    """For each text: 3 if it holds the word or its plural, 2 if a word begins so, 1 if it is inside a word, or 0."""
+    letters = _spaced(word).strip()
+    fit = np.zeros(len(texts), np.int32)
+    holders = np.flatnonzero(np.strings.find(texts, letters) >= 0)
+    for closeness, form in ((1, "{}"), (2, " {}"), (3, " {} "), (3, " {}s "), (3, " {}es ")):
+        fit[holders[np.strings.find(texts[holders], form.format(letters)) >= 0]] = closeness
+    return fit
+
+
 def _found(catalogue: Catalogue, row: int) -> Found:
-    category = catalogue.categories.name(catalogue.category.data.item(row)) or None
-    return Found(catalogue.vocabulary.name(row), catalogue.title_of(row), category, not catalogue.withdrawn.data[row])
+    price = catalogue.prices(row).item()
+    return Found(
+        id=catalogue.vocabulary.name(row),
+        title=catalogue.title_of(row),
+        category=catalogue.categories.name(catalogue.category.data.item(row)) or None,
+        available=not catalogue.withdrawn.data[row],
+        price=None if isnan(price) else float(f"{price:.7g}"),
+        purchases=round(catalogue.sales.data["total"].item(row)),
+    )

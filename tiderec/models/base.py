@@ -63,7 +63,6 @@ class Group(NamedTuple):
     items: int
     density: float  # the share of member and item pairs that have an event
     chances: Array  # by known row: in proportion to how often the group chooses it
-    overall: Array  # by known row: how many events it has among everyone
 
 
 class Model(ABC):

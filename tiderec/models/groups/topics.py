@@ -52,9 +52,8 @@ class Topics:
 
     def groups(self) -> list[Group]:
         chances, summaries = self._chances.data[: self._vocabulary.known], self.arrays.summaries
-        overall = chances @ summaries["tokens"]
         return [
-            Group(members, items, pairs / (members * items), chances[:, group], overall)
+            Group(members, items, pairs / (members * items), chances[:, group])
             for group, (members, items, pairs, _, _) in enumerate(summaries.tolist())
             if members
         ]

@@ -77,10 +77,7 @@ class FactorModel(PurchaseModel):
         catalogue, known = self.shop.catalogue, self.items.known
         categories, sold = catalogue.category.data[:known], catalogue.sales.data["total"][:known] + 1
         shares = sold / np.bincount(categories, sold)[categories]  # of each item in its category
-        return [
-            one._replace(chances=one.chances[categories] * shares, overall=one.overall[categories] * shares)
-            for one in groups
-        ]
+        return [one._replace(chances=one.chances[categories] * shares) for one in groups]
 
 
 @inline

@@ -32,9 +32,8 @@ class ShopperGroups:
     def describe(self) -> list[Group]:
         known = self._shop.catalogue.vocabulary.known
         lifts, sales = self.lifts.data[:known], self._shop.catalogue.sales.data["total"][:known]
-        sales = sales * lifts.any(axis=1)  # the latest refit has not seen the others
         return [
-            Group(members, items, min(pairs / (members * items), 1.0), lifts[:, group] * sales, sales)
+            Group(members, items, min(pairs / (members * items), 1.0), lifts[:, group] * sales)
             for group, (members, items, pairs) in enumerate(self._sizes.data[0].T.tolist())
             if members and items
         ]
