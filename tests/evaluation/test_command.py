@@ -145,12 +145,12 @@ def test_lower_errors_are_better():
 def test_the_report_in_a_browser(tmp_path):
     from playwright.sync_api import sync_playwright
 
-    titles = [command("item", 0, item=f"i{number}", title=f"{NASTY} {number % 2}") for number in range(40)]
+    titles = [command("item", 0, item=f"i{number}", title=f"{NASTY} {number % 20}") for number in range(40)]
     result = results.evaluate(trial_of(titles + two_tastes()), line_up("products", ["c-pimf,groups=2"], {}), {})
     (tmp_path / "report.html").write_text(page(result, [NASTY]), "utf-8")
     with sync_playwright() as playwright:
         browser, backgrounds = playwright.chromium.launch(executable_path=shutil.which("chromium")), set()
-        for scheme, width in (("light", 1200), ("dark", 360)):
+        for scheme, width in (("light", 1200), ("light", 700), ("dark", 360)):
             tab, fetched = browser.new_page(color_scheme=scheme, viewport={"width": width, "height": 800}), []
             tab.on("request", lambda request, fetched=fetched: fetched.append(request.url))
             tab.goto((tmp_path / "report.html").as_uri())
@@ -160,7 +160,16 @@ def test_the_report_in_a_browser(tmp_path):
             assert tab.locator("figure").count() == 16  # eight measures, against K and over time
             assert tab.locator("figure polyline").count() == 32
             assert tab.evaluate("document.documentElement.scrollWidth") == width
-            assert tab.locator(".scroll").first.evaluate("table => table.scrollWidth <= table.clientWidth")
+            tab.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
+            fits = tab.locator(".scroll").evaluate_all("all => all.map(one => one.scrollWidth <= one.clientWidth)")
+            assert fits[0] if width == 1200 else all(fits)
+            assert tab.locator(".chip").first.bounding_box()["width"] > 200
             assert tab.locator("details td").count() == tab.locator("figure circle").count()
             backgrounds.add(tab.evaluate("getComputedStyle(document.body).backgroundColor"))
+        heading = "cell => getComputedStyle(cell, '::before').content"
+        assert tab.locator(".groups td").first.evaluate(heading) == '"Members"'
+        tab.set_viewport_size({"width": 870, "height": 800})
+        wide = tab.locator("details .scroll").last
+        assert wide.evaluate("table => { table.scrollLeft = 999; return table.scrollLeft; }") > 0
+        assert wide.locator("tbody th").first.bounding_box()["x"] == wide.bounding_box()["x"]
     assert len(backgrounds) == 2

@@ -1,8 +1,10 @@
 """An evaluation as one HTML page that loads nothing and runs nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from importlib.resources import files
+from itertools import starmap
+from typing import NamedTuple
 
 from tiderec.evaluation import wording
 from tiderec.evaluation.charts import Series, calibration, gauge, lines
@@ -88,22 +90,36 @@ def _legend(result: Evaluation) -> Markup:
     return tag("ul", (tag("li", _named(result, row.name)) for row in result.rows), class_="legend")
 
 
-def _grid(headings: Sequence[str], rows: Content, kind: str | None = None) -> Markup:
-    head = tag("tr", (tag("th", heading, scope="col") for heading in headings))
-    return tag("div", tag("table", tag("thead", head), tag("tbody", rows), class_=kind), class_="scroll")
+class _Cell(NamedTuple):
+    content: Content
+    style: str | None = None
+
+
+def _grid(headings: Sequence[str], rows: Iterable[tuple[Content, Iterable[_Cell]]], kind: str = "stacked") -> Markup:
+    """A table of labelled rows. Each cell also holds its heading, for a screen that is too narrow for columns."""
+
+    def line(label: Content, cells: Iterable[_Cell]) -> Markup:
+        headed = zip(headings[1:], cells, strict=True)
+        figures = (tag("td", cell.content, class_=cell.style, data_heading=heading) for heading, cell in headed)
+        return tag("tr", tag("th", tag("span", label), scope="row"), figures)
+
+    head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
+    table = tag("table", head, tag("tbody", starmap(line, rows)), class_=kind)
+    return tag("div", table, class_="scroll")
 
 
 def _standings(result: Evaluation) -> Markup:
     name = result.headline
     most = max(max(row.metrics[name], *row.intervals.get(name, (0,))) for row in result.rows)
     rows = (
-        tag(
-            "tr",
-            tag("th", _named(result, row.name), tag("small", "baseline") if row.baseline else "", scope="row"),
-            tag("td", gauge(row.metrics[name], row.intervals.get(name), most, _style(result, row))),
-            tag("td", wording.figure(row.metrics[name])),
-            tag("td", _change(result, row), class_=wording.standing(result, row)),
-            tag("td", f"{row.seconds:,.1f}", class_="level"),
+        (
+            [_named(result, row.name), tag("small", "baseline") if row.baseline else ""],
+            [
+                _Cell(gauge(row.metrics[name], row.intervals.get(name), most, _style(result, row))),
+                _Cell(wording.figure(row.metrics[name])),
+                _Cell(_change(result, row), wording.standing(result, row)),
+                _Cell(f"{row.seconds:,.1f}", "level"),
+            ],
         )
         for row in result.rows
     )
@@ -118,13 +134,9 @@ def _change(result: Evaluation, row: Row) -> Content:
 
 def _table(table: wording.Table, result: Evaluation, *more: Content) -> Markup:
     rows = (
-        tag(
-            "tr",
-            tag("th", _named(result, name), scope="row"),
-            (
-                tag("td", cell, class_="best" if cell == best else None)
-                for cell, best in zip(cells, table.best, strict=True)
-            ),
+        (
+            _named(result, name),
+            [_Cell(cell, "best" if cell == best else None) for cell, best in zip(cells, table.best, strict=True)],
         )
         for name, cells in table.lines
     )
@@ -168,11 +180,8 @@ def _plots(result: Evaluation, labels: list[str], values: Mapping[str, Sequence[
     for name, by_row in values.items():
         series = [Series(row.name, _style(result, row), line) for row, line in zip(result.rows, by_row, strict=True)]
         plots.append(lines(wording.label(name), labels, series, from_zero=bool(result.ks)))
-        rows = (
-            tag("tr", tag("th", one.name, scope="row"), (tag("td", wording.figure(value)) for value in one.values))
-            for one in series
-        )
-        tables.append(_grid([wording.label(name), *labels], rows))
+        rows = ((one.name, [_Cell(wording.figure(value)) for value in one.values]) for one in series)
+        tables.append([tag("h3", wording.label(name)), _grid(["Model", *labels], rows)])
     return joined([tag("div", plots, class_="plots"), tag("details", tag("summary", "The figures"), tables)])
 
 
@@ -180,19 +189,20 @@ def _groups(result: Evaluation, row: Row) -> Markup:
     style = _style(result, row)
     most, densest = max(group.members for group in row.groups), max(group.density for group in row.groups)
     rows = (
-        tag(
-            "tr",
-            tag("th", str(number), scope="row"),
-            tag("td", f"{group.members:,}", gauge(group.members, None, most, style)),
-            tag("td", f"{group.items:,}"),
-            tag("td", f"{group.density:.3%}", gauge(group.density, None, densest, style)),
-            tag("td", (tag("span", name, class_="chip") for name in group.top[: group.items])),
+        (
+            f"Group {number}",
+            [
+                _Cell([f"{group.members:,}", gauge(group.members, None, most, style)]),
+                _Cell(f"{group.items:,}"),
+                _Cell([f"{group.density:.3%}", gauge(group.density, None, densest, style)]),
+                _Cell([tag("span", name, class_="chip") for name in group.top] or "Nothing beyond chance"),
+            ],
         )
         for number, group in enumerate(row.groups, 1)
     )
     note = "As they stood at the end. Density is the share of pairs of a member and an item that have an event."
     return _section(
         f"Groups of {row.name}",
-        _grid(["Group", "Members", "Items", "Density", "What sets it apart"], rows, "groups"),
+        _grid(["", "Members", "Items", "Density", "What sets it apart"], rows, "stacked groups"),
         note=note,
     )
