@@ -141,6 +141,91 @@ def test_an_item_is_found_opened_and_tried_in_a_cart(page, server):
     expect(page.locator("#list .score").first).to_contain_text("%")
 
 
+def expect_opened(page, heading):
+    """Once everything has loaded, since each part that loads moves those below it."""
+    expect(page.locator(".group").first).to_be_visible()
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
+    expect(heading).to_be_in_viewport(ratio=1)
+    expect(heading).to_be_focused()
+
+
+def test_what_opens_comes_into_view_and_the_address_holds_the_view(page, server):
+    page.set_viewport_size({"width": 390, "height": 740})
+    page.goto(f"{server.url}#user=u1&feed=products")
+    expect_opened(page, page.get_by_role("heading", name="Explore a user"))
+    page.locator("#list a").first.press("Enter")
+    expect_opened(page, page.locator("#item-name"))
+    page.reload()
+    expect_opened(page, page.locator("#item-name"))
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect_opened(page, page.get_by_role("heading", name="The cart"))
+
+    find_user(page, "u2")
+    expect(page.locator("#name")).to_have_text("u2")
+    latest = page.locator("#basket b").inner_text()
+    page.get_by_label("Earlier in the history").click()
+    expect(page.locator("#basket b")).not_to_have_text(latest)
+    page.get_by_label("As a guest").check()
+    tab = page.context.new_page()
+    tab.goto(server.url + page.locator("#similar a").first.get_attribute("href"))
+    expect_opened(tab, tab.locator("#item-name"))
+    expect(tab.get_by_label("As a guest")).to_be_checked()
+    for part in ("#name", "#basket b", "#cart-items"):
+        expect(tab.locator(part)).to_have_text(page.locator(part).text_content())
+
+    page.get_by_label("Find an item").fill("refill")
+    page.locator("#matches a").first.click()
+    page.go_back()
+    expect_opened(page, page.get_by_role("heading", name="Explore an item"))
+    expect(page.get_by_label("Find an item")).to_have_value("refill")
+    expect(page.locator("#matches a").first).to_be_visible()
+
+
+def test_a_row_says_why_it_rose_or_left(page, server):
+    rounds = [(on, "beans") for on in range(50, 121, 14)] + [(on, "bread") for on in range(60, 119, 29)]
+    server.post(*(buy("lee", item, on) for on, item in sorted(rounds)), command("tick", 121))
+    page.goto(f"{server.url}#user=lee&feed=due")
+    expect(page.locator("#list li")).to_have_count(2)
+    expect(page.locator("#legend")).to_contain_text("viewed or carted")
+    lists = {"one": ["bread", "beans"], "later": ["beans", "bread"]}
+
+    def answer(route):
+        """The real reply, in a set order."""
+        reply = route.fetch().json()
+        order = lists["later" if "at=" in route.request.url else "one"]
+        reply["items"] = [{"id": item, "score": 0.9 - place / 10, "reason": ""} for place, item in enumerate(order)]
+        route.fulfill(json=reply)
+
+    page.route("**/users/-/due?*", answer)
+    page.reload()
+    page.get_by_label("Days from now").fill("9")
+    expect(page.locator("#list .cause")).to_have_text(["10 days since they last bought it"])
+    page.get_by_role("button", name="Now").click()
+    expect(page.locator("#list .cause")).to_have_count(0)
+    page.locator("#list a", has_text="bread").focus()
+    server.post(buy("lee", "beans", 121))
+    expect(page.locator("#basket")).to_contain_text("15 Mar 2024 · bought beans")
+    lists["one"] = ["bread"]
+    server.post(buy("lee", "beans", 121))
+    expect(page.locator("#left li")).to_have_text(["beans just bought"])
+    expect(page.locator("#list a")).to_be_focused()
+
+
+def test_an_audience_has_a_total_and_a_download_and_goes_with_its_item(page, server):
+    server.post(*(buy(f"fan-{user}", f"soap-{user % 2}", 119, title="Soap") for user in range(22)))
+    server.post(buy("fan-0", "soap-1", 119))
+    page.goto(f"{server.url}#user=fan-0&feed=buy-again&item=soap-0")
+    expect(page.locator("#list .title")).to_have_text([re.compile(r"Soap #soap-\d")] * 2)
+    expect(page.locator("#audience-total")).to_have_text("The likeliest 8 of 11 past buyers")
+    expect(page.locator("#audience .reason").first).to_contain_text("they bought this")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download as CSV").click()
+    assert len(download.value.path().read_text().splitlines()) == 1 + 11
+    server.post(command("item", 120, item="soap-0", available=False))
+    expect(page.locator("#prospects")).to_have_text("Nobody, while it is withdrawn.", use_inner_text=True)
+
+
 def test_the_report_leads_with_its_verdict(page, tmp_path):
     arms = 'experiment.arms={"old": {"share": 0.5, "products": "none"}, "new": {"share": 0.5}}'
     with Served(tmp_path, "models.products=top-pop", "experiment.name=spring", arms) as server:
@@ -162,6 +247,7 @@ def test_rejects_are_counted_by_reason_and_unfold(page, server):
     server.http.post("events", json=[long, *[{"type": "purchase"}] * 4, *[buy("a", "b", 0, price="dear")] * 60])
     page.goto(server.url)
     page.get_by_role("button", name="65 events rejected").click()
+    expect_opened(page, page.get_by_role("heading", name="Rejected events"))
     expect(page.locator(".reason-group > p")).to_have_text(["bad_number60", "no_user4", "unknown_type1"])
     page.locator(".reject summary").last.click()
     expect(page.locator(".reject pre").last).to_be_visible()
@@ -185,6 +271,10 @@ def test_the_hit_rate_stands_beside_that_of_best_sellers(page, server):
         hits.update(rate=rate / 100, popular_rate=0.4, margin=0.1)
         words = f"{rate}%of baskets.*Best-sellers alone: 40%.*{verdict}"
         expect(page.locator("#hits")).to_contain_text(re.compile(words))
+    expect(page.locator("#hits")).to_contain_text(re.compile(r"The 95% interval is [\d.]+% to [\d.]+%"))
+    for rate, verdict in ((0.6, "Improving"), (0.45, "No clear change"), (0.2, "Getting worse")):
+        hits["progress"] = {"earlier": {"rate": 0.4}, "later": {"rate": rate, "tests": 100}, "margin": 0.1}
+        expect(page.locator("#hits")).to_contain_text(f"{verdict}: 40% in the sample's first half")
 
 
 def test_the_charts_keep_a_spike_and_own_up_to_a_queue(page, server):

@@ -4,6 +4,7 @@ import random
 from itertools import groupby
 
 import pytest
+from scipy.stats import binomtest
 
 from tests.worlds import buy, command, feed, ids, in_order, trained, two_circles, two_tastes
 
@@ -66,6 +67,22 @@ def test_it_is_the_same_at_any_batch_size_and_its_trend_is_dated():
     hits = hits_of(whole)
     assert hits.rate - hits.popular_rate > hits.margin > 0
     assert "2023-11-15" <= hits.trend[0].time < hits.since < hits.trend[-1].time < "2024-01-15"
+
+
+@pytest.mark.parametrize("later_share", [0.2, 0.5, 0.8])
+def test_it_says_how_sure_it_is_and_whether_it_has_changed(later_share):
+    """A basket is the one best-seller, or a thing that never sells again."""
+    draw = random.Random(0)
+    shares = [0.9] * 150 + [0.5] * 75 + [later_share] * 75
+    baskets = [[buy("ann", "milk" if draw.random() < share else f"i{on}", on)] for on, share in enumerate(shares)]
+    hits = hits_of(trained(a_tick_before_each(baskets), models__products="top-pop"))
+    for period in (hits, *hits.trend):
+        expected = binomtest(round(period.rate * period.tests), period.tests).proportion_ci(method="wilson")
+        assert (period.low, period.high) == pytest.approx(expected, abs=1e-4)
+    earlier, later = hits.progress.earlier, hits.progress.later
+    for period, some in ((earlier, baskets[150:225]), (later, baskets[225:])):
+        assert period.rate == sum(line["item"] == "milk" for [line] in some) / 75
+    assert (abs(later.rate - earlier.rate) > hits.progress.margin) == (later_share != 0.5)
 
 
 def test_an_arm_that_gets_no_lists_is_not_tested():

@@ -24,6 +24,7 @@ _TOP = 10
 _KEPT = 16_384  # tests
 _MOST_RECENT = 1000
 _MOST_PERIODS = 30
+_Z_95 = 1.96
 _OPEN = 64  # baskets under test whose lines may still come
 _LONGEST_GAP = 8191  # events between tests. A prime, so as not to fall in step with a log
 _LIVE_GAP_MS = 120_000
@@ -37,6 +38,17 @@ class Period(msgspec.Struct):
     time: str  # of its last test
     rate: float
     popular_rate: float
+    tests: int
+    low: float  # the ends of the 95% interval of `rate`
+    high: float
+
+
+class Progress(msgspec.Struct):
+    """The two halves of a summary's tests."""
+
+    earlier: Period
+    later: Period
+    margin: float  # twice the standard error of the difference of their rates
 
 
 class HitSummary(msgspec.Struct):
@@ -48,6 +60,9 @@ class HitSummary(msgspec.Struct):
     tests: int
     since: str
     trend: list[Period]  # of all the tests that are kept, in equal parts
+    low: float  # the ends of the 95% interval of `rate`
+    high: float
+    progress: Progress | None
 
 
 class HitRate:
@@ -92,20 +107,44 @@ class HitRate:
         if not (count := int(self._state["tests"][0])):
             return None
         tests = self._tests.data[np.arange(max(count - _KEPT, 0), count) % _KEPT]
-        recent = tests[-min(math.ceil(count / 2), _MOST_RECENT) :]
+        size = min(math.ceil(count / 2), _MOST_RECENT)
+        recent = tests[-size:]
         parts = np.array_split(tests, min(max(math.isqrt(len(tests)) // 3, 1), _MOST_PERIODS))
-        trend = [Period(format_time(int(part["time"].max())), *_rates(part)) for part in parts]
-        margin = 2 * float(np.diff(recent["hits"].astype(int)).std()) / math.sqrt(len(recent))
-        return HitSummary(*_rates(recent), margin, len(recent), format_time(int(recent["time"].min())), trend)
+        latest = _period(recent)
+        return HitSummary(
+            rate=latest.rate,
+            popular_rate=latest.popular_rate,
+            margin=2 * float(np.diff(recent["hits"].astype(int)).std()) / math.sqrt(size),
+            tests=size,
+            since=format_time(int(recent["time"].min())),
+            trend=[_period(part) for part in parts],
+            low=latest.low,
+            high=latest.high,
+            progress=_progress(recent) if size > 1 else None,
+        )
 
 
 def _padded(names: Sequence[str]) -> list[str]:
     return [*names, *[""] * (_TOP - len(names))]
 
 
-def _rates(tests: Array) -> tuple[float, float]:
-    served, popular = tests["hits"].mean(axis=0).tolist()
-    return served, popular
+def _period(tests: Array) -> Period:
+    rate, popular_rate = tests["hits"].mean(axis=0).tolist()
+    return Period(format_time(int(tests["time"].max())), rate, popular_rate, len(tests), *_interval(rate, len(tests)))
+
+
+def _interval(rate: float, tests: int) -> tuple[float, float]:
+    """Wilson's score interval, which also holds for few tests and for rates near 0 or 1."""
+    doubt = _Z_95**2 / tests
+    middle = (rate + doubt / 2) / (1 + doubt)
+    reach = math.sqrt(doubt * rate * (1 - rate) + doubt**2 / 4) / (1 + doubt)
+    return max(middle - reach, 0.0), min(middle + reach, 1.0)
+
+
+def _progress(tests: Array) -> Progress:
+    earlier, later = map(_period, np.array_split(tests, 2))
+    variance = tests["hits"][:, 0].var() * (1 / earlier.tests + 1 / later.tests)
+    return Progress(earlier, later, 2 * math.sqrt(variance))
 
 
 @inline

@@ -15,15 +15,17 @@ const asBytes = (text) => String.fromCharCode(...new TextEncoder().encode(text))
 export const queryOf = (fields) =>
   new URLSearchParams(Object.entries(fields).flatMap(([name, value]) => [value ?? []].flat().map((one) => [name, one])));
 
-/** An error has the `status` of the reply, if there was one. */
-export async function get(path, fields = {}, patience = PATIENCE_MS) {
+/** The reply's `headers`, and its `body`: JSON, or a file if a `format` was asked for. An error has the reply's `status`. */
+export async function send(path, fields = {}, patience = PATIENCE_MS) {
   const headers = token.get() ? { authorization: `Bearer ${asBytes(token.get())}` } : {};
   const reply = await fetch(`${path}?${queryOf(fields)}`, { headers, signal: AbortSignal.timeout(patience) }).catch(() => null);
-  const body = await reply?.json().catch(() => null); // a proxy's error page is not JSON
-  if (reply?.ok && body) return body;
+  const body = await (reply?.ok && fields.format ? reply.blob() : reply?.json())?.catch(() => null); // a proxy's error page is not JSON
+  if (reply?.ok && body) return { body, headers: reply.headers };
   const cause = body?.error ?? (reply && !reply.ok ? `the reply was ${reply.status} ${reply.statusText}` : "the server did not answer");
   throw Object.assign(new Error(cause), { status: reply?.status });
 }
+
+export const get = async (...question) => (await send(...question)).body;
 
 export const listOf = (user, feed, fields = {}) => get(`users/-/${encodeURIComponent(feed)}`, { id: user, ...fields });
 

@@ -15,11 +15,16 @@ export function el(spec, children = [], style = {}) {
 const nodes = (children) => [children].flat(Infinity).filter(Boolean);
 const shown = new WeakMap();
 
-/** Redraws only if the data has changed, which keeps focus, selected text and what is unfolded. */
+/** Redraws only if the data has changed, which keeps selected text. The focus passes to what reads the same. */
 export function fill(node, data, draw) {
   const key = JSON.stringify([data]);
-  if (shown.get(node) !== key) node.replaceChildren(...nodes(draw(data)));
+  if (shown.get(node) === key) return;
+  const focused = node.contains(document.activeElement) && document.activeElement;
+  node.replaceChildren(...nodes(draw(data)));
   shown.set(node, key);
+  if (!focused) return;
+  const heir = [...node.querySelectorAll(focused.tagName)].find(({ textContent }) => textContent === focused.textContent);
+  heir?.focus({ preventScroll: true });
 }
 
 /** With semicolons, since titles hold commas. */

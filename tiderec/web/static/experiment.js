@@ -32,7 +32,7 @@ function drawExperiment({ experiment, is_running, verdict, warnings, measure, ar
     "Lift (95% interval)": drawLift,
     [`${measure === "revenue" ? "Revenue" : "Purchases"} a user`]: ({ per_user }) => money(per_user),
     Model: ({ model }) => model,
-    Share: ({ share }) => percent(share),
+    "Planned share": ({ share }) => percent(share),
     ...SUMS,
   };
   return [
@@ -45,7 +45,7 @@ function drawExperiment({ experiment, is_running, verdict, warnings, measure, ar
 
 function drawSlots(slots) {
   const note = "Purchases and revenue here are of items that had been shown in the slot. That is no proof of cause.";
-  return [el("h3", "Slots"), el("p.quiet", note), table("Slot", { Shown: ({ shown }) => whole(shown), ...SUMS }, slots)];
+  return [el("h3", "Slots"), el("p.quiet", note), table("Slot", { "Lists shown": ({ shown }) => whole(shown), ...SUMS }, slots)];
 }
 
 async function show() {

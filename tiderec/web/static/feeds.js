@@ -5,11 +5,13 @@ import { counted, whole } from "./words.js";
 const acts = (verb, lines = [], note = () => null) =>
   lines.map((line) => ({ verb, id: line.item, title: line.title, time: Date.parse(line.time), note: note(line) }));
 
-/** A family's `verb` is what its lists try to foresee, among its `acts`. An act with no `id` has only a `title`. */
+/** A family's `verb` is what its lists try to foresee, among its `acts`, and the rest are `lesser`. An act with no `id` has only a `title`. */
 export const FAMILIES = {
   products: {
     feeds: ["products", "buy-again", "discover", "due"],
     verb: "bought",
+    lesser: "viewed or carted",
+    things: "Items",
     tested: "basket",
     hit: "held an item from the shopper's top ten",
     popular: "Best-sellers",
@@ -24,6 +26,7 @@ export const FAMILIES = {
   follows: {
     feeds: ["follows"],
     verb: "followed",
+    things: "Accounts",
     tested: "follow",
     hit: "were of an account in the user's top ten",
     popular: "The most followed",
@@ -33,6 +36,8 @@ export const FAMILIES = {
   ratings: {
     feeds: ["ratings"],
     verb: "rated",
+    lesser: "tagged",
+    things: "Items",
     tested: "rating",
     hit: "were of an item in the user's top ten",
     popular: "The most rated",
@@ -42,6 +47,7 @@ export const FAMILIES = {
   sites: {
     feeds: ["sites"],
     verb: "visited",
+    things: "Sites",
     tested: "visit",
     hit: "were to a site in the user's top ten",
     popular: "The most visited",

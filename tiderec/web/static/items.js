@@ -1,23 +1,27 @@
 // Finding an item, what goes with it and who would buy it, and trying a cart.
 
-import { get, itemFacts, listOf } from "./api.js";
+import { get, itemFacts, listOf, send } from "./api.js";
 import { $, el, fill, spelled } from "./dom.js";
-import { choose, chosen, itemLink, userLink } from "./link.js";
+import { choose, chosen, itemLink, markTwins, open, userLink } from "./link.js";
 import { longRest, Panel } from "./panel.js";
-import { dotted, money, percent } from "./words.js";
+import { counted, dotted, money, ofOthers, percent } from "./words.js";
 
 const SHOWN = 8;
 const AUDIENCE_DAYS = 7;
 const AUDIENCE_PATIENCE_MS = 300_000; // it reads every shopper
+const MOST_DOWNLOADED = 1_000_000;
+
+let opened = null; // the id, title and availability of the item that is shown
 
 const row = (link, remark) => el("li", [el("p.title", link), el("p.reason.quiet", el("bdi", remark))]);
 const entryRow = (entry) => row(itemLink(entry), entry.reason);
-const fillRows = (node, rows, draw, none) => fill(node, rows, () => (rows.length ? rows.map(draw) : el("li.quiet", none)));
+const fillRows = (node, rows, draw, none) => fill(node, [rows, none], () => (rows.length ? rows.map(draw) : el("li.quiet", none)));
 
 async function showMatches(words) {
   const { items } = await get("items", { q: words, k: SHOWN });
-  const draw = (item) => row(itemLink(item), dotted([item.id, item.category, !item.available && "withdrawn"]));
-  fillRows($("matches"), items, draw, "No item has that id, or those words in its title.");
+  const facts = ({ id, category, price, purchases, available }) =>
+    dotted([`#${id}`, category, price != null && money(price), counted(purchases, "purchase"), !available && "withdrawn"]);
+  fillRows($("matches"), items, (item) => row(itemLink(item), facts(item)), "No item has that id, or those words in its title.");
 }
 
 async function showItem({ id, inCart }) {
@@ -27,39 +31,75 @@ async function showItem({ id, inCart }) {
   fill($("item-name"), [id, title], () => (title ? el("bdi", title) : spelled(id)));
   fill($("item-facts"), [id, facts], () => ["id ", el("code", spelled(id)), ` · ${dotted(facts)}`]);
   $("add").textContent = inCart ? "See the cart" : "Add to the cart";
-  $("add").onclick = () => (inCart ? $("cart").scrollIntoView() : choose({ cart: [...new Set([...chosen().cart, id])] }));
+  $("add").onclick = () => open({ cart: [...new Set([...chosen().cart, id])] });
+  opened = { id, title, available };
+  for (const panel of aboutTheItem) panel.update();
 }
 
-async function showAudience(id) {
-  const users = await get("items/-/audience", { id, k: SHOWN, days: AUDIENCE_DAYS }, AUDIENCE_PATIENCE_MS);
-  const draw = ({ user, score, reason }) => row(userLink({ id: user }, { feed: "products" }), dotted([`${percent(score)} likely`, reason]));
-  fillRows($("audience"), users, draw, "Nobody is likely to.");
+const askAudience = (id, fields) => send("items/-/audience", { id, days: AUDIENCE_DAYS, ...fields }, AUDIENCE_PATIENCE_MS);
+
+async function showAudience({ id, available }) {
+  const { body: users, headers } = await askAudience(id, { k: SHOWN });
+  const total = Number(headers.get("x-total-count"));
+  const draw = ({ user, score, reason }) => row(userLink({ id: user }, { feed: "due" }), `${percent(score)} likely · ${ofOthers(reason)}`);
+  fillRows($("audience"), users, draw, available === false ? "Nobody, while it is withdrawn." : "Nobody has bought it yet.");
+  $("audience-total").textContent = total > users.length ? `The likeliest ${users.length} of ${counted(total, "past buyer")}` : counted(total, "past buyer");
+  $("audience-foot").hidden = !total;
+}
+
+/** A link cannot carry the token, so the file is fetched first. */
+async function downloadAudience() {
+  $("download").textContent = "Preparing…";
+  try {
+    const { body } = await askAudience(opened.id, { k: MOST_DOWNLOADED, format: "csv" });
+    const href = URL.createObjectURL(body);
+    Object.assign(el("a"), { href, download: "audience.csv" }).click();
+    URL.revokeObjectURL(href);
+    $("download").textContent = "Download as CSV";
+  } catch (error) {
+    $("download").textContent = `Try again: ${error.message}`;
+  }
 }
 
 async function showCart({ cart, user }) {
-  const [list, ...items] = await Promise.all([listOf(user ?? "", "products", { items: cart, k: SHOWN }), ...cart.map(itemFacts)]);
-  const chip = (id, title) => {
-    const onclick = () => choose({ cart: chosen().cart.filter((other) => other !== id) });
-    const remove = Object.assign(el("button", "×"), { onclick, ariaLabel: `Take out ${title ?? id}` });
-    return el("span.chip", [itemLink({ id, title }), remove]);
+  const [list, ...facts] = await Promise.all([listOf(user ?? "", "products", { items: cart, k: SHOWN }), ...cart.map(itemFacts)]);
+  const items = cart.map((id, place) => ({ id, title: facts[place]?.title }));
+  const chip = (item) => {
+    const onclick = () => {
+      const rest = chosen().cart.filter((other) => other !== item.id);
+      open({ cart: rest, part: rest.length ? "cart" : "items" });
+    };
+    const remove = Object.assign(el("button", "×"), { onclick, ariaLabel: `Take out ${item.title ?? item.id}` });
+    return el("span.chip", [itemLink(item), remove]);
   };
-  fill($("cart-items"), [cart, items], () => cart.map((id, place) => chip(id, items[place]?.title)));
+  fill($("cart-items"), markTwins(items), (items) => items.map(chip));
   fill($("cart-owner"), user, () => (user ? ["What user ", spelled(user), " would be offered"] : "What a guest would be offered"));
-  fillRows($("cart-list"), list.items, entryRow, "Nothing.");
+  fillRows($("cart-list"), markTwins(list.items, items), entryRow, "Nothing.");
 }
 
-const search = new Panel($("matches"), () => $("words").value.trim() || null, showMatches);
-const cart = new Panel($("cart"), ({ cart, user } = chosen()) => (cart.length ? { cart, user: $("guest").checked ? null : user } : null), showCart);
-new Panel($("item"), ({ item, cart } = chosen()) => item && { id: item, inCart: cart.includes(item) }, showItem);
-new Panel($("audience"), () => chosen().item, showAudience, longRest);
-for (const route of ["similar", "together"]) {
-  const show = async (id) => fillRows($(route), (await get(`items/-/${route}`, { id, k: SHOWN })).items, entryRow, "None yet.");
-  new Panel($(route), () => chosen().item, show);
-}
-
-$("words").oninput = () => search.update();
-$("matches").onclick = ({ target }) => {
-  if (target.closest("a")) $("words").value = "";
-  search.update();
+const showRelated = (route) => async (item) => {
+  const { items } = await get(`items/-/${route}`, { id: item.id, k: SHOWN });
+  fillRows($(route), markTwins(items, [item]), entryRow, "None yet.");
 };
-$("guest").onchange = () => cart.update();
+
+const openedItem = () => (opened && opened.id === chosen().item ? opened : null);
+const aboutTheItem = [
+  new Panel($("similar"), openedItem, showRelated("similar")),
+  new Panel($("together"), openedItem, showRelated("together")),
+  new Panel($("prospects"), openedItem, showAudience, longRest),
+];
+new Panel($("matches"), () => chosen().q?.trim() || null, showMatches);
+new Panel($("cart"), ({ cart, user, guest } = chosen()) => (cart.length ? { cart, user: guest ? null : user } : null), showCart);
+new Panel($("item"), ({ item, cart } = chosen()) => item && { id: item, inCart: cart.includes(item) }, showItem);
+
+function markChoice() {
+  const { q, guest } = chosen();
+  if ($("words").value !== (q ?? "")) $("words").value = q ?? "";
+  $("guest").checked = guest !== null;
+}
+
+$("words").oninput = () => choose({ q: $("words").value || null }, { replace: chosen().q !== null });
+$("guest").onchange = () => choose({ guest: $("guest").checked ? "yes" : null });
+$("download").onclick = downloadAudience;
+addEventListener("choice", markChoice);
+markChoice();

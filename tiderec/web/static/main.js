@@ -9,6 +9,7 @@ import "./items.js";
 import { showAway, showOverview, showState } from "./overview.js";
 import { keepUp } from "./panel.js";
 import { showRejects } from "./rejects.js";
+import { whileLoading } from "./reveal.js";
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 3000;
@@ -32,7 +33,8 @@ function wait(state, tone) {
 
 async function poll() {
   try {
-    if (!document.hidden) show(await get("status", {}, PATIENCE_MS));
+    const overview = !document.hidden && (await get("status", {}, PATIENCE_MS));
+    if (overview) await whileLoading(() => show(overview));
   } catch (error) {
     if (error.status === 401) return askForToken();
     if (!("status" in error)) reportError(error);

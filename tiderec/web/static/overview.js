@@ -32,7 +32,7 @@ export function showOverview({ status, samples, fallback_share }) {
   $("welcome").hidden = Object.keys(status.feeds).length > 0;
   showRates(samples, status.lag_events);
   showHits(status.feeds[family]?.hits, family);
-  showFacts(status, status.feeds[family], fallback_share);
+  showFacts(status, family, fallback_share);
 }
 
 /** The axis grows a minute at a time, ahead of the samples, so that none is left out until it is too old. */
@@ -66,6 +66,7 @@ function showHits(hits, family) {
   drawChart($("hits"), {
     points: trend.map(({ time, rate }) => [time, rate]),
     rival: trend.map(({ time, popular_rate }) => [time, popular_rate]),
+    band: [...trend.map(({ time, low }) => [time, low]), ...trend.map(({ time, high }) => [time, high]).reverse()],
     range,
     ends: hasTrend ? range.map((time) => (date(range[0]) === date(range[1]) ? `${shortDate(time)}, ${timeOfDay(time)}` : date(time))) : [],
     least: 0.01,
@@ -75,7 +76,12 @@ function showHits(hits, family) {
   fill($("hits-words"), [hits, family], () =>
     hits && [
       el("p", [el("span.key", `${popular} alone: ${percent(hits.popular_rate)}.`), ` ${judged(hits)}`]),
-      el("p.quiet", `From a sample of ${counted(hits.tests, tested)} since ${date(Date.parse(hits.since))}, each tried on the list made just before it.`),
+      el("p", progressOf(hits.progress)),
+      el("p.quiet", [
+        `From a sample of ${counted(hits.tests, tested)} since ${date(Date.parse(hits.since))}, each tried on the list made just before it. `,
+        `The 95% interval is ${percent(hits.low)} to ${percent(hits.high)}.`,
+        hasTrend && ` The band is that of each point, which has about ${counted(trend.at(-1).tests, tested)}.`,
+      ]),
     ],
   );
 }
@@ -86,14 +92,23 @@ function judged({ rate, popular_rate, margin, tests }) {
   return `The lists do clearly ${rate > popular_rate ? "better" : "worse"}.`;
 }
 
-function showFacts(status, feed, fallbackShare) {
+function progressOf(progress) {
+  if (!progress || progress.later.tests < FEW_TESTS) return "It is too early to say whether it is improving.";
+  const { earlier, later, margin } = progress;
+  const change = later.rate - earlier.rate;
+  const verdict = Math.abs(change) <= margin ? "No clear change" : change > 0 ? "Improving" : "Getting worse";
+  return [el("strong", verdict), `: ${percent(earlier.rate)} in the sample's first half, and ${percent(later.rate)} in its second.`];
+}
+
+function showFacts(status, family, fallbackShare) {
+  const feed = status.feeds[family];
   const facts = {
-    Events: whole(sum(Object.values(status.events)) - (status.events.tick ?? 0)),
-    Catalogue: feed && whole(feed.catalogue),
+    "Events received": whole(sum(Object.values(status.events)) - (status.events.tick ?? 0)),
+    [`${FAMILIES[family].things} known`]: feed && whole(feed.catalogue),
     Model: feed?.model,
     Refits: feed && whole(feed.refits),
     "Latest refit": feed?.refit_age_seconds == null ? null : ago(feed.refit_age_seconds),
-    "Popularity lists": fallbackShare === null ? null : percent(fallbackShare),
+    "Popularity lists": fallbackShare === null ? null : `${percent(fallbackShare)} of late`,
     "State on disk": `${(status.state_bytes / 2 ** 20).toFixed(1)} MB`,
   };
   const draw = ([name, value]) => el("div", [el("dt", name), el("dd", value ?? "–")]);

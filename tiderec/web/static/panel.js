@@ -1,6 +1,7 @@
 // A part of the page that keeps up with the reader's choices and with the server.
 
 import { el } from "./dom.js";
+import { whileLoading } from "./reveal.js";
 
 /** How long the server is left alone after a load that took this long. */
 const briefRest = (ms) => Math.min(4 * ms, 10_000);
@@ -41,7 +42,7 @@ export class Panel {
     if (!isNew && !isStale) return;
     this.#shown = wanted;
     if (wish === null) this.node.hidden = this.note.hidden = true;
-    else await this.#load(wish, isNew);
+    else await whileLoading(() => this.#load(wish, isNew));
     if (JSON.stringify(this.wish()) !== wanted.wish) this.update();
   }
 

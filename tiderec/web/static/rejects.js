@@ -1,6 +1,7 @@
 // Invalid events: a sign at the top of the page, and each reason with its count and its latest examples.
 
 import { $, el, fill } from "./dom.js";
+import { open } from "./link.js";
 import { ago, counted, moment, sum, timeOfDay, whole } from "./words.js";
 
 const unfolded = new Set();
@@ -34,4 +35,4 @@ function draw({ number, time, message, original, size }) {
   return Object.assign(node, { open: unfolded.has(number), ontoggle: () => unfolded[node.open ? "add" : "delete"](number) });
 }
 
-$("reject-sign").onclick = () => $("rejected").scrollIntoView();
+$("reject-sign").onclick = () => open({ part: "rejected" });

@@ -2,7 +2,7 @@
 
 import { el, listed } from "./dom.js";
 import { FAMILIES } from "./feeds.js";
-import { linkIn } from "./link.js";
+import { linkIn, markTwins } from "./link.js";
 import { date, DAY_MS, shortDate } from "./words.js";
 
 export const DAYS_AHEAD = 45;
@@ -28,6 +28,17 @@ export class Timeline {
     return this.acts.filter((act) => act.id === id);
   }
 
+  /** The date of a day with acts, as YYYY-MM-DD. */
+  dateOf(number) {
+    return new Date(this.days[number][0].time).toISOString().slice(0, 10);
+  }
+
+  /** The number of the day with this date, or else of the latest. */
+  numberOf(date) {
+    const number = this.days.findIndex((_, number) => this.dateOf(number) === date);
+    return number === -1 ? this.days.length - 1 : number;
+  }
+
   /** The number of the day with acts that is nearest to a place on the axis. */
   dayNear(place) {
     const distances = this.days.map(([{ time }]) => Math.abs(this.place(time) - place));
@@ -40,7 +51,7 @@ export class Timeline {
     const clause = ([verb, acts]) => {
       const distinct = [...new Map(acts.map((act) => [JSON.stringify([act.id, act.title, act.note]), act])).values()];
       const more = distinct.length > MOST_NAMED && ` and ${distinct.length - MOST_NAMED} more`;
-      return [` · ${verb} `, listed(distinct.slice(-MOST_NAMED).map(name)), more];
+      return [` · ${verb} `, listed(markTwins(distinct.slice(-MOST_NAMED)).map(name)), more];
     };
     return [el("b", day[0].time < DAY_MS ? "Undated" : date(day[0].time)), [...Map.groupBy(day, ({ verb }) => verb)].map(clause)];
   }

@@ -20,7 +20,12 @@ export const sum = (values) => values.reduce((total, value) => total + value, 0)
 export const counted = (count, noun, plural = `${noun}s`) => `${whole(count)} ${count === 1 ? noun : plural}`;
 export const dotted = (parts) => parts.filter(Boolean).join(" · ");
 
-export function ago(seconds) {
-  const [noun, size] = [["day", 86400], ["hour", 3600], ["minute", 60]].find(([, size]) => seconds >= size) ?? [];
-  return noun ? `${counted(Math.round(seconds / size), noun)} ago` : "just now";
+/** A reason speaks to the user whose list it is in. This words it about them. It must name no item. */
+export const ofOthers = (reason) => reason.replace(/\byour\b/g, "their").replace(/\byou\b/g, "they");
+
+export function duration(ms) {
+  const [noun, size] = [["day", DAY_MS], ["hour", 3_600_000]].find(([, size]) => ms >= size) ?? ["minute", 60_000];
+  return counted(Math.round(ms / size), noun);
 }
+
+export const ago = (seconds) => (seconds >= 60 ? `${duration(seconds * 1000)} ago` : "just now");
