@@ -54,6 +54,21 @@ def test_a_bad_line_costs_only_itself(line, reason):
     assert (reject.index, reject.reason, reject.original) == (1, reason, line)
 
 
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (json.dumps([FOLLOW], indent=2).replace("}", "},"), "trailing comma in array (line 6)"),
+        (json.dumps(FOLLOW, indent=2).replace('"b"', '"b",'), "trailing comma in object (line 4)"),
+        (json.dumps(FOLLOW, indent=2).replace('"a",', '"a"'), "expected ',' or '}' (line 3)"),
+        (f"[\r\n{LINE.decode()},\r\n{LINE.decode()}", "truncated"),
+    ],
+)
+def test_a_fault_in_indented_json_is_one_reject_that_names_it(body, cause):
+    events, [reject] = decode(body.encode(), NOW_MS)
+    assert (events, reject.reason) == ([], "bad_json")
+    assert cause in reject.message
+
+
 def test_a_producers_own_names():
     decoder = Decoder(InputTopic("purchase", {"user": "customer", "item": "sku"}))
     [event], _ = decoder.decode(b'{"customer": 7, "sku": "007", "user": "the cashier"}', NOW_MS)

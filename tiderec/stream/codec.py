@@ -1,5 +1,6 @@
 """Events to and from the JSON of Kafka messages and HTTP bodies."""
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable
 from typing import Any
@@ -14,6 +15,7 @@ from tiderec.stream.messages import TopicReader, read_event
 
 _from_json = msgspec.json.Decoder().decode
 _encoder = msgspec.json.Encoder()
+_FAULTY_BYTE = re.compile(r"\(byte (\d+)\)")
 
 
 class Reject(msgspec.Struct, gc=False):
@@ -40,7 +42,9 @@ class Decoder:
         body = body.removeprefix(BOM_UTF8)
         try:
             whole = _parse_json(body)
-        except EventError:
+        except EventError as error:
+            if _is_spread_out(body):
+                return [], [Reject(0, error.reason, _with_line(str(error), body), body)]
             body = body.rstrip(b"\n")
             self._check_count(body.count(b"\n") + 1)
             return self._each(body.split(b"\n"), now_ms)
@@ -77,6 +81,24 @@ class Decoder:
                 if piece.strip():
                     decoded[1].append(Reject(index, error.reason, str(error), piece))
         return decoded
+
+
+def _is_spread_out(body: bytes) -> bool:
+    """Whether its first line opens an array or an object that goes on below. No line of it is then an event."""
+    first, _, rest = (part.strip() for part in body.lstrip().partition(b"\n"))
+    if first.startswith(b"["):
+        return not first.endswith(b"]")
+    return first.startswith(b"{") and rest.startswith(b'"')
+
+
+def _with_line(message: str, body: bytes) -> str:
+    """The parser's message, with the line of the fault in place of its byte."""
+
+    def place(match: re.Match[str]) -> str:
+        before = body[: int(match[1])].rstrip()
+        return f"(line {len(before.splitlines()) or 1})"
+
+    return _FAULTY_BYTE.sub(place, message)
 
 
 def _parse_json(data: bytes) -> Any:
