@@ -169,7 +169,7 @@ def test_the_report_in_a_browser(tmp_path):
         heading = "cell => getComputedStyle(cell, '::before').content"
         assert tab.locator(".groups td").first.evaluate(heading) == '"Members"'
         tab.set_viewport_size({"width": 870, "height": 800})
-        wide = tab.locator("details .scroll").last
+        wide = tab.locator(".scroll").nth(1)
         assert wide.evaluate("table => { table.scrollLeft = 999; return table.scrollLeft; }") > 0
         assert wide.locator("tbody th").first.bounding_box()["x"] == wide.bounding_box()["x"]
     assert len(backgrounds) == 2

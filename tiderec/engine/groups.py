@@ -88,7 +88,9 @@ def group_views(domain: Domain) -> list[GroupView]:
         catalogue = domain.catalogue
         categories = catalogue.category.data[: len(labels)].astype(np.int64)
         for view, traits in zip(views, _traits(everyone, held_out, categories, _CATEGORIES_SHOWN), strict=True):
-            view.categories = [Trait(catalogue.categories.name(row), None, *figures) for row, *figures in traits]
+            view.categories = [
+                Trait(catalogue.categories.name(row), None, lift, people) for row, lift, people in traits
+            ]
     return views
 
 
