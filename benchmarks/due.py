@@ -1,34 +1,20 @@
-"""What the `due` feed costs, and whether stated rhythms are true: `python -m benchmarks.due --data DIR [NAME...]`.
+"""Whether the rhythms that reasons state are true: `python -m benchmarks.due --data DIR [NAME...]`.
 
 For its chances, run `tiderec evaluate LOG --feed due`.
 """
 
 import argparse
 import re
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tiderec import Recommender
-from tiderec.models.purchases.due.forecaster import Forecaster
 from tiderec.schema.events import DAY_MS
 
 RHYTHM = re.compile(r"about every (?:([\d,]+) )?(day|hour)")
-SHOPPERS, FIRST_LINES = 1500, 50_000
-spent_seconds = [0.0]
-
-
-def _timed(method: Callable[..., None]) -> Callable[..., None]:
-    def call(*arguments: Any) -> None:
-        began = time.thread_time()
-        method(*arguments)
-        spent_seconds[0] += time.thread_time() - began
-
-    return call
+SHOPPERS = 1500
 
 
 def _true_rhythms(shop: Recommender, log: pl.DataFrame, feed: str) -> str:
@@ -49,20 +35,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="holds NAME/purchases.parquet")
     parser.add_argument("names", nargs="*", default=["complete-journey", "ta-feng"])
     options = parser.parse_args()
-    for name in ("_read_history", "_forecast"):
-        setattr(Forecaster, name, _timed(getattr(Forecaster, name)))
     for name in options.names:
         log = pl.read_parquet(options.data / name / "purchases.parquet").sort("time", maintain_order=True)
-        with Recommender() as shop:  # loads the kernels
-            shop.learn_many(log[:FIRST_LINES])
         with Recommender() as shop:
-            spent_seconds[0], began = 0.0, time.process_time()
             shop.learn_many(log)
-            seconds = time.process_time() - began
-            print(f"{name}: due took {spent_seconds[0]:.2f} of {seconds:.2f} CPU seconds", flush=True)
-            print(
-                "  true rhythms:", "; ".join(_true_rhythms(shop, log, feed) for feed in ("products", "due")), flush=True
-            )
+            print(f"{name}:", "; ".join(_true_rhythms(shop, log, feed) for feed in ("products", "due")), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,19 +5,17 @@ import runpy
 from itertools import pairwise
 
 import numpy as np
+import polars as pl
 import pytest
 
 from tests.evaluation.trials import trial_of
 from tests.manual import ROOT
 from tests.worlds import ask, buy, command, day, feed, ids, in_order, trained
-from tiderec.compiled.jit import kernel
+from tiderec import Recommender
 from tiderec.evaluation import results
 from tiderec.evaluation.report import page
 from tiderec.evaluation.specs import line_up
-from tiderec.models.purchases.due import panel
-from tiderec.schema.events import format_time, parse_time
-from tiderec.state.columns import ColumnStore
-from tiderec.state.history import ENTRY
+from tiderec.schema.events import DAY_MS, format_time, parse_time
 from tiderec.state.keys import key_of
 from tiderec.state.store import MemoryStore
 from tiderec.workers.durable import DurableEngine
@@ -117,12 +115,12 @@ def test_a_boost_multiplies_the_odds(shop):
     assert boosted / (1 - boosted) == pytest.approx(3 * plain / (1 - plain), rel=1e-3)
 
 
-def test_neither_batches_nor_restarts_nor_a_short_history_change_it(shop, tmp_path):
+def test_neither_batches_nor_restarts_nor_a_short_history_nor_a_small_cache_change_it(shop, tmp_path):
     for start in range(0, len(EVENTS), 1500):
-        with DurableEngine(tmp_path, SIMPLE | {"purchases.history": 64}) as host:
+        with DurableEngine(tmp_path, SIMPLE | {"purchases.history": 64, "cache_mb": 0.01}) as host:
             for first in range(start, start + 1500, 100):
                 feed(host, EVENTS[first : first + 100])
-            host.commit()
+                host.commit()
             found = said(host)
     assert found == said(shop)
 
@@ -151,40 +149,48 @@ def test_a_closure_is_not_blamed_on_the_shoppers(shop):
     assert scores(host) == pytest.approx(scores(shop), rel=0.3)
 
 
-def test_an_erased_shopper_leaves_the_panel_and_the_forecasts():
-    def holders(user):
-        host.commit()
-        key = key_of(user.encode()).to_bytes(8, "little", signed=True)
-        return {
-            name.split(b"/")[1] for name, page in host.store.values.items() if name[:6] == b"s/due:" and key in page
-        }
-
-    host = trained(EVENTS, models__products="top-pop")
-    user = next(event["user"] for event in reversed(EVENTS) if len(holders(event["user"])) > 2)
-    feed(host, [command("erase", END, user=user)])
-    assert not holders(user)
+def test_it_stores_nothing_about_anyone(shop):
+    shop.commit()
+    stored = b"".join(page for name, page in shop.store.values.items() if name.startswith(b"s/due:"))
+    keys = [key_of(user.encode()).to_bytes(8, "little", signed=True) for user in {event["user"] for event in EVENTS}]
+    assert len(stored) > 10_000 and not any(key in stored for key in keys)
 
 
-@kernel
-def gather(arrays, row, lines):
-    return panel.gather(arrays, row, lines)
+def with_second_thoughts(refunds):
+    """Each purchase of ink is followed by two more on the next days, and then by these refunds."""
+    events = list(EVENTS)
+    for one in EVENTS:
+        if one["item"] == "ink" and one["user"] != "ann":
+            events += [one | {"time": one["time"] + DAY_MS * lag} for lag in (1, 2)]
+            events += [one | {"type": "refund", "time": one["time"] + DAY_MS * 2 + 1} | more for more in refunds]
+    return trained(in_order(events), models__products="top-pop")
 
 
-def test_a_full_panel_keeps_whole_histories_of_a_fair_sample(monkeypatch):
-    monkeypatch.setattr(panel, "MAX_LINES", 3000)
-    draw, entries = np.random.default_rng(0), np.zeros(20_000, ENTRY)
-    entries["user"] = draw.integers(-(2**63), 2**63, 1000)[draw.integers(1000, size=len(entries))]
-    entries["time"], entries["item"], entries["quantity"] = np.arange(len(entries)), 1, 1
-    whole, pieces = (panel.Panel(ColumnStore(MemoryStore(), 0)) for _ in range(2))
-    whole.add(entries)
-    for some in np.array_split(entries, 37):
-        pieces.add(some)
-    arrays, lines = whole.arrays, np.zeros(100, panel.LINE)
-    keys = arrays.keys[1 : arrays.keys[0] + 1]
-    assert 90 < len(keys) <= 150 and keys.tolist() == pieces.arrays.keys[1 : len(keys) + 1].tolist()
-    for row, key in enumerate(keys, 1):
-        start = gather(arrays, row, lines)
-        assert lines["time"][start:].tolist() == entries["time"][entries["user"] == key].tolist()
+def test_what_is_refunded_teaches_nothing(shop):
+    """Ann has just bought ink, and she has no refunds herself."""
+    hosts = shop, *map(with_second_thoughts, ([], [{"quantity": 2}], [{}, {}]))
+    never, kept, refunded_together, refunded_singly = (chance(host, "ann", "ink", 175.5, days=3) for host in hosts)
+    assert kept > 10 * never
+    assert refunded_together == refunded_singly < 3 * never
+
+
+def test_what_is_refunded_is_not_due():
+    host = trained([*history("bo", "ink", (1, 2)), *history("bo", "tea", (1, 2))], models__products="top-pop")
+    feed(host, [command("refund", 3, user="bo", item="ink", quantity=2), command("refund", 3, user="bo", item="tea")])
+    (entry,) = ask(host, "bo", feed="due", at=day(4)).items
+    assert (entry.id, entry.reason) == ("tea", "you bought this 3 days ago")
+
+
+def test_a_sample_of_a_large_shop_teaches_the_true_chance():
+    """Each of 40,000 shoppers buys on a tenth of the days. That is too many for the panel, and for the history."""
+    draw = np.random.default_rng(0)
+    days, users = np.nonzero(draw.random((90, 40_000)) < 0.1)
+    times = np.sort(day(0) + ((days + draw.random(len(days))) * DAY_MS).astype(int))
+    log = pl.DataFrame({"user": users.astype(str), "item": "milk", "time": times})
+    with Recommender(models={"products": "top-pop"}, purchases={"history": 1000}) as large:
+        large.learn_many(log)
+        chances = [entry.score for user in range(300) for entry in large.recommend(str(user), "due").items]
+    assert np.mean(chances) == pytest.approx(1 - 0.9**7, rel=0.1)
 
 
 # Reminders

@@ -24,6 +24,7 @@ class Models:
         self._family, self._columns, self._loop = family, state.columns, loop
         self.by_scope: dict[str, Model] = {}
         self.by_arm: dict[str | None, Model] = {}
+        self.beside: list[Model] = []  # others that observe, whichever models the settings name
         self._new: list[str] = []
         self._saved: dict[str, dict[str, Column]] = {}
         manifest = self._columns.manifest
@@ -83,7 +84,7 @@ class Models:
 
     def ingest(self, arrays: Any, events: Any) -> None:
         """Runs the domain's loop, with every model observing."""
-        observers = [observer for model in self.by_scope.values() if (observer := model.observer())]
+        observers = [observer for model in (*self.by_scope.values(), *self.beside) if (observer := model.observer())]
         if self._ingest is None:
             self._ingest = unchecked(compile_loop(self._loop, tuple(hook for hook, _ in observers)))
         self._ingest(arrays, events, tuple([state for _, state in observers]))

@@ -49,16 +49,17 @@ class Purchases(ShopLists):
         self.vocabulary = self.catalogue.vocabulary
         self.models = Models(self.family, self.shop, settings, ingest_loop, Trending)
         self._steps, self._stated = np.zeros(0, STEP), NOTHING_STATED
-        self._due, self._pause = Due(self.shop, settings, self.model.hits), 0
+        self._due = Due(self.shop, settings, self.model.hits)
+        self.models.beside.append(self._due)
         self._reopen(msgspec.json.decode(columns.source.get(_OPEN_BASKETS) or b"[]"))
 
     @property
     def due(self) -> Due:
         """In a state that was made without it, it goes through what is held when it is first needed."""
-        if not self._due.forecaster.is_warm:
+        if not self._due.is_warm:
             twin = self.blank(replace(self.settings, models=replace(self.settings.models, products=FALLBACK)))
             twin.learn(0, twin.prepare_held(self), END_OF_TIME)
-            self._due.forecaster.take_over(twin.due.forecaster)
+            self._due.take_over(twin.due)
         return self._due
 
     def _reopen(self, names: list[str]) -> None:
@@ -90,8 +91,6 @@ class Purchases(ShopLists):
         self.shop.views.history.make_room(views)
         self.shop.content.make_room()
         self.models.make_room()
-        self._pauses = self.due.forecaster.pauses(self._steps)
-        self._pause = next(self._pauses)
 
     def prepare_held(self, other: "Purchases") -> int:
         self.shop.mirror(other.shop)
@@ -119,13 +118,9 @@ class Purchases(ShopLists):
         return len(steps)
 
     def learn(self, start: int, stop: int, clock: int) -> None:
-        while (pause := self._pause) < stop:
-            self._ingest(start, pause, self._steps["clock"].item(pause))
-            start, self._pause = pause, next(self._pauses)
-        self._ingest(start, stop, clock)
-
-    def _ingest(self, start: int, stop: int, clock: int) -> None:
-        cursor = EventCursor(self.shop.ingest, self._steps[start:stop], self._stated, np.zeros(1, np.int64), clock)
+        steps = self._steps[start:stop]
+        self.due.expect(steps["clock"].item(-1) if len(steps) else self.shop.state.data["clock"].item(0), len(steps))
+        cursor = EventCursor(self.shop.ingest, steps, self._stated, np.zeros(1, np.int64), clock)
         self.models.ingest(self.shop.arrays, cursor)
 
     def begin_recount(self, share: float) -> Callable[[], Arrays]:
@@ -224,7 +219,6 @@ class Purchases(ShopLists):
         """What is dated later stays, as a new user's."""
         until = self.erasures.time_of(user)
         key, histories = key_of(user.encode()), (self.shop.history, self.shop.views.history)
-        self.due.forecaster.erase(key)
         self.shop.forget_words(key)
         for history in histories:
             history.erase(key, until)
@@ -247,5 +241,6 @@ class Purchases(ShopLists):
     def committed(self) -> None:
         if not self.cache.is_worth_keeping(self.settings.cache_mb * 2**20):
             names = self._open_names()
+            self._due.note_cached()
             self.cache.empty()
             self._reopen(names)

@@ -20,7 +20,6 @@ def move_shopper(shop: MeasuredPurchases, guest: str, target: str, is_remote: bo
     """Returns the guest's record, if it is ours."""
     keys, views = (key_of(guest.encode()), key_of(target.encode())), shop.shop.views
     shop.close_baskets()
-    shop.due.forecaster.erase(keys[0])
     for history in (shop.shop.history, views.history):
         history.move(*keys)
     views.rename(guest, target)

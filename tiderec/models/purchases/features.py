@@ -12,8 +12,8 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, f32, fill
 from tiderec.compiled.references import by_reference
 from tiderec.models.groups.mixture import Lifts
-from tiderec.models.purchases.habits import starts_visit
 from tiderec.models.purchases.intervals import IntervalTables, IntervalTablesArrays
+from tiderec.models.purchases.profile import starts_visit
 from tiderec.schema.settings import Purchases
 from tiderec.state.columns import view
 from tiderec.state.intervals import SUCCESSORS

@@ -4,12 +4,10 @@ import math
 from typing import NamedTuple
 
 from tiderec.compiled.jit import inline, jitable
-from tiderec.compiled.numerics import Array, Record
+from tiderec.compiled.numerics import Array, Record, i64
+from tiderec.models.purchases.profile import VISIT_MS, Profile, list_gaps, note_on, trip_before
 from tiderec.schema.events import DAY_MS
 from tiderec.wording import duration
-
-VISIT_MS = 30 * 60_000
-"""A shopper's lines are one visit until a pause longer than this."""
 
 _STRAY = 1 / 3  # how far from a rhythm a gap may be, as a share of it
 _LEAST_SHARE = 0.25  # of the latest visits, below which a count of them argues against the item
@@ -25,27 +23,21 @@ class Habit(NamedTuple):
     visits: int  # of this many latest visits. Both are 0 unless that speaks for it
 
 
-@inline
-def starts_visit(lines: Array, at: int) -> bool:
-    return at == 0 or lines[at].time - lines[at - 1].time > VISIT_MS
-
-
 @jitable
-def read_habit(lines: Array, item: int, gaps: Array) -> Habit:
-    """`gaps` is float32 scratch, as long as `lines`."""
-    times = visits = held_visit = last_time = later_time = best_held = best_visits = 0
-    for at in range(len(lines) - 1, -1, -1):
-        visits += at == len(lines) - 1 or starts_visit(lines, at + 1)
-        if lines[at].item == item and held_visit < visits:
-            if times:
-                gaps[times - 1] = (later_time - lines[at].time) / DAY_MS
-            else:
-                last_time = lines[at].time
-            times, later_time, held_visit = times + 1, lines[at].time, visits
-            speaks_for_it = times > 1 and times >= _LEAST_SHARE * visits
-            if speaks_for_it and times * times * best_visits >= best_held * best_held * visits:  # count times share
-                best_held, best_visits = times, visits
-    return Habit(times, last_time, steady_gap(gaps[: max(times - 1, 0)]), best_held, best_visits)
+def read_habit(profile: Profile, lines: Array, item: int) -> Habit:
+    """What may be said of an item, once the profile has been read from these lines."""
+    own = profile.items.habits[note_on(profile.items, item).habit]
+    line = i64(own.latest_line)
+    last_time = lines[line].time if line >= 0 else 0
+    times = best_held = best_visits = 0
+    while line >= 0:
+        times += 1
+        visits = profile.chain[line].trip + 1
+        speaks_for_it = times > 1 and times >= _LEAST_SHARE * visits
+        if speaks_for_it and times * times * best_visits >= best_held * best_held * visits:  # count times share
+            best_held, best_visits = times, visits
+        line = trip_before(profile, line)
+    return Habit(times, last_time, steady_gap(profile.gaps[: list_gaps(profile, lines, own)]), best_held, best_visits)
 
 
 @jitable

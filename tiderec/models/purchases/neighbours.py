@@ -11,6 +11,7 @@ from tiderec.compiled.numerics import Array, count_bits, f32, fast_exp2, fast_lo
 from tiderec.compiled.simd import blocks_of, prefetch, total
 from tiderec.compiled.vectors import LANES
 from tiderec.models.purchases.context import Context, met_at, reach
+from tiderec.models.purchases.profile import VISIT_SECONDS
 from tiderec.models.ranking.names import numbered
 from tiderec.state.history import HistoryArrays, person_of
 from tiderec.state.shop import ShopArrays
@@ -29,7 +30,6 @@ Vote = numbered(VOTE_NAMES)
 OCCURRENCES = 320  # for each history, shared among the sources by their weight
 _REACH = 8  # entries on either side
 _BASKET_REACH = 20  # the same within a basket, if there are so few sources that it can be afforded
-VISIT_SECONDS = 3600
 _FADE_SECONDS = f32(14 * 86_400)
 _GAPS = 64  # half octaves of the time between two entries. The upper half are beyond a visit
 _, _load, _store = blocks_of(LANES)

@@ -11,7 +11,8 @@ from tiderec.compiled.numerics import Array, Record, f32, i64
 from tiderec.models.base import Resolved
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.likeness import ALIKE, Lane, Likeness, add_to_query, compare, cosine, new_likeness
-from tiderec.models.purchases.neighbours import VISIT_SECONDS, find_occurrences, say_together
+from tiderec.models.purchases.neighbours import find_occurrences, say_together
+from tiderec.models.purchases.profile import VISIT_SECONDS
 from tiderec.state.content import BUCKET, CATEGORY, TAG, WORD, ContentArrays
 from tiderec.state.history import HistoryArrays
 

@@ -12,9 +12,11 @@ from tiderec.models.purchases.due.calibration import calibrated
 from tiderec.models.purchases.due.signals import (
     PERIOD_EDGES_DAYS,
     TERM_OF_PERIOD,
+    Rhythm,
     Workspace,
     compute_features,
     read_facts,
+    read_item,
     read_shopper,
     score_rows,
 )
@@ -48,10 +50,10 @@ def rank(work: Workspace, shoppers: ShopperArrays, slots: Array, asked: Question
     for at in range(len(slots)):
         lines = recent_lines(shoppers, slots[at])
         lines = lines[: lines_until(lines, asked.time)]
-        count = _list_items(work, older_lines(shoppers, slots[at]), lines, asked.barred)
+        older = older_lines(shoppers, slots[at])
+        count = _list_items(work, older, lines, asked.barred)
         if count:
-            read_shopper(work, lines, asked.time)
-            _score(work, asked, count)
+            _score(work, asked, lines, read_shopper(work, older, lines, asked.time), count)
         best = work.best[: min(asked.k, count)]
         choose_best(work.chances[:count], best)
         for place in best:
@@ -63,19 +65,22 @@ def rank(work: Workspace, shoppers: ShopperArrays, slots: Array, asked: Question
 
 @inline
 def _list_items(work: Workspace, older: Array, lines: Array, barred: Array) -> int:
-    marks, count = work.item_marks[:, 0], 0
-    stamp = new_stamp(marks)
+    stamp = new_stamp(work.marks)
+    count = 0
     for at in range(len(older) + len(lines) - 1, -1, -1):
         item = older[at].item if at < len(older) else lines[at - len(older)].item
-        if item and not barred[item] and marks[item] != stamp:
-            marks[item], work.items[count], count = stamp, item, count + 1
+        if item and not barred[item] and work.marks[item] != stamp:
+            work.marks[item] = stamp
+            work.items[count] = item
+            count += 1
     return count
 
 
 @jitable
-def _score(work: Workspace, asked: Question, count: int) -> None:
-    """The last period counts for the share of it that is within the horizon."""
-    net, periods = work.net, 1
+def _score(work: Workspace, asked: Question, lines: Array, pace: Rhythm, count: int) -> None:
+    """Fills in `work.chances`. The last period counts for the share of it that is within the horizon."""
+    net = work.net
+    periods = 1
     while periods + 1 < len(PERIOD_EDGES_DAYS) and PERIOD_EDGES_DAYS[periods] < asked.days:
         periods += 1
     start, stop = PERIOD_EDGES_DAYS[periods - 1], PERIOD_EDGES_DAYS[periods]
@@ -83,8 +88,9 @@ def _score(work: Workspace, asked: Question, count: int) -> None:
         items = work.items[first : min(first + _ITEMS_AT_ONCE, count)]
         for at in range(len(items)):
             read_facts(asked.sales[items[at]], asked.time, work.facts)
+            rhythm = read_item(work, lines, items[at], work.facts)
             for period in range(periods):
-                compute_features(work, items[at], work.facts, period, net.features[at * periods + period])
+                compute_features(work, pace, rhythm, period, net.features[at * periods + period])
         score_rows(net, net.served, len(items) * periods)
         for at in range(len(items)):
             total = 0.0
@@ -96,6 +102,7 @@ def _score(work: Workspace, asked: Question, count: int) -> None:
 
 @inline
 def _note(found: Record, work: Workspace, lines: Array, place: int) -> None:
-    found.item, found.chance = work.items[place], work.chances[place]
-    habit = read_habit(lines, found.item, work.gaps)
+    found.item = work.items[place]
+    found.chance = work.chances[place]
+    habit = read_habit(work.profile, lines, found.item)
     found.times, found.last_time, found.rhythm_days, found.held, found.visits = habit

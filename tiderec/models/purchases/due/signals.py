@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.compiled.jit import inline, jitable
-from tiderec.compiled.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64, new_stamp
+from tiderec.compiled.numerics import Array, Record, f32, fast_exp2, fast_log2, i64
 from tiderec.compiled.references import by_reference
-from tiderec.compiled.simd import prefetch
 from tiderec.compiled.vectors import blend, inner
-from tiderec.models.purchases.habits import starts_visit
+from tiderec.models.purchases.context import Context
+from tiderec.models.purchases.profile import NEVER_BOUGHT, Fading, Profile, list_gaps, note_on, read_profile
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import PRIOR, Network, Signal, score_features
 from tiderec.schema.events import DAY_MS
@@ -73,29 +73,22 @@ SIGNALS = {
 }
 S = numbered(SIGNALS)
 
-Way = numbered(["plain", "visits_3", "visits_12", "visits_50", "small", "days_14", "days_60", "days_240"])
-"""Ways to count visits: plainly, fading by visits, with small baskets counting more, or fading by days."""
+FADINGS = {
+    "plain": Fading(),
+    "visits_3": Fading(per_trip=1 / 3),
+    "visits_12": Fading(per_trip=1 / 12),
+    "visits_50": Fading(per_trip=1 / 50),
+    "small": Fading(per_trip=1 / 30, by_size=0.7),
+    "days_14": Fading(per_day=1 / 14),
+    "days_60": Fading(per_day=1 / 60),
+    "days_240": Fading(per_day=1 / 240),
+}
+Way = numbered(FADINGS)
 Fact = numbered(["sales_2", "sales_7", "sales_30", "repeats", "gap", "markdown", "price"])
 """What is read of an item's sales, as logarithms or shares in 16 bits, so that a forecast can keep them."""
 _FACT_SCALE = 1000
-
-LONG_AGO, ANYTHING = 0, 1  # places among the tallies
-TALLY = np.dtype(
-    [
-        ("counts", "<f4", (len(Way),)),
-        ("item", "<i4"),
-        ("visit", "<i4"),  # the earliest that held it, counted back from the latest
-        ("visits_since", "<i4"),
-        ("days_since", "<f4"),
-        ("days_since_first", "<f4"),
-        ("log_gaps", "<f4"),  # sums of log2 of the gaps, and of its square
-        ("log_gap_squares", "<f4"),
-        ("quantity", "<f4"),
-        ("last_quantity", "<f4"),
-        ("last_price", "<f4"),
-        ("days_until", "<f4"),  # the next purchase, where training knows it
-    ]
-)
+_USUAL_LOG_PAUSE = 5.0  # log2 of the days between the visits of a shopper who has come only once
+_UNKNOWN_SPREAD = 2.6
 
 
 @by_reference
@@ -103,101 +96,59 @@ class Workspace(NamedTuple):
     net: Network
     calibrations: Array  # by term
     category: Array  # by item
-    item_marks: Array  # (item, stamp or place)
-    category_marks: Array
-    tallies: Array  # of the shopper who has been read: their items, and from the end their categories
-    weights: Array  # by way, of one visit
-    pace: Array  # a row of signals, with those of the shopper filled in
+    profile: Profile  # of the shopper who has been read
+    context: Context  # always empty, since what is due goes by no cart
+    signals: Array  # those that hold for every period, of that shopper and of the item that has been read
     facts: Array
-    gaps: Array  # scratch for `read_habit`
     # Of one shopper's list
+    marks: Array  # by item
     items: Array
     chances: Array
     best: Array
 
 
-def new_tallies(lines: int) -> Array:
-    tallies = np.zeros(2 * lines + 2, TALLY)
-    tallies[LONG_AGO] = ((1, *[0] * (len(Way) - 1)), 0, 200, 200, 365, 365, 0, 0, 1, 1, 0, 0)
-    return tallies
+class Rhythm(NamedTuple):
+    """The gaps between some visits, which are taken to be log-logistic."""
 
-
-@inline
-def place_of(marks: Array, label: int) -> int:
-    return i64(marks[label, 1]) if marks[label, 0] == marks[0, 0] and label else LONG_AGO
-
-
-@inline
-def _begin(tally: Record, item: int, visit: int, days: float, price: float) -> None:
-    fill(tally.counts, 0)
-    tally.item, tally.visit, tally.visits_since, tally.last_price = item, -1, visit, price
-    tally.days_since = tally.days_since_first = days
-    tally.log_gaps = tally.log_gap_squares = tally.quantity = tally.last_quantity = 0
-    tally.days_until = np.inf
-
-
-@inline
-def _count(tally: Record, visit: int, days: float, weights: Array) -> None:
-    if tally.visit != visit:
-        if tally.visit >= 0:
-            log_gap = fast_log2(days - tally.days_since_first + f32(0.25))
-            tally.log_gaps, tally.log_gap_squares = tally.log_gaps + log_gap, tally.log_gap_squares + log_gap * log_gap
-        tally.visit, tally.days_since_first = visit, days
-        blend(tally.counts, 1, weights, 1)
-
-
-@inline
-def _weigh_visit(weights: Array, visit: float, days: float, size: float) -> None:
-    weights[Way.plain], weights[Way.small] = 0, visit / f32(-30) - f32(0.7) * fast_log2(size)
-    weights[Way.visits_3], weights[Way.visits_12] = visit / f32(-3), visit / f32(-12)
-    weights[Way.visits_50], weights[Way.days_14] = visit / f32(-50), days / f32(-14)
-    weights[Way.days_60], weights[Way.days_240] = days / f32(-60), days / f32(-240)
-    for way in range(len(weights)):
-        weights[way] = fast_exp2(weights[way])
+    log_gap: float  # the mean of log2 of their days
+    spread: float  # the standard deviation of those logarithms
+    days_since: float  # the latest of the visits
 
 
 @jitable
-def read_shopper(work: Workspace, lines: Array, time: int) -> int:
-    """Tallies lines that are dated no later than `time`. Returns the place after that of their last item."""
-    items, kinds, tallies, weights = work.item_marks, work.category_marks, work.tallies, work.weights
-    stamp, kind_stamp = new_stamp(items[:, 0]), new_stamp(kinds[:, 0])
-    size, kinds_start, stop, visit, bought = ANYTHING + 1, len(tallies), len(lines), 0, f32(0)
-    for line in lines:
-        prefetch(items, line.item)
-    _begin(tallies[ANYTHING], 0, 0, f32((time - lines[-1].time) / DAY_MS if stop else 365.0), f32(0))
-    while stop:
-        start, days = stop - 1, f32((time - lines[stop - 1].time) / DAY_MS)
-        while not starts_visit(lines, start):
-            start -= 1
-        _weigh_visit(weights, f32(visit), days, f32(stop - start))
-        _count(tallies[ANYTHING], visit, days, weights)
-        bought += f32(stop - start) * weights[Way.visits_12]
-        for line in lines[start:stop]:
-            item, kind = line.item, work.category[line.item]
-            if items[item, 0] != stamp:
-                items[item, 0], items[item, 1], size = stamp, size, size + 1
-                _begin(tallies[size - 1], item, visit, days, line.price)
-            tally = tallies[items[item, 1]]
-            tally.quantity += line.quantity
-            tally.last_quantity += line.quantity if visit == tally.visits_since else f32(0)
-            _count(tally, visit, days, weights)
-            if kind and kinds[kind, 0] != kind_stamp:
-                kinds[kind, 0], kinds[kind, 1], kinds_start = kind_stamp, kinds_start - 1, kinds_start - 1
-                _begin(tallies[kinds_start], 0, visit, days, f32(0))
-            if kind:
-                _count(tallies[kinds[kind, 1]], visit, days, weights)
-        stop, visit = start, visit + 1
-    _read_pace(work.pace, tallies[ANYTHING], bought, f32(len(lines) - size + ANYTHING + 1.5) / f32(len(lines) + 10))
-    return size
+def _rhythm(gaps: Array, usual_log_gap: float, days_since: float) -> Rhythm:
+    """With no gaps, the rhythm is the usual one. It takes several that are alike to make the spread small."""
+    if not len(gaps):
+        return Rhythm(f32(usual_log_gap), f32(_UNKNOWN_SPREAD), days_since)
+    count = f32(len(gaps))
+    total = squares = f32(0)
+    for gap in gaps:
+        log_gap = fast_log2(gap + f32(0.25))
+        total += log_gap
+        squares += log_gap * log_gap
+    variance = (max(squares - total * total / count, f32(0)) + f32(3) / count) / count
+    return Rhythm(total / count, np.sqrt(variance), days_since)
 
 
-@inline
-def _read_pace(x: Array, visits: Record, bought: float, repeat_share: float) -> None:
-    counts, gap = visits.counts, fast_exp2(_log_gap(visits, f32(5)))
-    x[S.constant], x[S.silence] = 1, (visits.days_since / (f32(4) * gap + f32(7))) ** 2
-    x[S.days_since_visit], x[S.tenure_days] = visits.days_since, visits.days_since_first
-    x[S.visits_14], x[S.visits_60], x[S.visits_240] = counts[Way.days_14], counts[Way.days_60], counts[Way.days_240]
-    x[S.basket_lines], x[S.repeat_share] = (bought + f32(1)) / (counts[Way.visits_12] + f32(0.2)), repeat_share
+@jitable
+def read_shopper(work: Workspace, older: Array, lines: Array, time: int) -> Rhythm:
+    """Reads a record whose lines are dated no later than `time`, and returns the rhythm of the shopper's visits."""
+    profile = work.profile
+    read_profile(profile, older, lines, work.category, work.context, time, -1)
+    trips = profile.trips[0]
+    visits = profile.totals
+    pace = _rhythm(profile.pauses[: max(i64(visits[Way.plain] - f32(0.5)), 0)], _USUAL_LOG_PAUSE, trips.days_since)
+    x = work.signals
+    x[S.constant] = 1
+    x[S.silence] = (trips.days_since / (f32(4) * fast_exp2(pace.log_gap) + f32(7))) ** 2
+    x[S.days_since_visit] = trips.days_since
+    x[S.tenure_days] = trips.days_since_first
+    x[S.visits_14] = visits[Way.days_14]
+    x[S.visits_60] = visits[Way.days_60]
+    x[S.visits_240] = visits[Way.days_240]
+    x[S.basket_lines] = (profile.line_totals[Way.visits_12] + f32(1)) / (visits[Way.visits_12] + f32(0.2))
+    x[S.repeat_share] = (trips.lines - f32(profile.items.size[0]) + f32(2.5)) / (trips.lines + f32(10))
+    return pace
 
 
 @inline
@@ -213,66 +164,83 @@ def read_facts(sales: Record, time: int, facts: Array) -> None:
     facts[Fact.price] = _FACT_SCALE * min(fast_log2(sales.usual_price + f32(0.01)), f32(30))
 
 
-@inline
-def _log_gap(tally: Record, usual: float) -> float:
-    """The mean of the logarithms of the gaps, or `usual` if there is none."""
-    gaps = tally.counts[Way.plain] - f32(1)
-    return tally.log_gaps / gaps if gaps > f32(0.5) else usual
+@jitable
+def read_item(work: Workspace, lines: Array, item: int, facts: Array) -> Rhythm:
+    """Adds an item of the shopper who has been read to `work.signals`, and returns the rhythm of their buying it."""
+    profile = work.profile
+    place = note_on(profile.items, item).habit
+    habit = profile.items.habits[place]
+    counts = profile.items.counts[place]
+    rhythm = _rhythm(profile.gaps[: list_gaps(profile, lines, habit)], _fact(facts, Fact.gap), habit.days_since)
+    times = counts[Way.plain]
+    x = work.signals
+    x[S.evidence] = times / (times + f32(3))
+    x[S.spread] = rhythm.spread
+    x[S.gap_days] = fast_exp2(rhythm.log_gap)
+    x[S.lapse] = (habit.days_since / (f32(3) * x[S.gap_days] + f32(7))) ** 2
+    x[S.days_since] = habit.days_since
+    x[S.visits_since] = habit.trips_since
+    x[S.days_since_first] = habit.days_since_first
+    for at in range(4):
+        x[S.share_3 + at] = counts[Way.visits_3 + at] / (profile.totals[Way.visits_3 + at] + f32(0.5))
+    for at in range(3):
+        x[S.count_14 + at] = counts[Way.days_14 + at]
+        x[S.sales_2 + at] = fast_exp2(_fact(facts, Fact.sales_2 + at))
+    x[S.quantity] = habit.quantity / times
+    x[S.last_quantity] = habit.last_quantity * times / habit.quantity
+    paid = fast_log2(habit.last_price + f32(0.01)) - _fact(facts, Fact.price) if habit.last_price else f32(0)
+    x[S.paid] = min(max(f32(2) * paid, f32(-2)), f32(2))
+    x[S.repeats] = _fact(facts, Fact.repeats)
+    x[S.usual_gap] = _fact(facts, Fact.gap) - f32(5)
+    x[S.markdown] = f32(4) * _fact(facts, Fact.markdown)
+    _read_category(work, item, place)
+    return rhythm
 
 
 @inline
-def _spread(tally: Record) -> float:
-    """The standard deviation of the logarithms of the gaps. It takes several alike to make it small."""
-    gaps = tally.counts[Way.plain] - f32(1)
-    if gaps < f32(0.5):
-        return f32(2.6)
-    return np.sqrt((max(tally.log_gap_squares - tally.log_gaps * tally.log_gaps / gaps, f32(0)) + f32(3) / gaps) / gaps)
+def _fact(facts: Array, which: int) -> float:
+    return facts[which] * f32(1 / _FACT_SCALE)
 
 
 @inline
-def renewal(tally: Record, usual_log_gap: float, start: float, stop: float) -> float:
-    """The hazard between these days ahead, if gaps are log-logistic with the mean and spread of the tally's."""
-    log_gap, shape = _log_gap(tally, usual_log_gap), 2.6 / _spread(tally)
-    since, width = tally.days_since + 0.25 + start, stop - start
-    odds = fast_exp2(shape * (fast_log2(since) - log_gap))
-    growth = fast_exp2(shape * _log2_1p(width / since)) - 1.0
+def _read_category(work: Workspace, item: int, item_place: int) -> None:
+    """An item with no category is taken for a category of its own."""
+    items = work.profile.items
+    place = note_on(work.profile.categories, work.category[item]).habit
+    habits, place = (items, item_place) if place == NEVER_BOUGHT else (work.profile.categories, i64(place))
+    x = work.signals
+    x[S.category_count] = habits.counts[place, Way.days_60]
+    x[S.category_days_since] = habits.habits[place].days_since
+    x[S.category_loyalty] = items.counts[item_place, Way.days_240] / (habits.counts[place, Way.days_240] + f32(0.01))
+
+
+@jitable
+def compute_features(work: Workspace, pace: Rhythm, rhythm: Rhythm, period: int, x: Array) -> None:
+    """Fills in the network's row for one period, of the shopper and the item that have been read."""
+    start, stop = PERIOD_EDGES_DAYS[period], PERIOD_EDGES_DAYS[period + 1]
+    blend(x, 0, work.signals, 1)
+    x[S.period_days] = stop - start
+    x[S.period_start] = start
+    x[S.renewal] = renewal(rhythm, start, stop)
+    x[S.visit_renewal] = renewal(pace, start, stop)
+    steadiness = min(max(f32(2) - f32(3) * rhythm.spread, f32(0)), f32(1))
+    against_no_rhythm = x[S.renewal] * x[S.gap_days] / f32(stop - start)
+    x[S.punctual] = steadiness * f32(0.4) * max(fast_log2(against_no_rhythm + f32(0.1)), f32(-3))
+
+
+@inline
+def renewal(rhythm: Rhythm, start: float, stop: float) -> float:
+    """The hazard that a rhythm implies between these days ahead."""
+    shape = _UNKNOWN_SPREAD / rhythm.spread
+    since = rhythm.days_since + 0.25 + start
+    odds = fast_exp2(shape * (fast_log2(since) - rhythm.log_gap))
+    growth = fast_exp2(shape * _log2_1p((stop - start) / since)) - 1.0
     return 0.693 * _log2_1p(growth * odds / (1.0 + odds))
 
 
 @inline
 def _log2_1p(x: float) -> float:
     return x * (1.4427 - 0.6 * x) if x < 0.25 else fast_log2(1.0 + x) * 1.0
-
-
-@jitable
-def compute_features(work: Workspace, item: int, facts: Array, period: int, x: Array) -> None:
-    """For the shopper who has been read."""
-    own, visits = work.tallies[place_of(work.item_marks, item)], work.tallies[ANYTHING]
-    start, stop, unit = PERIOD_EDGES_DAYS[period], PERIOD_EDGES_DAYS[period + 1], f32(1 / _FACT_SCALE)
-    counts, totals, usual = own.counts, visits.counts, facts[Fact.gap] * unit
-    times, gap = counts[Way.plain], fast_exp2(_log_gap(own, usual))
-    blend(x, 0, work.pace, 1)
-    x[S.period_days], x[S.period_start] = stop - start, start
-    x[S.renewal], x[S.visit_renewal] = renewal(own, usual, start, stop), renewal(visits, f32(5), start, stop)
-    x[S.evidence], x[S.lapse] = times / (times + f32(3)), (own.days_since / (f32(3) * gap + f32(7))) ** 2
-    x[S.spread], x[S.gap_days], x[S.days_since] = _spread(own), gap, own.days_since
-    steadiness = min(max(f32(2) - f32(3) * x[S.spread], f32(0)), f32(1))
-    x[S.punctual] = steadiness * f32(0.4) * max(fast_log2(x[S.renewal] * gap / f32(stop - start) + f32(0.1)), f32(-3))
-    x[S.visits_since], x[S.days_since_first] = own.visits_since, own.days_since_first
-    for at in range(4):
-        x[S.share_3 + at] = counts[Way.visits_3 + at] / (totals[Way.visits_3 + at] + f32(0.5))
-    x[S.count_14], x[S.count_60], x[S.count_240] = counts[Way.days_14], counts[Way.days_60], counts[Way.days_240]
-    x[S.quantity], x[S.last_quantity] = own.quantity / times, own.last_quantity * times / own.quantity
-    paid = fast_log2(own.last_price + f32(0.01)) - facts[Fact.price] * unit if own.last_price > 0 else f32(0)
-    x[S.paid] = min(max(f32(2) * paid, f32(-2)), f32(2))
-    place = place_of(work.category_marks, work.category[item])
-    kind = work.tallies[place] if place else own
-    x[S.category_count], x[S.category_days_since] = kind.counts[Way.days_60], kind.days_since
-    x[S.category_loyalty] = counts[Way.days_240] / (kind.counts[Way.days_240] + f32(0.01))
-    for at in range(3):
-        x[S.sales_2 + at] = fast_exp2(facts[Fact.sales_2 + at] * unit)
-    x[S.repeats], x[S.usual_gap] = facts[Fact.repeats] * unit, usual - f32(5)
-    x[S.markdown] = f32(4) * facts[Fact.markdown] * unit
 
 
 @jitable

@@ -7,8 +7,7 @@ from tiderec.compiled.numerics import Array, f32, fast_exp2
 from tiderec.compiled.simd import prefetch
 from tiderec.models.purchases.context import is_seen, met_of
 from tiderec.models.purchases.neighbours import vote_of
-from tiderec.models.purchases.ranker.item_features import CATEGORY_ITEMS, category_sales
-from tiderec.models.purchases.ranker.profile import (
+from tiderec.models.purchases.profile import (
     LONG_AGO,
     NEVER_BOUGHT,
     Way,
@@ -16,6 +15,7 @@ from tiderec.models.purchases.ranker.profile import (
     note_on,
     usual_gap_days,
 )
+from tiderec.models.purchases.ranker.item_features import CATEGORY_ITEMS, category_sales
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.candidates import take_best
 from tiderec.schema.events import DAY_MS

@@ -7,9 +7,9 @@ from tiderec.compiled.vectors import blend
 from tiderec.models.purchases.context import VOTES, is_seen, met_of
 from tiderec.models.purchases.likeness import Lane, compare
 from tiderec.models.purchases.neighbours import VOTE_NAMES
+from tiderec.models.purchases.profile import NEVER_BOUGHT, Way, note_on
 from tiderec.models.purchases.ranker.embeddings import affinity, to_unit
 from tiderec.models.purchases.ranker.item_features import term_sales_at
-from tiderec.models.purchases.ranker.profile import NEVER_BOUGHT, Way, note_on
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Signal

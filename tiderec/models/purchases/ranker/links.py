@@ -9,7 +9,7 @@ from tiderec.compiled.numerics import Array, f32, fast_exp2
 from tiderec.compiled.references import by_reference
 from tiderec.compiled.simd import prefetch
 from tiderec.models.purchases.habits import steady_pair_gap
-from tiderec.models.purchases.ranker.profile import Profile, note_on
+from tiderec.models.purchases.profile import Profile, note_on
 from tiderec.schema.events import DAY_MS
 from tiderec.schema.settings import Purchases
 from tiderec.state.catalogue import sales_before

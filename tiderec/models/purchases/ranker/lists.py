@@ -8,8 +8,8 @@ from tiderec.compiled.jit import inline, jitable, unchecked_kernel
 from tiderec.compiled.numerics import Array, copy, i64
 from tiderec.compiled.topk import choose_best
 from tiderec.models.purchases.context import has_browsed, is_seen, met_of
+from tiderec.models.purchases.profile import NEVER_BOUGHT, note_on
 from tiderec.models.purchases.ranker.candidates import retrieve_near, retrieve_new, retrieve_own, retrieve_seen
-from tiderec.models.purchases.ranker.profile import NEVER_BOUGHT, note_on
 from tiderec.models.purchases.ranker.reading import Visitor, read_visitor
 from tiderec.models.purchases.ranker.reasons import find_fact
 from tiderec.models.purchases.ranker.signals import compute_features

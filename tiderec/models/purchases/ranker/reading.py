@@ -7,10 +7,10 @@ from tiderec.compiled.numerics import Array, f32
 from tiderec.models.purchases.context import read_context
 from tiderec.models.purchases.likeness import Lane, add_to_query, find_alike, start_over
 from tiderec.models.purchases.neighbours import find_neighbours, vote_of
+from tiderec.models.purchases.profile import read_profile
 from tiderec.models.purchases.ranker.embeddings import embed_shopper
 from tiderec.models.purchases.ranker.item_features import read_memberships
 from tiderec.models.purchases.ranker.links import find_links
-from tiderec.models.purchases.ranker.profile import read_profile
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.candidates import take_best
 from tiderec.state.shop import ShopArrays

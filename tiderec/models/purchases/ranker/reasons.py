@@ -13,7 +13,7 @@ from tiderec.models.purchases.context import met_of
 from tiderec.models.purchases.habits import as_spoken, is_due, read_habit, say_last, say_rhythm, say_share
 from tiderec.models.purchases.likeness import most_alike
 from tiderec.models.purchases.neighbours import best_source, say_together
-from tiderec.models.purchases.ranker.profile import NEVER_BOUGHT, note_on
+from tiderec.models.purchases.profile import NEVER_BOUGHT, note_on
 from tiderec.models.purchases.ranker.signals import SIGNALS
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, strongest
@@ -109,7 +109,7 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
     time, note = work.profile.trips[0].time, note_on(work.profile.items, item)
     sales, category, link = shop.items.sales[item], shop.items.category[item], work.links.links[note.link]
     is_new, is_common = note.habit == NEVER_BOUGHT, sales.firsts >= work.links.table.support
-    habit = read_habit(lines[: 0 if is_new else len(lines)], item, work.gaps)
+    habit = read_habit(work.profile, lines, item)
     days_since = (time - habit.last_time) / DAY_MS
     credits[Why.due] = max(credits[Why.due], 0) + credits[Why.habit]  # being due says that it is a habit, too
     met = met_of(work.context, item)

@@ -4,10 +4,10 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, f32, fast_exp2, fast_log2
 from tiderec.compiled.simd import prefetch
 from tiderec.compiled.vectors import LANES, inner
+from tiderec.models.purchases.profile import LONG_AGO, NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
 from tiderec.models.purchases.ranker.context_signals import CONTEXT_SIGNALS, compute_context_features
 from tiderec.models.purchases.ranker.embeddings import affinity
 from tiderec.models.purchases.ranker.item_features import category_sales, weekday_and_hour
-from tiderec.models.purchases.ranker.profile import LONG_AGO, NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Signal

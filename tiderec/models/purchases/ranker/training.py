@@ -13,9 +13,9 @@ from tiderec.compiled.numerics import Array, below, f32, fast_log2, fill, i64, n
 from tiderec.compiled.references import by_reference
 from tiderec.models.purchases.context import first_to_read, is_seen, met_of
 from tiderec.models.purchases.intervals import IntervalTablesArrays, count_intervals
+from tiderec.models.purchases.profile import NEVER_BOUGHT, note_on
 from tiderec.models.purchases.ranker.item_features import note_basket, note_terms
 from tiderec.models.purchases.ranker.lists import Quotas, retrieve
-from tiderec.models.purchases.ranker.profile import NEVER_BOUGHT, note_on
 from tiderec.models.purchases.ranker.reading import Visitor, read_visitor
 from tiderec.models.purchases.ranker.signals import compute_features
 from tiderec.models.purchases.ranker.workspace import Workspace

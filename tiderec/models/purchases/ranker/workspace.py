@@ -9,9 +9,9 @@ from tiderec.compiled.numerics import Array
 from tiderec.compiled.references import by_reference
 from tiderec.models.purchases.context import Context, new_context
 from tiderec.models.purchases.likeness import Likeness, new_likeness
+from tiderec.models.purchases.profile import FADINGS, NOTE, Profile, new_profile
 from tiderec.models.purchases.ranker.item_features import FOLDED_LINES, HISTOGRAM, ItemFeatures
 from tiderec.models.purchases.ranker.links import Links, new_links
-from tiderec.models.purchases.ranker.profile import NOTE, TRIPS, WAYS, Profile, new_habits
 from tiderec.models.ranking.candidates import Candidates, new_candidates
 from tiderec.models.ranking.network import BATCH_ROWS, Network, twin_of
 from tiderec.schema.settings import Purchases
@@ -39,7 +39,6 @@ class Workspace(NamedTuple):
     links: Links
     candidates: Candidates
     scores: Array  # by candidate
-    gaps: Array  # scratch for `read_habit`
     context: Context
     likeness: Likeness
     task: Array
@@ -69,9 +68,7 @@ class WorkspaceOwner:
     @view
     def work(self) -> Workspace:
         rules = self._rules
-        items, categories = (new_habits(notes.data, rules.lines_per_user) for notes in self._notes)
-        totals, weights = np.zeros((2, WAYS), np.float32)
-        profile = Profile(items, categories, np.zeros(1, TRIPS), totals, weights)
+        profile = new_profile(self._notes[0].data, self._notes[1].data, rules.lines_per_user, FADINGS)
         memberships, pulls, taste = (np.zeros(n, np.float32) for n in (rules.groups, rules.groups, rules.factors))
         scratch = memberships, np.zeros(FOLDED_LINES, np.int32), pulls, taste, taste.copy()
         item_features = ItemFeatures._make([*(column.data for column in self._learned), self._memberships, *scratch])
@@ -79,15 +76,13 @@ class WorkspaceOwner:
             new_links(rules, self._intervals.arrays, self._marks.data),
             len(self._marks.data) + rules.lines_per_user + BATCH_ROWS,
         )
-        scores, gaps = np.empty(most, np.float32), np.empty(rules.lines_per_user, np.float32)
         return Workspace(
             self._net,
             item_features,
             profile,
             links,
             new_candidates(most, most),
-            scores,
-            gaps,
+            np.empty(most, np.float32),
             self._context._replace(places=self._places.data),
             new_likeness(self._content.arrays),
             np.zeros(1, _TASK),
