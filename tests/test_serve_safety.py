@@ -17,7 +17,7 @@ from tiderec import Recommender
 from tiderec.errors import SettingsError, StateError
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import parse_event, parse_time
-from tiderec.schema.settings import Http
+from tiderec.schema.settings import Http, Settings
 from tiderec.state.backup import back_up, restore
 from tiderec.state.keys import key_of
 from tiderec.state.rocks import Store
@@ -80,7 +80,7 @@ def test_a_write_that_fails_is_not_acknowledged_and_stops_the_server(tmp_path):
 
 def test_a_server_that_is_starting_is_alive_but_not_ready(tmp_path):
     async def ask():
-        transport = httpx.ASGITransport(create_app(Live(tmp_path, {}), Http()))
+        transport = httpx.ASGITransport(create_app(Live(tmp_path, {}), Settings()))
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
             replies = [await http.get(path) for path in ("health/live", "health", "users/ann/products")]
             return [*replies, await http.post("events", json=buy("ann", "tea", 1))]

@@ -22,6 +22,7 @@ Reason = Literal[
     "self_target",
     "too_long",
     "unknown_feed",
+    "unknown_item",
     "unknown_type",
 ]
 """Why an input is refused. The codes are stable, and each is a label of a metric that starts at zero."""

@@ -26,6 +26,6 @@ def serve(
     given = overrides(config, state, models, sets, http={"host": host, "port": port})
     log_as_json()
     live = Live(state_folder(given), given)
-    server = Server(live, settings.build(given).http)
+    server = Server(live, settings.build(given))
     print(f"The dashboard is at {server.url}", flush=True)
     server.run_beside(live.run, live.stop)

@@ -49,4 +49,4 @@ def worker(
         from tiderec.workers.cluster.backend import ClusterBackend
 
         backend = ClusterBackend(given)
-        Server(backend, settings.build(given).http).run_beside(backend.run, backend.stop)
+        Server(backend, settings.build(given)).run_beside(backend.run, backend.stop)

@@ -46,6 +46,13 @@ class Counters(msgspec.Struct):
     caught_up: bool = False  # set by a live driver once the clock has reached the wall clock
 
 
+class Standing(msgspec.Struct):
+    """What decides whether a visitor's token still holds, and which items it may name."""
+
+    has_signed_in: bool  # ever, as someone else
+    unknown_items: list[str]
+
+
 class Questions(Answers):
     def __init__(self, settings: Settings, source: Source, executor: Executor | None) -> None:
         self._source, self._executor = Overlay(source, {}), executor
@@ -99,6 +106,11 @@ class Questions(Answers):
     def describe_item(self, name: str) -> Item | None:
         shop = self._domains.get(Purchases.family)
         return shop.describe_item(name) if isinstance(shop, Purchases) else None
+
+    def standing(self, user: str, items: list[str]) -> Standing:
+        known = [domain.vocabulary for family, domain in self._domains.items() if family != "follows"]
+        unknown = [item for item in items if not any(vocabulary.row(item) for vocabulary in known)]
+        return Standing(self.aliases.time_of(user) is not None, unknown)
 
     def find_items(self, query: str, k: int) -> list[Found]:
         shop = self._domains.get(Purchases.family)

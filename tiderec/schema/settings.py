@@ -183,6 +183,16 @@ class Http(Section, frozen=True):
     keep_alive_seconds: Count = 620  # it must be longer than a load balancer's, which is up to 600
 
 
+class Storefront(Section, frozen=True):
+    secret: str = ""  # signs visitors' tokens. There are none until it is set
+    origins: tuple[str, ...] = ()  # of the shop's pages
+    slots: tuple[str, ...] = ()  # that visitors may name; none means any
+    proxies: Annotated[int, Meta(ge=0, le=16)] = 0  # in front of the server, each adding to X-Forwarded-For
+    user_per_minute: Annotated[int, Meta(ge=100, le=2**30)] = 300  # events and lists; one request may hold 100
+    address_per_minute: Annotated[int, Meta(ge=100, le=2**30)] = 6000
+    guests_per_minute: Count = 120  # for one address
+
+
 class InputTopic(Section, frozen=True):
     """A topic in a shop's own format."""
 
@@ -237,6 +247,7 @@ class Settings(Section, frozen=True):
     publish: Publish = field(default_factory=Publish)
     input: Input = field(default_factory=Input)
     http: Http = field(default_factory=Http)
+    storefront: Storefront = field(default_factory=Storefront)
     kafka: Kafka = field(default_factory=Kafka)
 
 

@@ -13,12 +13,14 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from tiderec.errors import EventError
-from tiderec.schema.settings import Http
+from tiderec.schema.settings import Settings
 from tiderec.web.guard import Guard
 from tiderec.web.handlers import Handlers
 from tiderec.web.openapi import describe_api
 from tiderec.web.replies import problem
 from tiderec.web.routes import ROUTES
+from tiderec.web.storefront.gate import Gate
+from tiderec.web.storefront.visits import Desk
 from tiderec.workers.backend import Backend, UnavailableError
 
 
@@ -35,7 +37,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
     return problem(500, "the server failed; its log says why")
 
 
-def create_app(backend: Backend, http: Http) -> ASGIApp:
+def create_app(backend: Backend, settings: Settings) -> ASGIApp:
     async def keep_sampling() -> None:
         while True:
             await asyncio.sleep(1)
@@ -47,7 +49,8 @@ def create_app(backend: Backend, http: Http) -> ASGIApp:
         yield
         sampling.cancel()
 
-    handlers = Handlers(backend, http, describe_api())
+    desk = Desk(backend, settings.storefront) if settings.storefront.secret else None
+    handlers = Handlers(backend, settings.http, desk, describe_api())
     app = Starlette(
         routes=[routing.Route(one.path, MethodType(one.handler, handlers), methods=[one.method]) for one in ROUTES],
         exception_handlers=dict.fromkeys(
@@ -56,4 +59,4 @@ def create_app(backend: Backend, http: Http) -> ASGIApp:
         lifespan=lifespan,
     )
     app.router.redirect_slashes = False
-    return Guard(app, http)
+    return Guard(app, settings.http, Gate(app, desk) if desk else None)

@@ -2,7 +2,9 @@
 
 With no token the server is for its own machine alone. A browser there also runs other sites' pages, so a
 request must name a loopback host, which defeats a rebound name, and must not come from another origin.
-With a token neither check is needed: a browser never attaches one by itself, and no reply allows CORS.
+With a token neither check is needed: a browser never attaches one by itself. The server's own tokens never
+get a reply that allows CORS. Anyone else who asks for a route that is open to visitors goes through the
+storefront's gate.
 """
 
 import hashlib
@@ -11,13 +13,13 @@ from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tiderec.errors import SettingsError
 from tiderec.schema.settings import Http
 from tiderec.web.replies import problem
-from tiderec.web.routes import Access, access_of
+from tiderec.web.routes import Access, access_of, route_of
+from tiderec.web.storefront.gate import Gate, bearer_of
 
 
 def is_loopback(host: str) -> bool:
@@ -51,19 +53,20 @@ def _digest(token: bytes) -> bytes:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, http: Http) -> None:
+    def __init__(self, app: ASGIApp, http: Http, gate: Gate | None) -> None:
         self._app = app
+        self._gate = gate
         self._write, self._read = (_digest(t.encode()) if t else b"" for t in (http.token, http.read_token))
         self._check = self._check_token if http.token else self._check_origin
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None
+        detour = None
         if scope["type"] == "http":
             scope["path"] = scope["raw_path"].decode("latin-1")  # route first, unescape later: an id may hold a slash
-            refusal = self._check(scope, dict(scope["headers"]))
-        await (refusal or self._app)(scope, receive, send)
+            detour = self._check(scope, dict(scope["headers"]))
+        await (detour or self._app)(scope, receive, send)
 
-    def _check_origin(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
+    def _check_origin(self, scope: Scope, headers: dict[bytes, bytes]) -> ASGIApp | None:
         host = headers.get(b"host", b"")
         if not _names_loopback(host):
             return problem(403, "with no token set, this server answers only to localhost or a loopback address")
@@ -72,16 +75,30 @@ class Guard:
             return problem(403, "a page on another site may not use this server")
         return None
 
-    def _check_token(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        given = _digest(token.strip() if scheme.lower() == b"bearer" else b"")
-        may_write, may_read = hmac.compare_digest(given, self._write), hmac.compare_digest(given, self._read)
-        if may_write or _access(scope) in ((Access.PUBLIC, Access.READ) if may_read else (Access.PUBLIC,)):
+    def _check_token(self, scope: Scope, headers: dict[bytes, bytes]) -> ASGIApp | None:
+        token = bearer_of(headers)
+        given = _digest(token)
+        if hmac.compare_digest(given, self._write):
             return None
-        if may_read:
-            return problem(403, "this token may only read")
+        if hmac.compare_digest(given, self._read):
+            return None if _access(scope) in (Access.PUBLIC, Access.READ) else problem(403, "this token may only read")
+        if self._gate and _is_for_visitors(scope, headers):
+            return self._gate.enter
+        if _access(scope) is Access.PUBLIC:
+            return None
+        if self._gate and self._gate.knows(token):
+            return problem(403, "a visitor's token may not use this route")
         return problem(401, "send the server's token as `Authorization: Bearer TOKEN`", {"www-authenticate": "Bearer"})
 
 
 def _access(scope: Scope) -> Access:
     return access_of(scope["method"], scope["path"])
+
+
+def _is_for_visitors(scope: Scope, headers: dict[bytes, bytes]) -> bool:
+    """Whether its route is, or the route that it asks about if it is a CORS preflight."""
+    method = scope["method"]
+    if method == "OPTIONS":
+        method = headers.get(b"access-control-request-method", b"").decode("latin-1")
+    route = route_of(method, scope["path"])
+    return route is not None and route.is_for_visitors

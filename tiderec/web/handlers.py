@@ -4,17 +4,19 @@ from pathlib import Path
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from tiderec.errors import EventError
 from tiderec.schema.events import Event, shown
 from tiderec.schema.feeds import SIMILAR
 from tiderec.schema.requests import parse_page, parse_request
 from tiderec.schema.settings import Http
 from tiderec.web.audience import Audiences
-from tiderec.web.intake import Intake
+from tiderec.web.intake import Intake, reply_to
 from tiderec.web.queries import (
     LIST_PARAMETERS,
     SIMILAR_PARAMETERS,
@@ -24,7 +26,9 @@ from tiderec.web.queries import (
     read_query,
     request_of,
 )
-from tiderec.web.replies import Erasure, Health, Json, Matches, Overview, Rails, Similar, problem
+from tiderec.web.replies import Erasure, Health, Identity, Json, Matches, Overview, Rails, Similar, problem
+from tiderec.web.storefront.rights import MOST_BODY_BYTES
+from tiderec.web.storefront.visits import Desk, Visit
 from tiderec.web.stream import Subscribers
 from tiderec.workers.backend import PRESENT, Backend
 
@@ -35,33 +39,60 @@ _PAGE_HEADERS = {
     "cache-control": "no-cache",
 }
 _ITEMS_LISTED = 10
+_SCRIPT_SECONDS = 3600  # for which a browser keeps `/tiderec.js`
 
 
 class Handlers:
-    def __init__(self, backend: Backend, http: Http, description: dict[str, Any]) -> None:
-        """`description` is the OpenAPI document."""
+    def __init__(self, backend: Backend, http: Http, desk: Desk | None, description: dict[str, Any]) -> None:
+        """There is no `desk` while the storefront is off. `description` is the OpenAPI document."""
         self._backend = backend
         self._description = description
+        self._desk = desk
         self._intake = Intake(backend)
+        self._visitors_intake = Intake(backend, MOST_BODY_BYTES)  # so that they cannot take the servers' room
         self._audiences = Audiences(backend)
         self._subscribers = Subscribers(backend, http.max_subscribers)
         self._assets = StaticFiles(directory=_STATIC)
 
+    def _reader(self, request: Request) -> Backend | Visit:
+        return request.scope.get("visit", self._backend)
+
+    def _intake_for(self, request: Request) -> Intake:
+        return self._visitors_intake if "visit" in request.scope else self._intake
+
     async def recommend(self, request: Request) -> Response:
         user, query = read_address(request, LIST_PARAMETERS)
         asked = request_of(query, user=user, feed=request.scope["path_params"]["feed"])
-        return Json(await self._backend.answer(asked))
+        return Json(await self._reader(request).answer(asked))
 
     async def post_request(self, request: Request) -> Response:
-        async with self._intake.parsed(request, parse_request) as asked:
-            return Json(await self._backend.answer(asked))
+        async with self._intake_for(request).parsed(request, parse_request) as asked:
+            return Json(await self._reader(request).answer(asked))
 
     async def post_page(self, request: Request) -> Response:
-        async with self._intake.parsed(request, parse_page) as page:
-            return Json(Rails(await self._backend.page(page)))
+        async with self._intake_for(request).parsed(request, parse_page) as page:
+            return Json(Rails(await self._reader(request).page(page)))
 
     async def post_events(self, request: Request) -> Response:
-        return await self._intake.post(request)
+        if "visit" not in request.scope:
+            return await self._intake.post(request)
+        async with self._visitors_intake.parsed(request, _as_given) as events:
+            return reply_to(await _visit_of(request).send(events))
+
+    async def new_guest(self, request: Request) -> Response:
+        read_query(request, ())
+        if self._desk is None:
+            return problem(404, "visitors have no tokens until storefront.secret is set")
+        return Json(self._desk.new_guest(request))
+
+    async def sign_in(self, request: Request) -> Response:
+        visit = _visit_of(request)
+        async with self._visitors_intake.parsed(request, _token_in) as token:
+            return Json(Identity(await visit.sign_in(token)))
+
+    async def sign_out(self, request: Request) -> Response:
+        read_query(request, ())
+        return Json(Identity(await _visit_of(request).sign_out()))
 
     async def export_user(self, request: Request) -> Response:
         return Json(await self._backend.export(read_id(request)))
@@ -83,12 +114,12 @@ class Handlers:
 
     async def together(self, request: Request) -> Response:
         item, query = read_address(request, TOGETHER_PARAMETERS)
-        return Json(await self._backend.answer(request_of({"feed": "products"} | query, items=[item])))
+        return Json(await self._reader(request).answer(request_of({"feed": "products"} | query, items=[item])))
 
     async def similar(self, request: Request) -> Response:
         item, query = read_address(request, SIMILAR_PARAMETERS)
         asked = request_of({"k": _ITEMS_LISTED} | query, items=[item], feed=SIMILAR)
-        return Json(Similar(item or "", (await self._backend.answer(asked)).items))
+        return Json(Similar(item or "", (await self._reader(request).answer(asked)).items))
 
     async def item_audience(self, request: Request) -> Response:
         return await self._audiences.of_item(request)
@@ -127,8 +158,29 @@ class Handlers:
     async def dashboard(self, request: Request) -> Response:
         return FileResponse(_STATIC / "index.html", headers=_PAGE_HEADERS)
 
+    async def script(self, request: Request) -> Response:
+        reply = await self._assets.get_response("tiderec.js", request.scope)
+        reply.headers["cache-control"] = f"max-age={_SCRIPT_SECONDS}"
+        return reply
+
     async def asset(self, request: Request) -> Response:
         """A browser must check its copies, or after an upgrade it would run old scripts with new ones."""
         reply = await self._assets.get_response(request.path_params["path"], request.scope)
         reply.headers["cache-control"] = "no-cache"
         return reply
+
+
+def _visit_of(request: Request) -> Visit:
+    if "visit" not in request.scope:
+        raise HTTPException(403, "this route takes a guest's token. A server sends a `merge` or `sign_out` event")
+    return request.scope["visit"]
+
+
+def _as_given(fields: Any, now_ms: int) -> Any:
+    return fields
+
+
+def _token_in(fields: Any, now_ms: int) -> str:
+    if not isinstance(fields, dict) or list(fields) != ["token"] or not isinstance(fields["token"], str):
+        raise EventError('the body is {"token": TOKEN}, with the token of the customer')
+    return fields["token"]

@@ -29,13 +29,14 @@ Question = TypeVar("Question")
 
 
 class Intake:
-    def __init__(self, backend: Backend) -> None:
-        self._backend, self._held_bytes = backend, 0
+    def __init__(self, backend: Backend, most_bytes: int = MAX_BODY_BYTES) -> None:
+        self._backend = backend
+        self._most_bytes = most_bytes
+        self._held_bytes = 0
 
     async def post(self, request: Request) -> Response:
         async with self._body(request) as body:
-            receipt = await self._take(body)
-        return Json(receipt, 200 if not receipt.rejected else 207 if receipt.accepted else 422)
+            return reply_to(await self._take(body))
 
     @asynccontextmanager
     async def parsed(self, request: Request, parse: Callable[[Any, int], Question]) -> AsyncIterator[Question]:
@@ -51,7 +52,7 @@ class Intake:
             raise HTTPException(415, "send `Content-Type: application/json`, or application/x-ndjson for JSON Lines")
         if request.headers.get("content-encoding", "identity") != "identity":
             raise HTTPException(415, "send the body uncompressed")
-        _check_size(int(request.headers.get("content-length", 0)))
+        self._check_size(int(request.headers.get("content-length", 0)))
         body = bytearray()
         try:
             await self._read(request, body)
@@ -65,11 +66,15 @@ class Intake:
                 async for chunk in request.stream():
                     body += chunk
                     self._held_bytes += len(chunk)
-                    _check_size(len(body))
+                    self._check_size(len(body))
                     if self._held_bytes > _MAX_HELD_BYTES:
                         raise UnavailableError("too many bodies are under way; send this one again shortly")
         except TimeoutError:
             raise HTTPException(408, f"the body took more than {_UPLOAD_SECONDS} seconds; nothing was taken") from None
+
+    def _check_size(self, size: int) -> None:
+        if size > self._most_bytes:
+            raise HTTPException(413, f"the body is over the limit of {self._most_bytes:,} bytes; nothing was taken")
 
     async def _take(self, body: bytes) -> Receipt:
         now_ms = time.time_ns() // 1_000_000
@@ -85,14 +90,13 @@ class Intake:
         return Receipt(len(events), refusals, taken.repeated, taken.lists)
 
 
+def reply_to(receipt: Receipt) -> Response:
+    return Json(receipt, 200 if not receipt.rejected else 207 if receipt.accepted else 422)
+
+
 def _parse_body(body: bytes, parse: Callable[[Any, int], Question]) -> Question:
     try:
         fields = msgspec.json.decode(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise EventError(f"the body is not one JSON object: {error}", "bad_json") from None
     return parse(fields, PRESENT)
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise HTTPException(413, f"the body is over the limit of {MAX_BODY_BYTES:,} bytes; nothing was taken")

@@ -11,8 +11,8 @@ from tiderec.schema.lists import Item, Recommendations
 from tiderec.schema.report import Report
 from tiderec.stream.http import Problem, Receipt
 from tiderec.web.operations import FIELDS, REQUEST_FIELDS, TEXT, Schema, ref
-from tiderec.web.replies import Erasure, Health, Matches, Overview, Rails, Similar
-from tiderec.web.routes import ROUTES, Access
+from tiderec.web.replies import Erasure, Guest, Health, Identity, Matches, Overview, Rails, Similar
+from tiderec.web.routes import ROUTES, Access, Route
 
 _REPLIES = (
     Prospect,
@@ -24,6 +24,8 @@ _REPLIES = (
     Problem,
     Similar,
     Matches,
+    Guest,
+    Identity,
     Erasure,
     Health,
     Overview,
@@ -44,12 +46,20 @@ def _events() -> dict[str, Schema]:
     return events | {"Event": {"oneOf": [ref(name) for name in events]}}
 
 
+def _security(route: Route) -> Schema:
+    """Where it differs from the document's own."""
+    if route.access is Access.PUBLIC:
+        return {"security": []}
+    if route.access is Access.VISITOR:
+        return {"security": [{"visitor": []}]}
+    return {"security": [{}, {"token": []}, {"visitor": []}]} if route.is_for_visitors else {}
+
+
 def _paths() -> Schema:
     paths: Schema = {}
     for route in ROUTES:
         if route.operation:
-            security: Schema = {"security": []} if route.access is Access.PUBLIC else {}
-            paths.setdefault(route.path, {})[route.method.lower()] = route.operation | security
+            paths.setdefault(route.path, {})[route.method.lower()] = route.operation | _security(route)
     return paths
 
 
@@ -64,6 +74,9 @@ def describe_api() -> Schema:
         "paths": _paths(),
         "components": {
             "schemas": schemas | _events(),
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {
+                "token": {"type": "http", "scheme": "bearer"},
+                "visitor": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
+            },
         },
     }

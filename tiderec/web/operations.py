@@ -88,6 +88,10 @@ def page_body() -> Schema:
     return _body(_object(_request_fields() | {"rails": rails}, "rails"))
 
 
+def sign_in_body() -> Schema:
+    return _body(_object({"token": {"type": "string", "description": "The customer's"}}, "token"))
+
+
 def operation(name: str, summary: str, success: Schema, *parameters: Schema, **more: Any) -> Schema:
     """`also` gives further replies by status. Other keywords are fields of the operation."""
     replies = {"200": success, **more.pop("also", {}), "default": reply("A refusal", ref("Problem"))}

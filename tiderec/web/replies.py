@@ -33,6 +33,15 @@ class Matches(msgspec.Struct):
     items: list[Found]
 
 
+class Guest(msgspec.Struct):
+    user: str
+    token: str
+
+
+class Identity(msgspec.Struct):
+    user: str
+
+
 class Erasure(msgspec.Struct):
     erased: str
 

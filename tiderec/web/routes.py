@@ -22,6 +22,7 @@ from tiderec.web.operations import (
     ref,
     reply,
     request_body,
+    sign_in_body,
     stream_operation,
 )
 from tiderec.web.queries import LIST_PARAMETERS, SIMILAR_PARAMETERS, TOGETHER_PARAMETERS
@@ -31,6 +32,7 @@ class Access(Enum):
     PUBLIC = "it says nothing of any user, and needs no token"
     READ = "it changes nothing, so the read token will do"
     WRITE = "it needs the token that may do everything"
+    VISITOR = "it is about the bearer, so only a visitor's token will do"
 
 
 class Route(NamedTuple):
@@ -39,6 +41,7 @@ class Route(NamedTuple):
     access: Access
     handler: Callable[[Handlers, Request], Awaitable[ASGIApp]]
     operation: Schema | None = None  # how OpenAPI describes it, unless it is no part of the API
+    is_for_visitors: bool = False  # browsers may call it, and its handler then goes through the request's `Visit`
 
 
 _LIST = reply("Best first", ref("Recommendations"))
@@ -54,6 +57,7 @@ ROUTES = (
         Access.READ,
         Handlers.recommend,
         operation("getList", "A user's list, made now", _LIST, *named("user"), _FEED, *query(LIST_PARAMETERS)),
+        is_for_visitors=True,
     ),
     Route("GET", "/health/live", Access.PUBLIC, Handlers.alive, operation("getAlive", "Liveness", reply("Alive", {}))),
     Route(
@@ -67,14 +71,46 @@ ROUTES = (
             reply("By rail", ref("Rails")),
             requestBody=page_body(),
         ),
+        is_for_visitors=True,
     ),
-    Route("POST", "/events", Access.WRITE, Handlers.post_events, events_operation()),
+    Route("POST", "/events", Access.WRITE, Handlers.post_events, events_operation(), is_for_visitors=True),
     Route(
         "POST",
         "/recommend",
         Access.READ,
         Handlers.post_request,
         operation("postRequest", "A list, made now", _LIST, requestBody=request_body()),
+        is_for_visitors=True,
+    ),
+    Route("GET", "/tiderec.js", Access.PUBLIC, Handlers.script, is_for_visitors=True),
+    Route(
+        "POST",
+        "/guest",
+        Access.PUBLIC,
+        Handlers.new_guest,
+        operation("newGuest", "A new guest's id and token", reply("Guest", ref("Guest"))),
+        is_for_visitors=True,
+    ),
+    Route(
+        "POST",
+        "/sign-in",
+        Access.VISITOR,
+        Handlers.sign_in,
+        operation(
+            "signIn",
+            "Merge the bearer, a guest, into a customer. The guest's token is then spent",
+            reply("The customer", ref("Identity")),
+            requestBody=sign_in_body(),
+        ),
+        is_for_visitors=True,
+    ),
+    Route(
+        "POST",
+        "/sign-out",
+        Access.VISITOR,
+        Handlers.sign_out,
+        operation("signOut", "End the sign-in of the bearer, a guest", reply("The guest", ref("Identity"))),
+        is_for_visitors=True,
     ),
     Route(
         "GET",
@@ -98,7 +134,7 @@ ROUTES = (
         operation(
             "findItems",
             "Items whose title or id holds each word",
-            reply("The most sold first", ref("Matches")),
+            reply("The closest first, then the most sold", ref("Matches")),
             _WORDS,
             *query(("k",)),
         ),
@@ -116,6 +152,7 @@ ROUTES = (
         Access.READ,
         Handlers.together,
         operation("getTogether", "What goes with this item", _LIST, *named("item"), *query(TOGETHER_PARAMETERS)),
+        is_for_visitors=True,
     ),
     Route(
         "GET",
@@ -129,6 +166,7 @@ ROUTES = (
             *named("item"),
             *query(SIMILAR_PARAMETERS),
         ),
+        is_for_visitors=True,
     ),
     Route(
         "GET",
@@ -189,10 +227,16 @@ ROUTES = (
 _PATTERNS = [compile_path(route.path)[0] for route in ROUTES]
 
 
-def access_of(method: str, path: str) -> Access:
-    """A request that matches no route is treated as any other read or write, so that it is told what it has missed."""
+def route_of(method: str, path: str) -> Route | None:
     method = "GET" if method == "HEAD" else method
     for route, pattern in zip(ROUTES, _PATTERNS, strict=True):
         if route.method == method and pattern.match(path):
-            return route.access
-    return Access.READ if method == "GET" else Access.WRITE
+            return route
+    return None
+
+
+def access_of(method: str, path: str) -> Access:
+    """A request that matches no route is treated as any other read or write, so that it is told what it has missed."""
+    if route := route_of(method, path):
+        return route.access
+    return Access.READ if method in ("GET", "HEAD") else Access.WRITE

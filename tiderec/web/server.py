@@ -9,10 +9,11 @@ from types import FrameType
 import uvicorn
 
 from tiderec.errors import SettingsError
-from tiderec.schema.settings import Http
+from tiderec.schema.settings import Settings
 from tiderec.web.app import create_app
 from tiderec.web.connections import limited_protocol, raise_file_limit
 from tiderec.web.guard import check_exposure
+from tiderec.web.storefront.gate import check_storefront
 from tiderec.web.stream import STALLED_SECONDS
 from tiderec.workers.backend import Backend
 
@@ -27,11 +28,13 @@ class Server(uvicorn.Server):
     `run` or `serve` goes on until `should_exit` is set or, in the main thread, until SIGINT or SIGTERM.
     """
 
-    def __init__(self, backend: Backend, http: Http) -> None:
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        http = settings.http
         check_exposure(http)
+        check_storefront(settings.storefront, http)
         super().__init__(
             uvicorn.Config(
-                create_app(backend, http),
+                create_app(backend, settings),
                 http=limited_protocol(raise_file_limit()),
                 ws="none",
                 log_config=None,

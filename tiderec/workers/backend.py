@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import msgspec
 
 from tiderec.engine.groups import GroupView
+from tiderec.engine.questions import Standing
 from tiderec.engine.search import Found
 from tiderec.errors import TiderecError
 from tiderec.schema.audience import Audience, AudienceRequest
@@ -51,6 +52,9 @@ class Backend(Protocol):
         """Everything held about a user."""
 
     async def item(self, name: str) -> Item | None: ...
+
+    async def standing(self, user: str, items: list[str]) -> Standing:
+        """It reflects every event that an earlier answer has."""
 
     async def find_items(self, query: str, k: int) -> list[Found]: ...
 

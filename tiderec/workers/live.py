@@ -26,6 +26,7 @@ from tiderec.compiled.toolchain import is_compiling
 from tiderec.engine import ERASED
 from tiderec.engine.audience import AudienceScan
 from tiderec.engine.groups import GroupView
+from tiderec.engine.questions import Standing
 from tiderec.engine.search import Found
 from tiderec.schema import settings
 from tiderec.schema.audience import Audience, AudienceRequest
@@ -149,6 +150,9 @@ class Live:
 
     async def item(self, name: str) -> Item | None:
         return await self._ask(lambda: self._durable.engine.describe_item(name))
+
+    async def standing(self, user: str, items: list[str]) -> Standing:
+        return await self._ask(lambda: self._durable.engine.standing(user, items))
 
     async def find_items(self, query: str, k: int) -> list[Found]:
         return await self._ask(lambda: self._durable.engine.find_items(query, k))

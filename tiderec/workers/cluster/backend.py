@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from tiderec.engine.groups import GroupView
+from tiderec.engine.questions import Standing
 from tiderec.engine.search import Found
 from tiderec.schema import settings as configuration
 from tiderec.schema.audience import Audience, AudienceRequest
@@ -140,6 +141,9 @@ class ClusterBackend:
 
     async def item(self, name: str) -> Item | None:
         return await self._call(lambda replica: replica.engine.describe_item(name))
+
+    async def standing(self, user: str, items: list[str]) -> Standing:
+        return await self._call(lambda replica: replica.engine.standing(user, items))
 
     async def find_items(self, query: str, k: int) -> list[Found]:
         return await self._call(lambda replica: replica.engine.find_items(query, k))
