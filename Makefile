@@ -2,10 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 BROKER_DATA ?= build/kafka/broker
 
-.PHONY: demo test test-bounds test-public-numba test-kafka broker lint bench
+.PHONY: demo shop test test-bounds test-public-numba test-kafka broker lint bench
 
 demo: .venv/installed-demo
 	@$(BIN)/tiderec demo
+	@$(BIN)/python -m examples.storefront --offer
+
+shop: .venv/installed-demo
+	@$(BIN)/python -m examples.storefront
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
