@@ -179,7 +179,9 @@ def test_what_opens_comes_into_view_and_the_address_holds_the_view(page, server)
     page.go_back()
     expect_opened(page, page.get_by_role("heading", name="Explore an item"))
     expect(page.get_by_label("Find an item")).to_have_value("refill")
-    expect(page.locator("#matches a").first).to_be_visible()
+    page.route("**/items/-?*", lambda route: route.abort())
+    page.locator("#matches a").last.click()
+    expect_opened(page, page.locator("#items > .problem").first)
 
 
 def test_a_row_says_why_it_rose_or_left(page, server):

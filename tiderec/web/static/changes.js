@@ -25,10 +25,10 @@ function freshAct(id, list, before) {
   return acts.length > known.length || acts.at(-1)?.time > known.at(-1)?.time ? acts.at(-1) : null;
 }
 
-/** The wait since the user last chose the entry, or else the item that its reason names. */
+/** The wait since the user last chose the item that the entry usually follows, or else the entry itself. */
 function waitFor({ id, why }, { timeline, time }) {
   const lastOf = (item) => timeline.actsOn(item).findLast((act) => act.verb === timeline.verb && act.time >= DAY_MS);
-  const act = (why?.item && lastOf(why.item)) || lastOf(id);
+  const act = (why?.days && why.item && lastOf(why.item)) || lastOf(id);
   return act && `${duration(Date.parse(time) - act.time)} since they last ${act.verb} ${act.id === id ? "it" : (act.title ?? act.id)}`;
 }
 

@@ -45,6 +45,7 @@ async function showAudience({ id, available }) {
   fillRows($("audience"), users, draw, available === false ? "Nobody, while it is withdrawn." : "Nobody has bought it yet.");
   $("audience-total").textContent = total > users.length ? `The likeliest ${users.length} of ${counted(total, "past buyer")}` : counted(total, "past buyer");
   $("audience-foot").hidden = !total;
+  $("download").textContent = "Download as CSV";
 }
 
 /** A link cannot carry the token, so the file is fetched first. */

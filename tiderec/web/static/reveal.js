@@ -30,11 +30,14 @@ function settle() {
     wanted = null;
   }
   const part = wanted && $(wanted.part);
-  if (!part?.checkVisibility()) return;
-  part.scrollIntoView();
-  const heading = part.querySelector("h2, h3");
-  if (heading && !wanted.hasFocus) Object.assign(heading, { tabIndex: -1 }).focus({ preventScroll: true });
-  wanted.hasFocus = true;
+  const failure = part?.previousElementSibling?.matches(".note.problem") && part.previousElementSibling;
+  const target = [failure, part].find((node) => node && node.checkVisibility());
+  if (!target) return;
+  target.scrollIntoView();
+  if (!wanted.hasFocus && target.ariaBusy !== "true") {
+    Object.assign(target.querySelector("h2, h3") ?? target, { tabIndex: -1 }).focus({ preventScroll: true });
+    wanted.hasFocus = true;
+  }
   if (!loads) wanted = null;
 }
 
