@@ -5,9 +5,12 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from typer.testing import CliRunner
 
+from tests.input.test_orders import shopify
 from tests.servers import Served, eventually, first_list, tiderec
 from tests.worlds import day, two_circles, two_tastes
+from tiderec.cli import app
 from tiderec.schema.events import MAX_K, format_time, parse_event
 from tiderec.stream.http import MAX_BATCH_EVENTS, MAX_BODY_BYTES, HttpClient, ServerError
 from tiderec.workers.metrics import Monitor
@@ -273,3 +276,25 @@ def test_a_busy_port_or_folder_is_named(server, tmp_path):
     assert not (tmp_path / "new").exists()
     second = tiderec("serve", "--state", server.state, "--port", 0)
     assert second.returncode == 1 and "in use by another writer" in second.stderr
+
+
+def test_a_platforms_webhook_is_taken_and_its_next_version_wins(server):
+    for status, purchases in (("paid", 1), ("refunded", 0)):
+        reply = server.http.post("/events", json=shopify(1, {"hooked": 1}, "hook@example.org", financial_status=status))
+        assert reply.status_code == 200
+        assert server.get("users", "hook@example.org")["purchases"] == purchases
+
+
+def test_a_whole_catalogue_is_put_or_fed(tmp_path):
+    def put(*names):
+        return served.http.put("/items", json=[{"id": name, "price": 2, "type": "Hats"} for name in names])
+
+    with Served(tmp_path / "state", "models.products=top-pop") as served:
+        assert put(*"abcde").json()["accepted"] == 5
+        refused = put("a", "b")
+        assert refused.status_code == 422 and "looks cut off" in refused.json()["error"]
+        assert put(*"abc").status_code == 200
+        assert set(served.ids("stranger")) == set("abc")
+        (feed := tmp_path / "feed.csv").write_text("sku,title\nb,B\nc,C\nd,D\n")
+        fed = CliRunner().invoke(app, ["feed", str(feed), "--whole-catalogue", "--url", str(served.http.base_url)])
+        assert fed.exit_code == 0 and set(served.ids("stranger")) == set("bcd")

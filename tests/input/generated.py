@@ -18,7 +18,7 @@ _WEIGHTS = dict.fromkeys(SCHEMA, 3) | {
     "refit": 0.2,
     "erase": 0.3,
     "catalogue": 0.3,
-    "order_version": 0,
+    "order_version": 0,  # it is counted as purchases and refunds, so test_orders.py has its own
 }
 
 

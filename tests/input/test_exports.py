@@ -17,9 +17,11 @@ from typer.testing import CliRunner
 
 from tiderec import Recommender
 from tiderec.cli import app
+from tiderec.engine.arrivals import as_learned
 from tiderec.errors import LogError
+from tiderec.schema.batch import Batch
 from tiderec.schema.events import format_time
-from tiderec.schema.settings import Input, InputTopic
+from tiderec.schema.settings import Input, InputTopic, Settings
 from tiderec.stream.codec import Decoder
 from tiderec.stream.logs import Reader
 
@@ -40,6 +42,10 @@ def told(event):
     return " ".join(filter(None, words))
 
 
+def learned(*batches):
+    return Batch.concat(as_learned(batches, Settings())).events()
+
+
 def read(files, flags=""):
     """What the logs tell, given these options as a shell would pass them. A bad row shows as its reason."""
     for name, content in files.items():
@@ -57,7 +63,7 @@ def read(files, flags=""):
 def read_sources(sources, **options):
     with Reader(sources, Input(**options)) as reader:
         chunks = list(reader.chunks())
-        lines = [told(event) for chunk in chunks for event in chunk.batch.events()]
+        lines = [told(event) for event in learned(*(chunk.batch for chunk in chunks))]
         lines += [row.reason for chunk in chunks for row in chunk.bad.values()]
         return lines + [f"skip {n} {why}" for log in reader.logs for why, n in log.reading.skipped.items()]
 
@@ -84,7 +90,7 @@ def track(number, event, **properties):
 
 
 def change(op, sku):
-    row = {"id": 1, "customer_id": 7, "sku": sku, "quantity": 2, "created_at": MAY_1 * 10**6}
+    row = {"id": len(sku) + (sku == "comb"), "customer_id": 7, "sku": sku, "quantity": 2, "created_at": MAY_1 * 10**6}
     source = {"connector": "postgresql", "ts_ms": 1}
     rows = {"before": row if op in "ud" else None, "after": None if op == "d" else row}
     return {"schema": {"type": "struct"}, "payload": {**rows, "source": source, "op": op, "ts_ms": 2}}
@@ -146,6 +152,11 @@ MESSAGES = {
         {"type": "purchase", "columns": {"item": "orders.lines.sku", "user": "orders.customer.id"}},
         BASKET,
     ),
+    "types within a session": (
+        [{"session": 1, "events": [{"aid": 2, "ts": MAY_1, "type": word} for word in ("clicks", "carts", "orders")]}],
+        {"type": "purchase", "columns": {"user": "session", "item": "events.aid"}},
+        "view 1 2; cart 1 2; purchase 1 2",
+    ),
     "a shop's own types": (
         [{"action": word, "user": "eve", "item": "soap", "ts": MAY_1} for word in ("seen", "AddToCart", "shared")],
         {"map": {"seen": "view", "shared": "skip"}},
@@ -158,11 +169,13 @@ MESSAGES = {
 def test_a_topic_and_a_file_of_its_messages_tell_the_same(name):
     messages, options, expected = MESSAGES[name]
     events, rejects = Decoder(InputTopic(**options)).decode(as_lines(*messages).encode(), NOW_MS)
+    events = learned(Batch.of(events))
     assert ("; ".join(map(told, events)), rejects) == (expected, [])
-    assert len({event.id for event in events if event.id}) in (0, len(events))
+    ids = [event.id for event in events if event.id]
+    assert len(set(ids)) == len(ids)
     with Reader([messages], Input(**options)) as reader:
         [chunk] = reader.chunks()
-    assert [(told(event), event.id) for event in chunk.batch.events()] == [(told(event), event.id) for event in events]
+    assert learned(chunk.batch) == events
     assert not chunk.bad
 
 
@@ -207,7 +220,7 @@ READ = {
         "event_time,event_type,product_id,category_id,category_code,brand,price,user_id,user_session\n"
         + "".join(f"2024-05-01 10:00:00 UTC,{e},8,55,,,2.5,3,s\n" for e in ("cart", "remove_from_cart", "purchase")),
         "",
-        "cart 3 8; purchase 3 8 @2.5; skip 1 remove_from_cart",
+        "cart 3 8; uncart 3 8; purchase 3 8 @2.5",
     ),
     "KONECT": (f"% asym positive\n% 2 2 2\n1 2\t1\t{MAY_1} \n", "", "follow 1 2"),
     "KONECT, undirected": ("% sym unweighted\n1\t2\n", "", "follow 1 2; follow 2 1"),
@@ -266,6 +279,26 @@ READ = {
         ),
         "",
         "purchase 17 007 2.5; purchase a 4 05-02T00:00; bad_text",
+    ),
+    "a formula's error": (
+        workbook(Sales=[["user", "item", "qty"], ["a", "b", "#DIV/0!"], ["a", "#REF!", 1], ["a", "c", 2]]),
+        "",
+        "purchase a c 2; bad_number; bad_text",
+    ),
+    "empty columns beside full ones": (
+        "user_id,customer,item,timestamp,created_at,price,line_total\n,a,b,NULL,2024-05-01 10:00,,3\n",
+        "",
+        "purchase a b @3",
+    ),
+    "a column in UTC": (
+        "user,item,time_utc\na,b,2024-05-01 10:00\n",
+        "--timezone Asia/Tokyo --column time=time_utc",
+        "purchase a b",
+    ),
+    "ids of two kinds in a query": (
+        as_lines({"user": 7, "item": "a"}, {"user": "g", "item": "b"}),
+        "--sql 'FROM log'",
+        "purchase 7 a; purchase g b",
     ),
     "a filter": (
         "who,item,n,time\n007,a,2,2024-05-01 10:00\n007,b,10,2024-05-01 10:00\n008,ragged\n",
@@ -453,3 +486,19 @@ def test_replay_counts_what_it_skipped_and_every_command_takes_a_map_and_a_query
         query = "SELECT *, who AS user FROM frame"
         assert shop.learn_many(pd.read_csv("log.csv"), sql=query, map={"a": "purchase", "b": "skip"}) == []
         assert shop.inspect()["events"] == {"purchase": 320}
+
+
+def test_a_join_of_orders_whose_time_has_no_usual_name_asks_for_it():
+    files = {"heads.csv": "order_id,customer_id,placed\n1,eve,2024-05-01 10:00\n", "lines.csv": ITEMS}
+    with pytest.raises(LogError) as caught:
+        read(files)
+    join = re.search("--sql '.*'", str(caught.value))[0]
+    with pytest.raises(LogError, match="give --column time=placed"):
+        read(files, join)
+    assert "; ".join(read(files, f"{join} --column time=placed")) == BASKET
+
+
+def test_rows_that_are_no_events_of_ours_do_not_fail_a_replay():
+    others = [f"a,,{event},{MAY_1}\n" for event in ("page_view", "page_view", "scroll", "video_start", "video_start")]
+    read({"log": "".join(["user,item,event,time\n", *others, f"a,b,purchase,{MAY_1}\n"])})
+    assert CliRunner().invoke(app, ["replay", "log"], catch_exceptions=False).exit_code == 0

@@ -22,7 +22,7 @@ import pytest
 from tests.input.generated import mutated, spoilt_events, valid_events
 from tiderec.errors import EventError, LogError
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import MAX_EVENT_BYTES, format_time, parse_event
+from tiderec.schema.events import MAX_EVENT_BYTES, format_time, parse_event, parse_number
 from tiderec.schema.kinds import KINDS
 from tiderec.schema.settings import Input
 from tiderec.stream.logs import read_batches, reader
@@ -310,6 +310,16 @@ def test_typed_columns_of_other_kinds():
     assert (event.user, bad.reason) == ("é", "bad_text")
 
 
+def without_a_bad_price(row):
+    """In a log, an item's other facts count although its price cannot be read."""
+    if row["type"] == "item" and row.get("price") not in (None, ""):
+        try:
+            parse_number("price", row["price"])
+        except EventError:
+            return row | {"price": None}
+    return row
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("form", ["parquet", "json"])
 def test_columns_and_single_events_get_the_same_verdicts(read, seed, form):
@@ -320,7 +330,7 @@ def test_columns_and_single_events_get_the_same_verdicts(read, seed, form):
     valid, reasons = [], {}
     for number, row in enumerate(rows, 1):
         try:
-            valid.append(parse_event(row))
+            valid.append(parse_event(without_a_bad_price(row)))
         except EventError as error:
             reasons[number] = error.reason
     parquet = io.BytesIO()

@@ -38,10 +38,10 @@ def test_it_takes_plain_events_alone_and_in_lines():
     plain = [
         VIEW % b"",
         VIEW % b', "time" : 1700000000.25 ,"id":null',
-        '{"user":17,"type":"purchase","item":"thé","price":0,"quantity":2.5,"time":"2024-02-29T10:00:00Z"}'.encode(),
-        b'{"type":"refund","user":"ann","item":0}\r\n{"type":"follow","user":"ann","target":"anne"}\n',
+        '{"user":"17","type":"purchase","item":"thé","price":0,"quantity":2.5,"time":"2024-02-29T10:00:00Z"}'.encode(),
+        b'{"type":"refund","user":"ann","item":"0"}\r\n{"type":"follow","user":"ann","target":"anne"}\n',
     ]
-    others = [b"", b"{}", VIEW % b',"colour":"red"', VIEW % b',"user":"bob"', VIEW % b',"id":01', VIEW % b"," + b"\n"]
+    others = [b"", b"{}", VIEW % b',"colour":"red"', VIEW % b',"id":7', VIEW % b',"id":01', VIEW % b"," + b"\n"]
     assert taken([body for pair in zip(others, [*plain, b"\n", b"{"], strict=True) for body in pair]) == plain
 
 

@@ -135,6 +135,7 @@ def _note(line: str) -> None:
 
 
 def _read(paths: list[Path], chosen: settings.Settings, feed: str | None, protocol: str | None) -> "Log":
+    from tiderec.engine.arrivals import as_learned
     from tiderec.evaluation.log import check_size, gather
     from tiderec.stream.logs import Reader
     from tiderec.stream.logs.summary import Summary
@@ -142,7 +143,7 @@ def _read(paths: list[Path], chosen: settings.Settings, feed: str | None, protoc
     with console(stderr=True).status("Reading"), Reader(map(str, paths), chosen.input) as reader:
         check_size(sum(log.rows for log in reader.logs), sum(log.rows * log.row_bytes for log in reader.logs))
         summary = Summary()
-        batches = list(summary.distinct(reader.chunks(dates_now=False)))
+        batches = list(as_learned(summary.distinct(reader.chunks(dates_now=False)), chosen, reader.currency))
     for line in logs.describe(reader) + logs.overlap(summary):
         _note(line)
     for reason, count in summary.bad.most_common():

@@ -27,6 +27,7 @@ def feed(
     token: remote.Token = None,
     speed: Annotated[float | None, typer.Option(metavar="X", help="Times real time. Default: flat out.")] = None,
     no_create_topics: remote.NoCreateTopics = False,
+    whole_catalogue: logs.WholeCatalogue = False,
     config: Config = None,
     sets: Sets = None,
     kind: logs.Type = None,
@@ -44,6 +45,7 @@ def feed(
     flags = logs.input_flags(
         columns,
         types,
+        whole_catalogue,
         type=kind,
         sql=sql,
         time_format=time_format,
@@ -54,11 +56,14 @@ def feed(
     kafka = remote.kafka_flags(brokers, no_create_topics)
     chosen = settings.build(overrides(config, sets=sets, input=flags, kafka=kafka))
 
+    from tiderec.stream.http import HttpClient
     from tiderec.stream.logs import Reader
     from tiderec.stream.logs.summary import Summary
 
     sent, summary = 0, Summary()
     with remote.client(chosen, brokers, url, token) as client, Reader(map(str, paths), chosen.input) as reader:
+        offered = client.count_offered() if whole_catalogue and isinstance(client, HttpClient) else None
+        closing = reader.closing_events(offered) if whole_catalogue else []
         for line in logs.describe(reader):
             print(plain(line), flush=True)
         is_timed = any(log.timed for log in reader.logs)  # if none is, they take place now
@@ -69,9 +74,14 @@ def feed(
             summary.bad.update(one.reason for one in refused)
             summary.events.subtract(events[one.index].type for one in refused)
             sent += len(batch) - len(refused)
+        if closing:
+            client.send(closing)
     for row in summary.examples.values():
         print(plain(f"{row.log} {row.place}: {row.message}"), file=sys.stderr)
     print(f"Sent {sent:,} events.", *logs.overlap(summary), sep="\n")
+    if closing:
+        unless = "" if url else ", unless these are fewer than half of the items on offer"
+        print(f"All other items are withdrawn{unless}.")
     for reason, count in summary.bad.most_common():
         print(f"Left out {counted(count, 'row')}: {reason}")
     if summary.mostly_rejected:

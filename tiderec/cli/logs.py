@@ -39,10 +39,17 @@ Timezone = Annotated[str | None, _option("--timezone", "Z", "For times that name
 Encoding = Annotated[str | None, _option("--encoding", "NAME", "Of text files. Default: utf-8.")]
 Decimal = Annotated[str | None, _option("--decimal", ".|,", "The decimal mark, where a file leaves doubt.")]
 
+WholeCatalogue = Annotated[
+    bool, typer.Option("--whole-catalogue", help="The logs name every item, as of now: withdraw all others.")
+]
 
-def input_flags(columns: list[str] | None, types: list[str] | None, **others: str | None) -> dict[str, Any]:
-    """The `input` section of the settings, for `overrides`."""
-    return {"columns": pairs("--column", columns) or None, "map": pairs("--map", types) or None, **others}
+
+def input_flags(
+    columns: list[str] | None, types: list[str] | None, is_whole: bool = False, **others: str | None
+) -> dict[str, Any]:
+    """The `input` section of the settings, for `overrides`. A whole catalogue is as of now, whatever dates it has."""
+    headers = pairs("--column", columns) | ({"time": "", "date": ""} if is_whole else {})
+    return {"columns": headers or None, "map": pairs("--map", types) or None, **others}
 
 
 def describe(reader: "Reader") -> list[str]:
@@ -73,6 +80,7 @@ def _describe(log: "Log") -> list[str]:
         "unknown types": unknown and map_advice(unknown),
         "times": _span(log) if log.timed else "none, so rows are taken in file order",
         **_amounts(log),
+        "prices left out": reading.unpriced and "{:,} could not be read, such as {}".format(*reading.unpriced),
         "numbers": "decimal comma" if reading.decimal == "," else None,
     }
     lines += [f"  {name}: {fact}" for name, fact in facts.items() if fact and log.rows]

@@ -18,6 +18,7 @@ from tiderec.schema import settings
 from tiderec.wording import counted
 
 if TYPE_CHECKING:
+    from tiderec.engine import Engine
     from tiderec.stream.logs import Reader
     from tiderec.stream.logs.summary import Summary
 
@@ -34,6 +35,7 @@ def replay(
     as_new: Annotated[
         bool, typer.Option("--as-new", help="Take every row, known or not, of a log that is refused.")
     ] = False,
+    whole_catalogue: logs.WholeCatalogue = False,
     models: Models = None,
     config: Config = None,
     sets: Sets = None,
@@ -51,6 +53,7 @@ def replay(
     flags = logs.input_flags(
         columns,
         types,
+        whole_catalogue,
         type=kind,
         sql=sql,
         time_format=time_format,
@@ -73,15 +76,25 @@ def replay(
 
     places = Path(chosen.state, "rejected.jsonl")
     with reader, DurableEngine(chosen.state, given, publish) as durable:
-        job = Replay(durable, reader, as_new)
+        job = Replay(durable, reader, as_new, whole_catalogue)
+        left_out = durable.engine.arrivals.currencies.left_out()
         report = _reporter(out)
         report(logs.describe(reader))
         with _progress(job.summary.total) as on_step:
             summary = job.run(out, places, on_step, rejected)
-    report(_summarise(summary, time.monotonic() - began, chosen.state, out, rejected or places))
+        notes = _notes(durable.engine, left_out, whole_catalogue)
+    report(_summarise(summary, time.monotonic() - began, chosen.state, out, rejected or places) + notes)
     if summary.mostly_rejected:
         complain(logs.MOSTLY_REJECTED)
         raise typer.Exit(MOSTLY_REJECTED)
+
+
+def _notes(engine: "Engine", left_out_before: dict[str, int], is_whole: bool) -> list[str]:
+    lines = [f"The catalogue now offers {counted(engine.count_offered(), 'item')}, and no others."] if is_whole else []
+    for code, total in engine.arrivals.currencies.left_out().items():
+        if count := total - left_out_before.get(code, 0):
+            lines.append(f"Left out {counted(count, 'price')} in {code}, which has no rate in currency.rates.")
+    return lines
 
 
 def _read(paths: list[Path], options: settings.Input) -> "Reader":

@@ -20,6 +20,7 @@ from tiderec.domains.base import Answer
 from tiderec.domains.impressions import MeasuredPurchases
 from tiderec.domains.merging import Record
 from tiderec.domains.purchases import Purchases
+from tiderec.engine.arrivals import Known, Part
 from tiderec.engine.cursor import DomainCursor
 from tiderec.engine.merges import events_of, held_outside_shop, join_shopper, move_shopper
 from tiderec.engine.parts import parts_of
@@ -34,6 +35,7 @@ from tiderec.schema.lists import Recommendations
 from tiderec.schema.settings import Settings
 from tiderec.state.clock import NEVER, WALL_CLOCK
 from tiderec.state.held import held_in
+from tiderec.state.keys import key_of
 from tiderec.state.manifest import MANIFEST_KEY
 from tiderec.state.migrate import COUNTERS_KEY
 from tiderec.state.store import Changes, Source
@@ -103,16 +105,33 @@ class Engine(Questions):
 
     def steps(self, batch: Batch, is_remote: IsRemote | None = None, most: int = 2**31) -> Steps:
         """The same, with a pause at least every `most` events. In a pause, only questions may be put."""
-        fresh = self._seen_ids.drop_repeats(batch)
         self.unsaved += len(batch)
-        self.counters.repeated += len(batch) - len(fresh)
+        for part in self.arrivals.parts(batch, self._known(is_alone=is_remote is None)):
+            yield from self._apply_part(part, is_remote, most)
+        for refits in self._refits.values():
+            refits.run_ahead(False)
+
+    def _known(self, is_alone: bool) -> Known:
+        known = Known(self.aliases.resolve, self._erasures.is_kept, self._price_of, lambda: self.latest)
+        return known._replace(held=self._held_for_orders, users=self._everyone) if is_alone else known
+
+    def _held_for_orders(self, events: Batch) -> Array:
+        return self.held(self.aliases.resolved(events))
+
+    def _price_of(self, item: str) -> float | None:
+        return described.price if (described := self.describe_item(item)) else None
+
+    def _everyone(self) -> set[str]:
+        return {user for domain in self._domains.values() for user in domain.users()}
+
+    def _apply_part(self, part: Part, is_remote: IsRemote | None, most: int) -> Steps:
+        fresh = self._seen_ids.drop_repeats(part.events)
+        self.counters.repeated += len(part.events) - len(fresh) + part.unchanged
         for kind, count in enumerate(np.bincount(fresh.rows["kind"]).tolist()):
-            if count:
+            if count and not part.is_implied:
                 name = Kind(kind).name.lower()
                 self.counters.events[name] = self.counters.events.get(name, 0) + count
         yield from self._take(fresh, is_remote or _none_remote, most)
-        for refits in self._refits.values():
-            refits.run_ahead(False)
 
     def _take(self, batch: Batch, is_remote: IsRemote, most: int = 2**31) -> Steps:
         for part in parts_of(batch, self._domains, self._erasures, self.aliases):
@@ -195,6 +214,7 @@ class Engine(Questions):
         for family, domain in self._domains.items():
             domain.erase(user, remote or not is_ours)
             self._hit_rates[family].forget_baskets()
+        self.arrivals.orders.erase([key_of(user.encode())])
         self._controls.dismissals.erase(user, self._erasures.time_of(user))
         yield from self._publisher.erase(user, remote or not is_ours, self.forgetful_feeds(), clock)
         if self.publishes and not remote:
@@ -301,7 +321,8 @@ class Engine(Questions):
 
     # Event ids and merges, for a worker that goes over a stretch of events again
 
-    def rewind(self, ids: int, merges: int) -> None:
+    def rewind(self, ids: int, merges: int, orders: int) -> None:
+        self.arrivals.orders.rewind(orders)
         self._seen_ids.rewind(ids)
         self.aliases.rewind(merges)
 

@@ -12,6 +12,7 @@ from tiderec.domains.export import Export, Note, Rows, rows_of
 from tiderec.domains.impressions import MeasuredPurchases
 from tiderec.domains.purchases import Purchases
 from tiderec.engine.answers import Answers
+from tiderec.engine.arrivals import Arrivals
 from tiderec.engine.groups import GroupView, group_views
 from tiderec.engine.hit_rate import HitRate
 from tiderec.engine.refits import Refits
@@ -67,6 +68,7 @@ class Questions(Answers):
             self._controls = Controls(self._columns, self._domains)
             self._clock = Clock(self._columns, settings.stream.max_jump_days)
             self._seen_ids = SeenIds(self._columns, settings.stream.id_horizon)
+            self.arrivals = Arrivals(self._columns, settings)
             self._erasures, self.aliases = Erasures(self._columns, self._clock), Aliases(self._columns)
         self._refits: dict[str, Refits] = {}
         self._hit_rates: dict[str, HitRate] = {}
@@ -112,6 +114,11 @@ class Questions(Answers):
         unknown = [item for item in items if not any(vocabulary.row(item) for vocabulary in known)]
         return Standing(self.aliases.time_of(user) is not None, unknown)
 
+    def count_offered(self) -> int:
+        """How many of the items that `item` events have described are available."""
+        shop = self._domains.get(Purchases.family)
+        return shop.catalogue.count_offered() if isinstance(shop, Purchases) else 0
+
     def find_items(self, query: str, k: int) -> list[Found]:
         shop = self._domains.get(Purchases.family)
         return self._search.find(shop.catalogue, query, k) if isinstance(shop, Purchases) else []
@@ -143,6 +150,7 @@ class Questions(Answers):
             "users": len({user for domain in self._domains.values() for user in domain.users()}),
             "rejected": self.counters.rejected,
             "repeated": self.counters.repeated,
+            **({"prices_left_out": left_out} if (left_out := self.arrivals.currencies.left_out()) else {}),
             "clock": None if self.clock is None else format_time(self.clock),
             "feeds": {
                 family: {name: getattr(status, name) for name in ("model", "catalogue", "refits", "hit_rate")}

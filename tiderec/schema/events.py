@@ -39,6 +39,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "days": (0.01, 3660),
 }
 WHOLE = ("k", "per_category", "offset")
+ATTRIBUTES = ("url", "image", "brand", "size", "color")  # fields of an `item` event that are put in its `attributes`
 NUMBER = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
 
 SCHEMA = {name: (kind.required, kind.optional) for name, kind in KINDS.items()}
@@ -106,17 +107,13 @@ Request = Event
 FIELDS = tuple(name for name in Event.__struct_fields__ if name != "record")
 
 _FLAGS: dict[Any, bool] = {
-    "true": True,
-    "yes": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "0": False,
-    1: True,
-    0: False,
+    **dict.fromkeys((1, "1", "true", "yes", "instock", "limitedavailability"), True),
+    **dict.fromkeys(("preorder", "backorder", "onbackorder"), True),  # since it can be ordered
+    **dict.fromkeys((0, "0", "false", "no", "outofstock", "soldout", "discontinued"), False),
 }
 _Vector = list[Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]]  # so that its squares sum up in a float32
 _MOST_BRACKETS = 100  # in `attributes`, so that they cannot be nested too deeply to be written again
+_split_price = re.compile(r"(?P<before>[A-Z]{3})? ?(?P<amount>[0-9.]+) ?(?P<after>[A-Z]{3})?").fullmatch
 _is_currency = re.compile("[A-Za-z]{3}").fullmatch
 _is_number = re.compile(NUMBER).fullmatch
 
@@ -208,7 +205,8 @@ def _whole(name: str, value: Any) -> int:
 
 
 def _flag(name: str, value: Any) -> bool:
-    flag = _FLAGS.get(value.lower() if isinstance(value, str) else value) if isinstance(value, Hashable) else None
+    word = value.lower().replace(" ", "").replace("_", "") if isinstance(value, str) else value
+    flag = _FLAGS.get(word) if isinstance(word, Hashable) else None
     if flag is None:
         raise EventError(f"{name} {shown(value)} is neither true nor false")
     return flag
@@ -354,6 +352,8 @@ def parse_event(fields: Mapping[str, Any], now_ms: int | None = None) -> Event:
         event = Event(kind, parse_time(time))
     else:
         event = Event(kind, _missing(kind, "time") if now_ms is None else now_ms)
+    if kind == "item" or type(get("price")) is str:
+        get = _gathered(fields).get
     for name, check, needed in _RULES[kind]:
         value: Any = get(name)
         if value is None and not needed:
@@ -374,6 +374,18 @@ def parse_event(fields: Mapping[str, Any], now_ms: int | None = None) -> Event:
     if event.target is not None and event.target == event.user:
         raise EventError(f"user {shown(event.user)} is the target of their own {kind}", "self_target")
     return event
+
+
+def _gathered(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The same fields, with the code of a price such as `12.00 EUR` apart, and the likes of `brand` in `attributes`."""
+    gathered = dict(fields)
+    if isinstance(price := fields.get("price"), str) and (parts := _split_price(price)):
+        gathered["price"] = parts["amount"]
+        gathered["currency"] = parts["before"] or parts["after"] or fields.get("currency")
+    usual = {name: text for name in ATTRIBUTES if (text := _aside(_text, name, fields.get(name)))}
+    if usual and isinstance(given := fields.get("attributes") or {}, Mapping):
+        gathered["attributes"] = {**usual, **given}
+    return gathered
 
 
 def _kind(value: Any) -> str:

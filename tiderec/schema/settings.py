@@ -14,6 +14,7 @@ from msgspec import Meta, field
 
 from tiderec.errors import SettingsError
 from tiderec.schema.arms import NO_EXPERIMENT, arm_overrides, check_experiment
+from tiderec.schema.currency import Currency
 from tiderec.schema.events import MAX_K, Request, parse_event
 from tiderec.schema.feeds import FEEDS
 
@@ -243,6 +244,7 @@ class Settings(Section, frozen=True):
     impressions: Impressions = field(default_factory=Impressions)
     experiment: Experiment = field(default_factory=Experiment)
     stream: Stream = field(default_factory=Stream)
+    currency: Currency = field(default_factory=Currency)
     refit: Refit = field(default_factory=Refit)
     publish: Publish = field(default_factory=Publish)
     input: Input = field(default_factory=Input)
@@ -258,16 +260,8 @@ _MODEL_SECTIONS = {
     "sites": ("sites",),
 }
 _LEARNED_UNDER = (
-    "impressions",
-    "experiment",
-    "seed",
-    "models",
-    "purchases",
-    "follows",
-    "ratings",
-    "sites",
-    "ranker",
-    "stream",
+    *("impressions", "experiment", "seed", "models", "stream", "currency"),
+    *("purchases", "follows", "ratings", "sites", "ranker"),
 )
 _STRUCTURAL = (
     "purchases.lines_per_user",

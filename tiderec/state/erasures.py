@@ -42,13 +42,13 @@ class Erasures:
 
     def drop_erased(self, batch: Batch) -> Batch:
         """Leaves out what was done by or to a person before their erasure."""
-        if self._index.size == 1:
-            return batch
+        return batch if self._index.size == 1 or (is_kept := self.is_kept(batch)).all() else batch[is_kept]
+
+    def is_kept(self, batch: Batch) -> Array:
         rows, kinds = batch.rows, batch.rows["kind"]
         ends = (rows["user"], rows["object"] * HAS_TARGET[kinds, None])
         erased_at = np.maximum(*(self.times(keys_of(batch.text, spans)) for spans in ends))
-        is_dropped = ~IS_COMMAND[kinds] & (rows["time"] < erased_at)
-        return batch[~is_dropped] if is_dropped.any() else batch
+        return IS_COMMAND[kinds] | (rows["time"] >= erased_at)
 
     def would_revive(self, batch: Batch) -> Array:
         """The events that only turn away from an erased person, whose id must not be stored again for that."""

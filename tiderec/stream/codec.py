@@ -11,7 +11,7 @@ from tiderec.errors import EventError
 from tiderec.schema.events import MAX_EVENT_BYTES, Event, format_time
 from tiderec.schema.settings import InputTopic
 from tiderec.schema.times import USUAL_MS
-from tiderec.stream.messages import TopicReader, read_event
+from tiderec.stream.messages import MessageReader
 
 _from_json = msgspec.json.Decoder().decode
 _encoder = msgspec.json.Encoder()
@@ -31,11 +31,12 @@ Decoded = tuple[list[Event], list[Reject]]
 
 
 class Decoder:
-    """Reads a body that holds one JSON event, an array of events, or JSON Lines."""
+    """Reads a body that holds one JSON message, an array of them, or JSON Lines."""
 
     def __init__(self, topic: InputTopic | None = None, max_events: int = 2**31) -> None:
         """`topic` describes a shop's own messages. A body with over `max_events` lines raises `EventError`."""
-        self._topic, self._max_events = TopicReader(topic) if topic else None, max_events
+        self._read = MessageReader(topic).read
+        self._max_events = max_events
 
     def decode(self, body: bytes, now_ms: int | None = None) -> Decoded:
         """`now_ms` is the arrival time: events without a time get it, and those well past it are rejected."""
@@ -64,13 +65,14 @@ class Decoder:
 
     def _add(self, decoded: Decoded, message: Any, now_ms: int | None) -> None:
         """An order with bad lines is rejected once, and its other lines are taken."""
-        if self._topic is None:
-            decoded[0].append(read_event(message, now_ms))
-            return
-        lines = list(self._topic.read(message, now_ms))
-        decoded[0].extend(line for line in lines if isinstance(line, Event))
-        if errors := [line for line in lines if isinstance(line, EventError)]:
-            raise errors[0]
+        error = None
+        for line in self._read(message, now_ms):
+            if isinstance(line, Event):
+                decoded[0].append(line)
+            else:
+                error = error or line
+        if error:
+            raise error
 
     def _each(self, pieces: Iterable[bytes], now_ms: int | None) -> Decoded:
         decoded: Decoded = [], []
@@ -117,6 +119,7 @@ decode = Decoder().decode
 
 def encode(event: Event) -> bytes:
     """One event as JSON that `decode` reads back unchanged."""
-    if event.time < USUAL_MS[0]:  # as a number, it might be read as seconds, or as a date in digits
-        return _encoder.encode(msgspec.to_builtins(event) | {"time": format_time(event.time)})
+    if min(event.time, event.updated or event.time) < USUAL_MS[0]:  # as numbers, they might be read as seconds
+        times = {name: format_time(time) for name in ("time", "updated") if (time := getattr(event, name)) is not None}
+        return _encoder.encode(msgspec.to_builtins(event) | times)
     return _encoder.encode(event)

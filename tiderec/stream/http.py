@@ -89,13 +89,20 @@ class HttpClient:
             raise self._refusal(response) from None
 
     def report(self) -> Report:
+        return msgspec.json.decode(self._get("report"), type=Report)
+
+    def count_offered(self) -> int | None:
+        """How many of the catalogue's items are available, unless the server is not ready to say."""
+        return msgspec.json.decode(self._get("status")).get("offered")
+
+    def _get(self, path: str) -> bytes:
         try:
-            response = self._http.get("report")
+            response = self._http.get(path)
         except httpx.HTTPError as error:
             raise ServerError(f"no answer from {self._url}: {error}") from None
         if response.status_code != 200:
             raise self._refusal(response)
-        return msgspec.json.decode(response.content, type=Report)
+        return response.content
 
     def lists(self, user: str | None = None, feed: str | None = None) -> Iterator[Recommendations]:
         """The lists published from now on. After a break it resumes where it was."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -14,10 +15,13 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     banner: str | None = None  # or by a pattern that its first line begins with
     type: str | None = None
     columns: dict[str, str] = {}  # field -> headers, with bars between; a row's value is the first that it has
+    computed: dict[str, str] = {}  # field -> SQL, in which {A|B} is a cell, and {?A|B} whether there is such a column
     only: bool = False  # whether the usual headers mean something else here
     within: list[str] = []  # nested objects in which the usual headers are looked for
     map: dict[str, str] = {}  # its names for event types
     void: list[str] = []  # further statuses of what is no purchase
+    whole_orders: bool = False  # whether an order always comes with all its lines
+    utc: bool = False  # whether its times are in UTC, whatever the shop's zone
     guest: str | None = None  # the id that it gives to everyone without an account
     undirected: str | None = None  # a banner that says that each edge goes both ways
 
@@ -26,6 +30,7 @@ NO_LAYOUT = Layout()
 LAYOUTS = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=dict[str, list[Layout]])["layout"]
 
 
+@lru_cache(4096)
 def plain(header: str) -> str:
     """A header less its case and punctuation, and the type that RecBole writes after it."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", header.casefold())

@@ -1,14 +1,14 @@
 """What shops call our fields and event types. Logs and live messages are read by the same names."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import product
 from typing import Any
 
 from tiderec.errors import SettingsError
-from tiderec.schema.events import FIELDS, SCHEMA, shown
+from tiderec.schema.events import ATTRIBUTES, FIELDS, SCHEMA, shown
 from tiderec.schema.kinds import KINDS, Role
 from tiderec.stream.layouts import Layout, plain
 
@@ -19,10 +19,18 @@ NOT_SET = ("", "-", "0", "false", "False", "NULL", "null", "None", "N/A", "NaN",
 Path = tuple[str | None, ...]
 """The keys that lead to a value in nested JSON. None stands for each element of a list."""
 
-ORDER_FIELDS = ("total", "status", "change", "cancelled", "cancelled_units", "parent", "order")
+UNIT_FIELDS = ("units_left", "cancelled_units", "refunded_units", "discount")
+ORDER_FIELDS = ("total", "status", "change", "cancelled", "test", "parent", "order", "line", "updated", *UNIT_FIELDS)
 """What an export says of a purchase beside the event's own fields."""
-LINE_FIELDS = ("item", "quantity", "price", "total", "category", "title")
+LINE_FIELDS = ("item", "quantity", "price", "total", "category", "title", "line")
+SUMMED = "discount_allocations"  # a list of objects that is one value, the sum of their amounts
+DELETIONS = ("d", "t", "m", "true", "True")  # changes to a table that are no news of a purchase: rows get archived
+UPDATE = "u"
+ENVELOPES = ("orders", "order", "batch")
+ENVELOPE_KEYS = (*ENVELOPES, "context", "integrations", "sentAt", "writeKey", "messageId", "sequence", "_metadata")
+"""An object with only such keys holds messages under one of the first."""
 
+_ONLY_IF_NAMED = ("change", "test", "parent", "visitor", *UNIT_FIELDS)  # such a header may mean anything
 _OCCASIONS = ("event", "purchase", "order", "transaction", "invoice", "sale")
 
 
@@ -34,7 +42,7 @@ def _of_occasions(*endings: str) -> str:
 _USUAL_NAMES = {
     "type": "type | eventtype",
     "time": f"time timestamp datetime ts purchasedat orderedat {_of_occasions('time', 'timestamp', 'datetime', 'ts')} "
-    "| createdat | unixtime",
+    "orderpurchasetimestamp | createdat | unixtime",
     "date": f"date transactiondt {_of_occasions('date')}",  # alone, or beside a time
     "id": "id | eventid",
     "user": "user userid customerid customerno customernumber | customer | clientid memberid membernumber householdid "
@@ -53,27 +61,37 @@ _USUAL_NAMES = {
     "price": "price unitprice priceperunit priceeach itemprice",
     "total": "linetotal lineamount salesvalue | total totalprice",  # in place of a unit price
     "title": "title | productname | itemname | name | description",
-    "available": "available | instock",
+    "available": "available | instock | availability | stockstatus",
+    "currency": "currency | currencycode",
+    "group": "group | groupid | itemgroupid",
+    "image": "image | imageurl | imagelink",
+    "url": "url | link",
+    "order": "orderid | ordernumber | orderno",
+    "line": "orderitemid | orderlineid | lineitemid | lineid",
+    "updated": "updated | updatedat",
     "status": "orderstatus | financialstatus | status | paymentstatus",
     "cancelled": "cancelledat | canceledat",
-    **dict.fromkeys(("change", "cancelled_units", "parent", "order"), ""),
+    **dict.fromkeys(_ONLY_IF_NAMED, ""),
 }
 NAMES = {
     field: [rank.split() for rank in _USUAL_NAMES.get(field, plain(field)).split("|")]
-    for field in (*FIELDS, "date", *ORDER_FIELDS)
+    for field in (*FIELDS, "date", "visitor", *ORDER_FIELDS, *ATTRIBUTES)
 }
 TYPE_HEADERS = ("event", "eventname", "actiontype", "behavior", "behaviour", "behaviortype", "interactiontype")
 MAYBE_TYPE_HEADERS = (*TYPE_HEADERS, "action", "activity", "interaction", "transactiontype")
 """These hold the type if their values say so."""
 
 _USUAL_TYPES = {
-    "purchase": "purchased purchases transaction buy bought order ordered sale ordercompleted",
+    "purchase": "purchased purchases transaction buy bought order orders ordered sale ordercompleted",
     "refund": "refunded return returned orderrefunded",
-    "view": "viewed pv pageview viewitem itemview productview viewproduct productviewed detail detailpageview click",
-    "cart": "addtocart addcart addedtocart cartadd addtobasket basket productadded",
+    "view": "viewed views clicks pv pageview viewitem itemview productview viewproduct productviewed "
+    "detail detailpageview click",
+    "cart": "carts addtocart addcart addedtocart cartadd addtobasket basket productadded",
     "rating": "rate rated",
-    SKIP: "removefromcart removecart productremoved viewcart begincheckout viewitemlist impression sessionstart "
-    "wishlist addtowishlist fav favorite favourite like share login logout",
+    "uncart": "removefromcart removedfromcart removecart productremoved",
+    SKIP: "viewcart begincheckout viewitemlist impression sessionstart "
+    "wishlist addtowishlist fav favorite favourite like share login logout "
+    "signup scroll userengagement firstvisit",
 }
 _TYPES = {word: kind for kind, words in _USUAL_TYPES.items() for word in words.split()}
 _TYPES |= {kind.replace("_", ""): kind for kind in KINDS}
@@ -85,12 +103,43 @@ _MAX_DEPTH = 8
 
 def fields_of(kind: str) -> tuple[str, ...]:
     needed, optional = SCHEMA[kind]
-    return (*needed, *optional, *(ORDER_FIELDS if kind == "purchase" else ()), "type", "time", "date", "id")
+    return (
+        *needed,
+        *optional,
+        *{"purchase": ORDER_FIELDS, "item": ATTRIBUTES}.get(kind, ()),
+        "type",
+        "time",
+        "date",
+        "id",
+    )
 
 
 def means_now(kind: str) -> bool:
     """Whether a log's row of this type, if it has no time, tells how things stand as it is read."""
     return kind == "erase" or KINDS[kind].role is Role.UPDATE
+
+
+def envelopes(headers: Iterable[str]) -> list[str]:
+    """The keys that are opened, which are those that none of the user's own headers leads into."""
+    heads = {header.partition(".")[0] for header in headers}
+    return [key for key in ENVELOPES if key not in heads]
+
+
+def has_whole_orders(paths: Mapping[str, Path], given: Container[str], layout: Layout) -> bool:
+    """Whether each order comes with all its lines, so that one which is not there has been removed.
+
+    `paths` has where each field is, and `given` the fields that the user has named.
+    """
+    if layout.whole_orders or "order" in given:
+        return "order" in paths
+    lines = home_of(paths.get("item", ()))
+    shared = {field for field, path in paths.items() if len(home_of(path)) < len(lines)}
+    return bool(shared & {"order", "id"}) and shared >= paths.keys() & {"user", "time", "type"}
+
+
+def has_changing_lines(fields: Container[str]) -> bool:
+    """Whether a row can say that a line of an order has changed."""
+    return any(field in fields for field in ("status", "change", "cancelled", "cancelled_units", "refunded_units"))
 
 
 def check_names(
@@ -129,11 +178,15 @@ def paths(value: Any, above: Path = ()) -> Iterator[Path]:
     if isinstance(value, dict) and value and len(above) < _MAX_DEPTH:
         for key, inner in value.items():
             yield from paths(inner, (*above, key))
-    elif isinstance(value, list) and (objects := [inner for inner in value if isinstance(inner, dict) and inner]):
+    elif isinstance(value, list) and SUMMED not in above and (objects := [*filter(_is_object, value)]):
         for inner in objects:
             yield from paths(inner, (*above, None))
     else:
         yield above
+
+
+def _is_object(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value)
 
 
 def dotted(path: Path) -> str:
@@ -153,6 +206,7 @@ def find(header: str, headers: Collection[str]) -> str | None:
 class Match:
     named: dict[str, tuple[str, ...]]  # by the user or the layout; a row's value is the first that it has of these
     usual: dict[str, list[list[str]]]  # for the other fields, the headers that fit, rank by rank
+    maybe_types: list[str]  # which hold the type if their values say so
 
 
 def match(headers: Mapping[str, Path], columns: Mapping[str, str], layout: Layout) -> Match:
@@ -171,7 +225,12 @@ def match(headers: Mapping[str, Path], columns: Mapping[str, str], layout: Layou
 
     usual = {}
     for field, ranks in NAMES.items():
-        if field in named or field in columns or (layout.only and field not in ("user", "item", "time", "date")):
+        if (
+            field in named
+            or field in columns
+            or field in _ONLY_IF_NAMED
+            or (layout.only and field not in ("user", "item", "time", "date"))
+        ):
             continue
         scopes = [] if field in ("id", "type") else list(beside)
         if field in LINE_FIELDS and None in item:
@@ -186,7 +245,10 @@ def match(headers: Mapping[str, Path], columns: Mapping[str, str], layout: Layou
                 break
     if "user" in usual and "target" not in usual | named and plain(usual["user"][0][0]) in _EDGE_STARTS:
         del usual["user"]
-    return Match(named, usual)
+    maybe_types = [header for name in MAYBE_TYPE_HEADERS for header in top.get(name, ())]
+    for scope in () if layout.only else beside:
+        maybe_types += [header for name in ("type", "eventtype", *MAYBE_TYPE_HEADERS) for header in scope.get(name, ())]
+    return Match(named, usual, maybe_types)
 
 
 def _by_name(names: Mapping[str, str]) -> dict[str, list[str]]:

@@ -73,6 +73,9 @@ class Handlers:
         async with self._intake_for(request).parsed(request, parse_page) as page:
             return Json(Rails(await self._reader(request).page(page)))
 
+    async def put_items(self, request: Request) -> Response:
+        return await self._intake.put_items(request)
+
     async def post_events(self, request: Request) -> Response:
         if "visit" not in request.scope:
             return await self._intake.post(request)

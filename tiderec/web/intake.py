@@ -1,4 +1,4 @@
-"""Reads the bodies of requests, within limits, and takes in the events of `POST /events`."""
+"""Reads the bodies of requests, within limits, and takes in those of `POST /events` and `PUT /items`."""
 
 import asyncio
 import time
@@ -7,12 +7,16 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tiderec.errors import EventError
-from tiderec.stream.codec import Decoder
+from tiderec.errors import EventError, LogError
+from tiderec.schema.events import Event
+from tiderec.schema.settings import InputTopic
+from tiderec.stream.catalogues import WholeCatalogue
+from tiderec.stream.codec import Decoder, Reject
 from tiderec.stream.http import MAX_BATCH_EVENTS, MAX_BODY_BYTES, Receipt, Refusal
 from tiderec.web.queries import read_query
 from tiderec.web.replies import Json
@@ -24,6 +28,7 @@ _MAX_HELD_BYTES = 8 * MAX_BODY_BYTES  # over all the requests under way
 _QUICK_BYTES = 16_384  # a longer body is decoded in a thread
 _UPLOAD_SECONDS = 120
 _decode = Decoder(max_events=MAX_BATCH_EVENTS).decode
+_decode_items = Decoder(InputTopic("item", map={"*": "item"}), MAX_BATCH_EVENTS).decode
 
 Question = TypeVar("Question")
 
@@ -37,6 +42,15 @@ class Intake:
     async def post(self, request: Request) -> Response:
         async with self._body(request) as body:
             return reply_to(await self._take(body))
+
+    async def put_items(self, request: Request) -> Response:
+        async with self._body(request) as body:
+            now_ms = time.time_ns() // 1_000_000
+            offered = await self._backend.count_offered()
+            events, rejects, closing = await asyncio.to_thread(_whole_catalogue, body, now_ms, offered)
+            await self._backend.submit([*events, *closing], rejects)
+        refusals = [Refusal(reject.index, reject.reason, reject.message) for reject in rejects]
+        return Json(Receipt(len(events), refusals, 0), 207 if rejects else 200)
 
     @asynccontextmanager
     async def parsed(self, request: Request, parse: Callable[[Any, int], Question]) -> AsyncIterator[Question]:
@@ -92,6 +106,22 @@ class Intake:
 
 def reply_to(receipt: Receipt) -> Response:
     return Json(receipt, 200 if not receipt.rejected else 207 if receipt.accepted else 422)
+
+
+def _whole_catalogue(body: bytes, now_ms: int, offered: int) -> tuple[list[Event], list[Reject], list[Event]]:
+    """The items as of now, the rejects, and the events that withdraw all other items."""
+    whole = WholeCatalogue()
+    try:
+        events, rejects = _decode_items(body, now_ms)
+        whole.add(events)
+        for reject in rejects:
+            row = None if reject.reason in ("bad_json", "too_long") else msgspec.json.decode(reject.original)
+            whole.add_bad(row, f"index {reject.index}: {reject.message}")
+        return [replace(event, time=now_ms, id=None) for event in events], rejects, whole.closing(now_ms, offered)
+    except EventError as error:
+        raise HTTPException(413, f"{error}; nothing was taken") from None
+    except LogError as error:
+        raise HTTPException(422, str(error)) from None
 
 
 def _parse_body(body: bytes, parse: Callable[[Any, int], Question]) -> Question:

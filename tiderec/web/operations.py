@@ -113,6 +113,21 @@ def events_operation() -> Schema:
     )
 
 
+def catalogue_operation() -> Schema:
+    item = {"type": "object", "required": ["item"], "description": "The fields of an `item` event"}
+    content = {
+        "application/json": {"schema": {"type": "array", "items": item, "maxItems": MAX_BATCH_EVENTS}},
+        "application/x-ndjson": {"schema": {"type": "string", "description": "One item a line"}},
+    }
+    return operation(
+        "putItems",
+        "Take the whole catalogue, and withdraw every other item. One that looks cut off is refused",
+        reply("All were taken", ref("Receipt")),
+        also={"207": reply("Some keep the facts that they had", ref("Receipt"))},
+        requestBody={"required": True, "description": f"At most {MAX_BODY_BYTES:,} bytes", "content": content},
+    )
+
+
 def audience_operation(name: str, summary: str, *parameters: Schema) -> Schema:
     rows = {"type": "array", "items": ref("Prospect")}
     success = reply("The likeliest first. `X-Total-Count` says how many there are", rows)

@@ -13,6 +13,7 @@ from tiderec.web.operations import (
     FIELDS,
     Schema,
     audience_operation,
+    catalogue_operation,
     events_operation,
     named,
     operation,
@@ -73,6 +74,7 @@ ROUTES = (
         ),
         is_for_visitors=True,
     ),
+    Route("PUT", "/items", Access.WRITE, Handlers.put_items, catalogue_operation()),
     Route("POST", "/events", Access.WRITE, Handlers.post_events, events_operation(), is_for_visitors=True),
     Route(
         "POST",

@@ -53,6 +53,9 @@ class Backend(Protocol):
 
     async def item(self, name: str) -> Item | None: ...
 
+    async def count_offered(self) -> int:
+        """How many of the catalogue's items are available."""
+
     async def standing(self, user: str, items: list[str]) -> Standing:
         """It reflects every event that an earlier answer has."""
 

@@ -151,6 +151,9 @@ class Live:
     async def item(self, name: str) -> Item | None:
         return await self._ask(lambda: self._durable.engine.describe_item(name))
 
+    async def count_offered(self) -> int:
+        return await self._ask(lambda: self._durable.engine.count_offered())
+
     async def standing(self, user: str, items: list[str]) -> Standing:
         return await self._ask(lambda: self._durable.engine.standing(user, items))
 

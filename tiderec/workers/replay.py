@@ -36,8 +36,12 @@ class Progress(msgspec.Struct):
 
 
 class Replay:
-    def __init__(self, durable: DurableEngine, reader: Reader, as_new: bool = False) -> None:
-        """Finds where each log was left. Raises `LogError`, with nothing changed, if one of them is refused."""
+    def __init__(self, durable: DurableEngine, reader: Reader, as_new: bool = False, is_whole: bool = False) -> None:
+        """Finds where each log was left. Raises `LogError`, with nothing changed, if one of them is refused.
+
+        `is_whole` says that the logs are the whole catalogue.
+        """
+        self._closing = reader.closing_events(durable.engine.count_offered()) if is_whole else []
         self._durable, self._reader = durable, reader
         try:
             self._progress = msgspec.json.decode(durable.store.get(PROGRESS_KEY) or b"{}", type=Progress)
@@ -71,6 +75,7 @@ class Replay:
                 if path is not None:
                     output = Output(path, self._progress.outputs, _KEYS[role])
                     self._outputs[role] = stack.enter_context(closing(output))
+            engine.arrivals.currencies.suggest(self._reader.currency)
             whole = [at for at, position in enumerate(self._positions) if position and position.lacks_fingerprints]
             rows = self._reader.chunks(engine.clock or 0, self._wanted, whole=whole)
             compared = read_ahead((chunk, self._overlap.compare(chunk)) for chunk in rows)
@@ -79,6 +84,8 @@ class Replay:
                 if self._durable.is_commit_due:
                     self._commit()
                 on_step(self.summary)
+            if self._closing:
+                self._learn(Batch.of(self._closing))
             for position in filter(None, self._positions):
                 position.finish()
             self._commit()
@@ -97,12 +104,8 @@ class Replay:
     def _take(self, step: Chunk, verdicts: np.ndarray) -> None:
         engine, summary = self._durable.engine, self.summary
         batch, bad = summary.sift(step, self._overlap.known(step, verdicts) & (not self._as_new))
-        repeated = engine.counters.repeated
         if len(batch):
-            made = filter(None, engine.steps(in_the_present(engine, batch, time.time_ns() // 1_000_000)))
-            while lists := list(islice(made, _LISTS_AT_ONCE)):  # one event may have everyone's made
-                self._write("lists", lists)
-                summary.lists += len(lists)
+            self._learn(batch)
         engine.count_rejected(len(bad))
         places = [{"log": row.log, "place": row.place, "reason": row.reason} for row in bad]
         self._write("places", places)
@@ -111,7 +114,21 @@ class Replay:
             last = step.origins[np.flatnonzero(step.origins["log"] == index)[-1]]
             if position := self._positions[index]:
                 position.advance(int(last["time"]), int(last["n"]))
-        summary.repeated += engine.counters.repeated - repeated
+
+    def _learn(self, batch: Batch) -> None:
+        """The summary counts the purchases and refunds that an order comes to, in place of the order."""
+        engine, summary = self._durable.engine, self.summary
+        repeated, unchanged = engine.counters.repeated, engine.arrivals.unchanged
+        told = engine.arrivals.told.copy()
+        made = filter(None, engine.steps(in_the_present(engine, batch, time.time_ns() // 1_000_000)))
+        while lists := list(islice(made, _LISTS_AT_ONCE)):  # one event may have everyone's made
+            self._write("lists", lists)
+            summary.lists += len(lists)
+        unchanged = engine.arrivals.unchanged - unchanged
+        del summary.events["order_version"]
+        summary.events += engine.arrivals.told - told
+        summary.known += unchanged
+        summary.repeated += engine.counters.repeated - repeated - unchanged
 
     def _write(self, role: str, lines: list) -> None:
         if role in self._outputs:

@@ -17,6 +17,7 @@ class Status(msgspec.Struct):
     caught_up: bool = False  # whether the clock follows the wall clock
     events: dict[str, int] = {}  # in the state, by type
     rejected: int = 0
+    offered: int | None = None  # items of the catalogue that are available
     lag_events: int = 0  # waiting to be applied
     state_bytes: int = 0
     feeds: dict[str, FeedStatus] = {}
@@ -32,6 +33,7 @@ def status_of(engine: Engine, folder: Path | None, lag_events: int = 0) -> Statu
         caught_up=engine.counters.caught_up,
         events=dict(engine.counters.events),
         rejected=engine.counters.rejected,
+        offered=engine.count_offered(),
         lag_events=lag_events,
         state_bytes=0 if folder is None else _bytes_in(folder),
         feeds=engine.feeds(),

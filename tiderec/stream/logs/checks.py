@@ -17,12 +17,12 @@ from tiderec.schema.batch import COLUMNS, DETAILED, ROW, TEXT_FIELDS, Batch
 from tiderec.schema.events import END_MS, MAX_TEXT, RANGES, SCHEMA, Event, parse_event, shown
 from tiderec.schema.kinds import KINDS, Kind
 from tiderec.stream.logs.table import UNDECODED, Column, literal, matches
-from tiderec.stream.logs.values import collection
+from tiderec.stream.logs.values import ERRORS, collection
 from tiderec.stream.messages import refuse_future
-from tiderec.stream.names import fields_of, means_now
+from tiderec.stream.names import UNIT_FIELDS, fields_of, means_now
 
 TEXTS = [field for column in TEXT_FIELDS[:-1] for field in COLUMNS[column]]
-NUMBERS = [*RANGES, "total"]
+NUMBERS = [*RANGES, "total", *UNIT_FIELDS]
 UNKNOWN = 255  # in place of a Kind
 UNTIMED = -1  # in place of a time, which sorts these rows first
 
@@ -52,8 +52,8 @@ class Typed:
     spreadsheet: bool
 
 
-def checked_sql(typed: Typed, latest_ms: int) -> str:
-    """The columns of a batch, and `odd`: JSON for the rows that need `parse_event`.
+def checked_sql(typed: Typed, latest_ms: int, carried: str = "") -> str:
+    """The columns of a batch, and `odd`: JSON for the rows that need `parse_event`. `carried` has more columns.
 
     A row that `means_now` takes its place before the dated rows or, if it is an erasure, after them.
     """
@@ -75,7 +75,7 @@ def checked_sql(typed: Typed, latest_ms: int) -> str:
             TRY_CAST(if({returned}, {_NAN}, {price}) AS FLOAT) AS price,
             CAST(if({returned}, 0, {_currency(typed)}) AS USMALLINT) AS currency,
             if({returned}, '', {label}) AS label, if({returned}, '', {title}) AS detail,
-            coalesce(fault, if(CASE kind WHEN {UNKNOWN} THEN false {plain} END, '', {_as_json(typed)})) AS odd
+            coalesce(fault, if(CASE kind WHEN {UNKNOWN} THEN false {plain} END, '', {_as_json(typed)})) AS odd {carried}
         FROM ({typed.sql})"""
 
 
@@ -119,7 +119,7 @@ def _plainly_valid(kind: str, typed: Typed, latest_ms: int) -> str:
         return "false"
     tests = [f"time_ <= {latest_ms}"] if "time" in typed.fields else ["true"]
     for field in fields_of(kind):
-        if field not in typed.fields or field in ("type", "time", *_ASIDES):
+        if field not in typed.fields or field in ("type", "time", "order", "updated", *_ASIDES):
             continue
         if field in RANGES:
             low, high = RANGES[field]
@@ -145,6 +145,7 @@ def _mangled(field: str, typed: Typed) -> list[tuple[str, str]]:
     if typed.spreadsheet and field in TEXTS:
         rounded = f"contains({field}_, 'E+') AND {matches(f'{field}_', _ROUNDED_ID)}"
         tests.append((rounded, "was rounded by a spreadsheet; export the column as text"))
+        tests.append((f"{field}_ IN {ERRORS}", "is the error of a formula"))
     taken = ", ".join(
         str(KINDS[kind]) for kind in SCHEMA if field in fields_of(kind) and (field not in _ASIDES or kind in DETAILED)
     )

@@ -61,6 +61,25 @@ class Sample:
         return self.mostly(header, f"{values.number(self.columns[header])} BETWEEN {low:e} AND {high:e}")
 
 
+def without_empty(db: Connection, table: Table, usual: dict[str, list[list[str]]]) -> dict[str, list[list[str]]]:
+    """The headers that fit each field, less those of columns with no value at all, where another could stand in."""
+    usual = dict(usual)
+    for fields in [("time", "date"), ("price", "total"), *zip(usual)]:
+        headers = [header for field in fields for rank in usual.get(field, ()) for header in rank]
+        if len(headers) > 1 and (filled := {header for header in headers if _has_values(db, table, header)}):
+            for field in usual.keys() & fields:
+                ranks = ([header for header in rank if header in filled] for rank in usual.pop(field))
+                usual |= {field: kept} if (kept := [*filter(None, ranks)]) else {}
+    return usual
+
+
+def _has_values(db: Connection, table: Table, header: str) -> bool:
+    table = opened(table, [header])
+    text = table.columns[header].text
+    is_value = f"{text} <> '' AND {text} NOT IN {values.NO_VALUE} AND {text} NOT IN {values.NAN}"
+    return bool(db.execute(f"SELECT 1 FROM ({table.sql}) WHERE {is_value} LIMIT 1").fetchall())
+
+
 def choose(db: Connection, table: Table, field: str, ranks: list[list[str]], is_catalogue: bool) -> str:
     """The header that is plainly the field's. Refuses if two are as good, and tell different stories."""
     others = [header for rank in ranks[1:] for header in rank]
@@ -68,9 +87,7 @@ def choose(db: Connection, table: Table, field: str, ranks: list[list[str]], is_
     if len(ranks[0]) == 1 and not (may_number_lines and others):
         return ranks[0][0]
     sample = Sample(db, table, ranks[0] + others)
-    filled = [[header for header in rank if sample.count(sample.has(header))[0]] for rank in ranks]
-    rivals, *below = [rank for rank in filled if rank] or [ranks[0][:1]]
-    others = [header for rank in below for header in rank]
+    rivals = [header for header in ranks[0] if sample.count(sample.has(header))[0]] or ranks[0][:1]
     if may_number_lines and plain(key := rivals[0]) in _LINE_KEYS and sample.is_unique(key):
         repeating = [header for header in rivals[1:] + others if not sample.is_unique(header)]
         if repeating and plain(repeating[0]) in _ITEM_CODES:
@@ -105,9 +122,8 @@ def choose_time(db: Connection, table: Table, clocks: list[str], dates: list[str
     if len(clocks + dates) == 1:
         return {"time": (clocks + dates)[0]}
     sample = Sample(db, table, clocks + dates)
-    clocks, dates = ([header for header in some if sample.count(sample.has(header))[0]] for some in (clocks, dates))
     moments = {header: times.plain_ms(sample.columns[header]) for header in clocks + dates}
-    stamps = [header for header, moment in moments.items() if sample.mostly(header, f"{moment} > {400 * DAY_MS}")]
+    stamps = [header for header, moment in moments.items() if sample.mostly(header, f"{moment} > {times.EARLIEST_MS}")]
     written = [header for header in moments if header not in stamps and sample.holds_dates(header)]
     for one, other in (*combinations(stamps, 2), *combinations(written, 2)):
         day, other_day = (f"regexp_extract({sample.columns[header].text}, '{_DATE}[0-9]*')" for header in (one, other))

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 from duckdb import DuckDBPyConnection as Connection
 
@@ -28,10 +29,12 @@ from tiderec.stream.logs.table import (
     tally,
     typed_table,
 )
-from tiderec.stream.logs.workbooks import sheets_as_csv
+from tiderec.stream.logs.workbooks import feed_as_csv, sheets_as_csv
+from tiderec.stream.names import ENVELOPE_KEYS, envelopes
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
 _PARQUET, _XZ, _WORKBOOKS = b"PAR1", b"\xfd7zX", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_XML = (b"<?xml", b"<rss", b"<feed")
 _BLOCK = 2**20
 _VECTOR_ROWS = 2048
 _MAX_EXTRA_MB = 2048
@@ -43,13 +46,17 @@ codecs.register_error("tiderec", lambda error: (UNDECODED, error.end))
 def file_tables(db: Connection, path: Path, scratch: Path, options: Input, are_mappings: bool) -> dict[str, Table]:
     """A workbook's tables by sheet, or else one with no name, unless it is empty. `scratch` is a free path."""
     if are_mappings:
-        return {"": _json_table(db, read_cells(path, _NO_DELIMITER, 1, quote=""), "event")}
+        return {"": _json_table(db, read_cells(path, _NO_DELIMITER, 1, quote=""), "event", options)}
     with path.open("rb") as file:
         magic = file.read(4)
     compression = next((kind for start, kind in _COMPRESSIONS.items() if magic.startswith(start)), None)
     with pa.input_stream(path, compression) as stream:
-        magic = stream.read(4)
-    if magic == _XZ:
+        head = stream.read(8)
+    if head.removeprefix(codecs.BOM_UTF8).startswith(_XML):
+        with pa.input_stream(path, compression) as stream:
+            path = feed_as_csv(stream, scratch.with_suffix(".feed"))
+        return file_tables(db, path, scratch, msgspec.structs.replace(options, encoding="utf-8"), False)
+    if (magic := head[:4]) == _XZ:
         raise LogError("it is compressed with xz; pipe it in through xzcat")
     if magic not in (_PARQUET, *_WORKBOOKS):
         table = _decoded_table(db, path, compression, scratch, options.encoding, options)
@@ -148,9 +155,9 @@ def _text_table(db: Connection, path: Path, options: Input) -> Table | None:
     if lines[0] in ("{", "[") or lines[0].replace(" ", "").startswith(("[{", "[]")):
         layout = "array" if lines[0][0] == "[" else "unstructured"
         objects = f"read_json_objects({literal(path)}, format = '{layout}', hive_partitioning = false)"
-        return _json_table(db, f"(SELECT CAST(json AS VARCHAR) AS c0 FROM {objects})", "object")
+        return _json_table(db, f"(SELECT CAST(json AS VARCHAR) AS c0 FROM {objects})", "object", options)
     if lines[0].startswith("{") or sum(line.startswith("{") for line in lines) * 2 >= len(lines):
-        return _json_table(db, read_cells(path, _NO_DELIMITER, 1, quote=""), "line")
+        return _json_table(db, read_cells(path, _NO_DELIMITER, 1, quote=""), "line", options)
     return delimited_table(path, head, options)
 
 
@@ -159,7 +166,7 @@ def _utf16(head: str) -> str:
     return "utf-16" if head.startswith(UNDECODED) else "utf-16-be" if head.startswith("\0") else "utf-16-le"
 
 
-def _json_table(db: Connection, source: str, unit: str) -> Table:
+def _json_table(db: Connection, source: str, unit: str, options: Input) -> Table:
     """`source` has the text of each object as `c0`."""
     lines = f"""
         SELECT *, CASE WHEN regexp_matches(c0, '^\\s*{{') AND json_valid(c0) THEN c0 END AS object
@@ -167,6 +174,16 @@ def _json_table(db: Connection, source: str, unit: str) -> Table:
     every_key = f"SELECT unnest(json_keys(object)) AS key FROM ({lines})"
     usual = f"SELECT key FROM ({every_key}) GROUP BY key ORDER BY count(*) DESC, length(key), key LIMIT {MAX_COLUMNS}"
     keys = [key for (key,) in db.execute(usual).fetchall()]
+    wrappers = [key for key in envelopes(options.columns.values()) if key in keys]
+    if wrappers and unit != "message" and not options.sql:
+        inside = f"coalesce({', '.join(f'(object -> {literal(key)})' for key in wrappers)})"
+        is_envelope = (
+            f"list_has_all({list(ENVELOPE_KEYS)}, json_keys(object)) AND json_type({inside}) IN ('ARRAY', 'OBJECT')"
+        )
+        if tally(db, f"({lines})", is_envelope)[0]:
+            listed = f"if(json_type({inside}) = 'ARRAY', ({inside} -> '$[*]')::VARCHAR[], [{inside}::VARCHAR])"
+            messages = f"(SELECT unnest(if({is_envelope}, {listed}, [c0])) AS c0 FROM ({lines}))"
+            return _json_table(db, messages, "message", options)
     columns = {key: Column("", JSON, (key,)) for key in keys}
     broken = fault("object IS NULL", "bad_json", "not a JSON object", "c0")
     [nests] = tally(db, source, "regexp_matches(c0, '[:\\[]\\s*[{]')")

@@ -10,11 +10,11 @@ from tiderec.errors import LogError
 from tiderec.schema.events import SCHEMA, shown
 from tiderec.schema.kinds import KINDS, Role
 from tiderec.schema.settings import Input
-from tiderec.stream.layouts import NO_LAYOUT, Layout, plain, recognise
+from tiderec.stream.layouts import NO_LAYOUT, Layout, plain
 from tiderec.stream.logs import evidence, headless
 from tiderec.stream.logs.table import Table, flag
 from tiderec.stream.logs.types import type_header
-from tiderec.stream.names import NAMES, Match, fields_of, find, match
+from tiderec.stream.names import NAMES, Match, fields_of, find, has_changing_lines, has_whole_orders, match
 
 _FIELDS_BY_NAME = {name: field for field, ranks in reversed(NAMES.items()) for rank in ranks for name in rank}
 _SIGNS = {
@@ -25,7 +25,7 @@ _SIGNS = {
     "search": {"query"},
     "visit": {"count"},
 }
-_OF_CATALOGUES = {"title", "price", "category", "available", "tags", "vector"}
+_OF_CATALOGUES = {"title", "price", "category", "available", "tags", "vector", "group", "attributes"}
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,7 @@ def matched(table: Table, columns: dict[str, str], layout: Layout) -> Match:
     return match({header: column.path or (header,) for header, column in table.columns.items()}, columns, layout)
 
 
-def map_headers(db: Connection, table: Table, options: Input) -> Mapping:
-    layout = recognise(table.columns, table.banner)
+def map_headers(db: Connection, table: Table, layout: Layout, options: Input) -> Mapping:
     kind, columns = options.type or layout.type, options.columns
     for header in columns.values():
         if header and not find(header, table.columns):
@@ -62,10 +61,11 @@ def map_headers(db: Connection, table: Table, options: Input) -> Mapping:
         kind = kind or table.likely_type
         columns = headless.by_position(db, table, kind, options) | columns
     found = matched(table, columns, layout)
-    named, usual = dict(found.named), dict(found.usual)
+    named, usual = dict(found.named), evidence.without_empty(db, table, found.usual)
     if "type" not in named.keys() | columns.keys():
         typed = [header for rank in usual.pop("type", []) for header in rank]
-        if chosen := type_header(db, table, typed, layout, options):
+        likely = [header for header in found.maybe_types if header not in columns.values()]
+        if chosen := type_header(db, table, typed, likely, layout, options):
             named["type"] = (chosen,)
     if usual.get("title", [[""]])[0][0] in usual.get("item", [[]])[0]:
         del usual["title"]
@@ -79,7 +79,11 @@ def map_headers(db: Connection, table: Table, options: Input) -> Mapping:
         for field in SCHEMA[kind][0]:
             if field not in named.keys() | usual.keys():
                 raise _missing(table, field, kind, set(named) | set(usual))
-    headers = _settled(db, table, Match(named, usual), kind, columns)
+    headers = _settled(db, table, Match(named, usual, []), kind, columns)
+    paths = {field: table.columns[some[0]].path for field, some in headers.items()}
+    is_versioned = "time" in headers and (has_changing_lines(headers) or has_whole_orders(paths, columns, layout))
+    if not is_versioned and "lines" not in headers:
+        headers = {field: some for field, some in headers.items() if field not in ("order", "line", "updated")}
     used = {header for some in headers.values() for header in some}
     holders = {column.path[0] for column in table.columns.values() if len(column.path) > 1}
     unused = [header for header in table.columns if header not in used | holders]

@@ -1,17 +1,20 @@
 """Reaches into JSON and structs: `a.b` is a column, and a list on the way to one gives a row for each element."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
+import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
 from tiderec.errors import LogError
+from tiderec.stream.layouts import Layout
 from tiderec.stream.logs.table import CELL, JSON, MAX_COLUMNS, Column, Table, literal
-from tiderec.stream.names import Path, dotted, home_of, paths
+from tiderec.stream.names import Path, dotted, find, home_of, paths
 
 SHALLOW = "NOT regexp_matches(object, '[\\[{]{200}')"  # DuckDB works out a structure by recursion
 _MOST_SHAPES = 1000
@@ -35,6 +38,31 @@ def with_paths(db: Connection, table: Table, wanted: Iterable[str]) -> Table:
     for path in _usual_paths(db, table)[:MAX_COLUMNS]:
         columns.setdefault(dotted(path), Column("", JSON, path))
     return replace(table, columns=columns)
+
+
+def with_computed(table: Table, layout: Layout) -> tuple[Table, Layout]:
+    """Adds the columns that a layout works out from the others."""
+    if not layout.computed:
+        return table, layout
+    source = opened(table, [header for header, column in table.columns.items() if len(column.path) == 1])
+
+    def cell(placeholder: re.Match) -> str:
+        headers = [header for one in placeholder[2].split("|") if (header := find(one, table.columns))]
+        if placeholder[1]:
+            return str(bool(headers))
+        return f"nullif({source.columns[headers[0]].text}, '')" if headers else "NULL::VARCHAR"
+
+    group = layout.computed.get("group", f"{{{layout.columns.get('group')}}}")
+    cells = "".join(f", CAST({sql} AS VARCHAR) AS computed_{field}" for field, sql in layout.computed.items())
+    window = f"""PARTITION BY coalesce({group}, '#' || place) ORDER BY place
+        ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"""
+    cells, window = (re.sub(r"\{(\??)([^}]+)\}", cell, sql) for sql in (cells, window))
+    rows = f"SELECT * RENAME (fault AS broken) {cells} FROM ({source.sql}) WINDOW product AS ({window}) ORDER BY place"
+    headers = {field: f"({field} as computed)" for field in layout.computed}
+    columns = {header: column for header, column in source.columns.items() if not column.path}
+    columns |= {header: Column(f"nullif(computed_{field}, '')", CELL) for field, header in headers.items()}
+    table = replace(source, sql=rows, columns=columns, fault="broken")
+    return table, msgspec.structs.replace(layout, columns=layout.columns | headers)
 
 
 def _usual_paths(db: Connection, table: Table) -> list[Path]:

@@ -24,6 +24,7 @@ from tiderec.stream.logs.reader import Chunk
 Held = Callable[[Batch], Array]
 """For each event, how many like it the users' own records hold, however those arrived."""
 
+IS_COMPARED = IS_ACTION & (np.arange(len(Kind)) != Kind.ORDER_VERSION)  # an order is known by its own id
 _HAS_TAG = np.array(["tag" in kind.required for kind in Kind])
 _HAS_VALUE = np.array(["value" in kind.required + kind.optional for kind in Kind])
 _ADDS_UP = np.array([not {"quantity", "count"}.isdisjoint(kind.optional) for kind in Kind])
@@ -54,7 +55,7 @@ class Overlap:
         """
         kinds, times, days = chunk.rows.rows["kind"], chunk.origins["time"], chunk.origins["time"] // DAY_MS
         is_action = chunk.is_valid & np.where(
-            days < 0, _ADDS_UP.take(kinds, mode="clip"), IS_ACTION.take(kinds, mode="clip")
+            days < 0, _ADDS_UP.take(kinds, mode="clip"), IS_COMPARED.take(kinds, mode="clip")
         )
         verdicts, places = np.zeros(len(chunk), _VERDICT), np.flatnonzero(is_action)
         while len(places):

@@ -11,7 +11,7 @@ from tiderec.schema.settings import Input
 from tiderec.stream.layouts import NO_LAYOUT, plain
 from tiderec.stream.logs.headers import matched
 from tiderec.stream.logs.nested import SHALLOW
-from tiderec.stream.logs.table import CELL, Column, Table, flag, literal, matches, quoted, tally, typed_table
+from tiderec.stream.logs.table import CELL, JSON, Column, Table, flag, literal, matches, quoted, tally, typed_table
 from tiderec.stream.names import LINE_FIELDS
 
 # Text gets a type only if it is plainly written as one, so `007` and `01/02/2024` stay as they are.
@@ -42,10 +42,12 @@ def query_table(db: Connection, tables: dict[str, Table], options: Input) -> Tab
         raise LogError(f"{cause.rstrip('.')}. The tables are {', '.join(map(quoted, tables))}") from None
     answer = typed_table(db, "answer")
     delimiter = next((table.delimiter for table in tables.values() if table.delimiter), None)
-    columns = {
-        header: Column(f"nullif({column.sql}, '')", CELL) if delimiter and column.type == "VARCHAR" else column
-        for header, column in answer.columns.items()
-    }
+    columns = dict(answer.columns)
+    for header, column in columns.items():
+        if column.type == JSON:
+            columns[header] = Column(f"nullif(nullif(CAST({column.sql} AS VARCHAR), 'null'), '\"\"')", JSON)
+        elif delimiter and column.type == "VARCHAR":
+            columns[header] = Column(f"nullif({column.sql}, '')", CELL)
     rows = [f"SELECT *, CAST(NULL AS VARCHAR) AS broken FROM ({answer.sql})"]
     for name, table in tables.items():
         if table.decoded:
@@ -95,9 +97,10 @@ def join_advice(name: str, tables: dict[str, Table], options: Input) -> str:
         if key := _key(tables[order], tables[line]):
             picked = {field: f"o.{quoted(h)}" for field, h in fields[order].items() if field not in LINE_FIELDS}
             picked |= {field: f"l.{quoted(h)}" for field, h in fields[line].items() if field in LINE_FIELDS}
-            cells = ", ".join(
-                f"{cell} AS {quoted(options.columns.get(field) or field)}" for field, cell in picked.items()
-            )
+            named = [f"{cell} AS {quoted(options.columns.get(field) or field)}" for field, cell in picked.items()]
+            if not picked.keys() & {"time", "date"}:  # the next run then asks which of these it is
+                named += [f"o.{quoted(h)}" for h in tables[order].columns if h not in fields[order].values()]
+            cells = ", ".join(named)
             join = f"{quoted(order)} o JOIN {quoted(line)} l ON o.{quoted(key[0])} = l.{quoted(key[1])}"
             return f"To join {order} to {line}, give {flag('--sql', f'SELECT {cells} FROM {join}')}"
     return (
@@ -111,7 +114,7 @@ def _fields(table: Table, options: Input) -> dict[str, str]:
     headers = {field: ranks[0][0] for field, ranks in found.usual.items()} | {f: h[0] for f, h in found.named.items()}
     if "item" in found.usual and len(codes := found.usual["item"][0]) > 1 and plain(codes[0]) == "itemid":
         headers["item"] = codes[1]  # in a table of lines, that is the line's own key
-    return {field: header for field, header in headers.items() if field not in ("id", "type")}
+    return {field: header for field, header in headers.items() if field not in ("id", "type", "updated")}
 
 
 def _key(orders: Table, lines: Table) -> tuple[str, str] | None:

@@ -14,8 +14,10 @@ import pyarrow as pa
 
 from tiderec.errors import LogError
 from tiderec.schema.batch import IS_ACTION, Batch
-from tiderec.schema.events import END_MS
+from tiderec.schema.events import END_MS, Event
+from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Input
+from tiderec.stream.catalogues import WholeCatalogue
 from tiderec.stream.logs.checks import UNTIMED, BadRow, numbers, to_batch
 from tiderec.stream.logs.headers import MissingColumnError, known_headers
 from tiderec.stream.logs.loading import Reading, load
@@ -27,6 +29,7 @@ from tiderec.stream.names import check_names
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 64 * 2**20  # of text; fewer rows go in a chunk when they are long
+_EVENTS_AT_ONCE = 1000  # as Python objects, which may hold long vectors
 _MANY_ROWS, _NARROW_BYTES, _STREAMING_MB = 2_000_000, 1024, 48
 
 ORIGIN = np.dtype([("time", "i8"), ("log", "i4"), ("n", "i8"), ("means_now", "u1"), ("wanted", "u1")])
@@ -50,6 +53,8 @@ class Log:
     in_order: bool
     row_bytes: float  # of text, on average
     most_bytes: int
+    currency: int  # the commonest of its purchases', as a batch's rows have it
+    has_orders: bool
 
     @property
     def path(self) -> str | None:
@@ -117,6 +122,21 @@ class Reader:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    @property
+    def currency(self) -> int:
+        """That of the log with the most actions."""
+        return max(self.logs, key=lambda log: log.actions).currency if self.logs else 0
+
+    def closing_events(self, offered: int | None) -> list[Event]:
+        """Checks that the logs can be a whole catalogue, and returns the events that follow one."""
+        whole = WholeCatalogue()
+        for chunk in self.chunks():
+            for start in range(0, len(batch := chunk.batch), _EVENTS_AT_ONCE):
+                whole.add(batch[start : start + _EVENTS_AT_ONCE].events())
+            for row in chunk.bad.values():
+                whole.add_bad(row.row, f"{row.log} {row.place}: {row.message}")
+        return whole.closing(self.now_ms, offered)
+
     def count(self, log: Log, condition: str) -> int:
         return self._db.execute(f"SELECT count(*) FROM log{log.index} WHERE {condition}").fetchall()[0][0]
 
@@ -136,7 +156,9 @@ class Reader:
         selects = (self._select(log, wanted[log.index] if wanted else "true", log.index in whole) for log in self.logs)
         query = " UNION ALL ".join(selects)
         if len(self.logs) > 1 or not self.logs[0].in_order:
-            query = f"FROM ({query}) ORDER BY time, log, n"
+            # An order is known to repeat plain purchases only if it follows them.
+            with_orders = ", ".join(str(log.index) for log in self.logs if log.has_orders)
+            query = f"FROM ({query}) ORDER BY time, {f'log IN ({with_orders}), ' * bool(with_orders)}log, n"
         if sum(log.rows for log in self.logs) > _MANY_ROWS and max(log.most_bytes for log in self.logs) < _NARROW_BYTES:
             query = self._set_aside(query)
         yield from self._run(query, begin_ms, self.now_ms if dates_now else begin_ms)
@@ -228,9 +250,11 @@ class Reader:
                 SELECT count(*), count(*) FILTER ({_IS_ACTION}), min(time) FILTER ({is_dated}),
                     max(time) FILTER ({is_dated}),
                     approx_quantile(time, [0.25, 0.75]) FILTER ({is_dated} AND {_IS_ACTION}),
-                    NOT coalesce(bool_or(time < before), false), coalesce(avg(size), 0), coalesce(max(size), 0)
-                FROM (SELECT time, kind, lag(time) OVER () AS before, strlen(id) + strlen("user") + strlen(object)
-                    + strlen(label) + strlen(detail) + strlen(odd) AS size FROM log{index})
+                    NOT coalesce(bool_or(time < before), false), coalesce(avg(size), 0), coalesce(max(size), 0),
+                    coalesce(mode(currency) FILTER (kind IN ({Kind.PURCHASE}, {Kind.ORDER_VERSION})), 0),
+                    coalesce(bool_or(kind = {Kind.ORDER_VERSION}), false)
+                FROM (SELECT time, kind, currency, lag(time) OVER () AS before, strlen(id) + strlen("user")
+                    + strlen(object) + strlen(label) + strlen(detail) + strlen(odd) AS size FROM log{index})
             """).fetchall()
         self.logs.append(Log(index, name, source, reading, *facts))
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from tiderec.errors import LogError
-from tiderec.schema.batch import IS_ACTION
 from tiderec.schema.events import format_time
 from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Input
-from tiderec.stream.logs.overlap import Overlap
+from tiderec.stream.logs.overlap import IS_COMPARED, Overlap
 from tiderec.stream.logs.positions import Position, reading_options, survey
 from tiderec.stream.logs.reader import Log, Reader
 from tiderec.stream.logs.table import flag
@@ -102,7 +101,7 @@ class Refusals:
             return
         wanted, unknown = [within if other is log else "false" for other in self._reader.logs], 0
         for chunk, known in self._overlap().of_each(self._reader.chunks(wanted=wanted)):
-            is_action = IS_ACTION.take(chunk.rows.rows["kind"], mode="clip") & chunk.is_valid
+            is_action = IS_COMPARED.take(chunk.rows.rows["kind"], mode="clip") & chunk.is_valid
             unknown += int((is_action & ~known & (chunk.origins["wanted"] > 0)).sum())
         if unknown * 4 > old.rows:
             raise LogError(

@@ -13,6 +13,7 @@ from tiderec.stream.logs.overlap import Overlap
 from tiderec.stream.logs.reader import Chunk
 
 GUEST = "no_user"
+_ABOUT_NO_ITEM = ("the view has no item", "the click has no item", "the search has no query")
 
 
 @dataclass
@@ -23,18 +24,16 @@ class Summary:
     events: Counter[str] = field(default_factory=Counter)  # by type
     bad: Counter[str] = field(default_factory=Counter)  # by reason
     examples: dict[str, BadRow] = field(default_factory=dict)  # the first for each reason
+    not_ours: int = 0  # of the bad rows, those that are no events of ours
     repeated: int = 0  # of the events, those whose id had been seen
     lists: int = 0
-
-    @property
-    def done(self) -> int:
-        return self.events.total() + self.bad.total() + self.known
+    done: int = 0  # rows
 
     @property
     def mostly_rejected(self) -> bool:
-        """Guests are normal in a shop's log, unless there is no one else."""
-        taken = self.events.total() + self.known + self.taken_before
-        return self.bad.total() - self.bad[GUEST] > self.events.total() + self.known or bool(self.bad and not taken)
+        """Guests, pages that show no item, and events of other types are normal in a log, unless nothing else is."""
+        taken = self.events.total() + self.known
+        return self.bad.total() - self.not_ours > taken or bool(self.bad and not taken + self.taken_before)
 
     def sift(self, chunk: Chunk, known: np.ndarray) -> tuple[Batch, list[BadRow]]:
         """Counts the wanted rows, and returns the new events and the bad rows among them."""
@@ -42,11 +41,13 @@ class Summary:
         is_new = wanted & ~known & chunk.is_valid
         batch = chunk.rows if is_new.all() else chunk.rows[is_new]
         bad = [row for index, row in chunk.bad.items() if wanted[index]]
+        self.done += int(wanted.sum())
         self.known += int((wanted & known).sum())
         counts = enumerate(np.bincount(batch.rows["kind"]).tolist())
         self.events.update({Kind(kind).name.lower(): count for kind, count in counts if count})
         for row in bad:
             self.bad[row.reason] += 1
+            self.not_ours += row.reason in (GUEST, "unknown_type") or row.message in _ABOUT_NO_ITEM
             self.examples.setdefault(row.reason, row)
         return batch, bad
 

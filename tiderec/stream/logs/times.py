@@ -11,8 +11,9 @@ from tiderec.schema.events import DAY_MS
 from tiderec.schema.settings import Input
 from tiderec.schema.times import COMPACT, DOUBTFUL, EPOCH_UNITS, USUAL_SECONDS
 from tiderec.stream.logs import values
-from tiderec.stream.logs.table import CELL, Column, example, flag, literal, tally
+from tiderec.stream.logs.table import CELL, Column, example, flag, literal, matches, tally
 
+EARLIEST_MS = 400 * DAY_MS  # a smaller number is not taken for a time, unless it has to be one
 _ORDERS = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2"}
 _YEAR_LAST = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}),?"
 _YEAR_FIRST = r"^([0-9]{4})[/.]([0-9]{1,2})[/.]([0-9]{1,2})"
@@ -95,6 +96,12 @@ def dated(time: Column, date: Column) -> Column:
     day = f"regexp_replace({date.text}, '[ T]0?0:00(:00)?$', '')"
     sql = f"CASE WHEN {of_day} THEN {day} || ' ' || {time.text} ELSE coalesce({time.text}, {date.text}) END"
     return Column(sql, CELL if time.type == CELL else "VARCHAR")
+
+
+def of_epoch_days(column: Column) -> Column:
+    """A database's change stream writes a date as the days since 1970."""
+    day = f"strftime(DATE '1970-01-01' + TRY_CAST({column.text} AS USMALLINT)::INTEGER, '%Y-%m-%d')"
+    return Column(f"if({matches(column.text, '[0-9]{1,5}')}, {day}, {column.text})", "VARCHAR")
 
 
 def _in_format(column: Column, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Each row's type, and the rows to skip: those of no use, and the orders that came to nothing."""
+"""Each row's type."""
 
 import re
 
@@ -9,20 +9,19 @@ from tiderec.schema.events import shown
 from tiderec.schema.kinds import KINDS
 from tiderec.schema.settings import Input
 from tiderec.stream.layouts import Layout, plain
-from tiderec.stream.logs import values
 from tiderec.stream.logs.nested import opened
 from tiderec.stream.logs.table import Column, Table, flag, literal
-from tiderec.stream.names import MAYBE_TYPE_HEADERS, NOT_SET, SKIP, TYPE_HEADERS, is_void, type_named
+from tiderec.stream.names import TYPE_HEADERS, type_named
 
 _MOST_WORDS = 1000
 
 
 def words_of(db: Connection, table: Table, header: str) -> list[str]:
     table = opened(table, [header])
-    return _words(db, f"({table.sql})", table.columns[header])
+    return usual_words(db, f"({table.sql})", table.columns[header])
 
 
-def _words(db: Connection, rows: str, column: Column) -> list[str]:
+def usual_words(db: Connection, rows: str, column: Column) -> list[str]:
     """A column's values, the most common first, but none of our own types left out."""
     is_ours = f"lower(trim(word)) IN ({', '.join(map(literal, KINDS))})"
     usual = f"""SELECT {column.text} AS word FROM {rows} WHERE word <> ''
@@ -30,9 +29,10 @@ def _words(db: Connection, rows: str, column: Column) -> list[str]:
     return [word for (word,) in db.execute(usual).fetchall()]
 
 
-def type_header(db: Connection, table: Table, usual: list[str], layout: Layout, options: Input) -> str | None:
+def type_header(
+    db: Connection, table: Table, usual: list[str], likely: list[str], layout: Layout, options: Input
+) -> str | None:
     """A column such as `action` holds the type if its values are types. Were it ignored, a view would be a purchase."""
-    likely = [h for h in table.columns if plain(h) in MAYBE_TYPE_HEADERS and h not in options.columns.values()]
     if len(usual) == 1 and not likely:
         return usual[0]
     words = {header: words_of(db, table, header) for header in usual + likely}
@@ -56,29 +56,10 @@ def map_advice(words: list[str]) -> str:
 
 def meanings(db: Connection, column: Column, layout: Layout, options: Input) -> dict[str, str | None]:
     """The type that each value of the column stands for, if any."""
-    return {word: type_named(word, options.map, layout) for word in _words(db, "cells", column)}
+    return {word: type_named(word, options.map, layout) for word in usual_words(db, "cells", column)}
 
 
 def type_sql(column: Column, named: dict[str, str | None], default: str | None) -> str:
     cases = [f"WHEN {literal(word)} THEN '{kind}'" for word, kind in named.items() if kind and kind != word]
     kind = f"CASE {column.text} {' '.join(cases)} ELSE {column.text} END" if cases else column.text
     return f"coalesce({kind}, {literal(default)})" if default else kind
-
-
-def skip_sql(db: Connection, kind: str, columns: dict[str, Column], layout: Layout) -> str | None:
-    """Why a row is skipped, in a word or two; NULL for the others."""
-    quantity = f"coalesce({values.number(columns['quantity'])}, 1)" if "quantity" in columns else "1"
-    voids = []
-    if column := columns.get("parent"):
-        voids.append((f"{column.text} NOT IN {NOT_SET}", "'part of another line'"))
-    if column := columns.get("cancelled"):
-        voids.append((f"{column.text} NOT IN {NOT_SET}", "'cancelled'"))
-    if column := columns.get("cancelled_units"):
-        voids.append((f"{values.number(column)} >= {quantity}", "'cancelled'"))
-    for column in filter(None, map(columns.get, ("status", "change"))):
-        if words := [word for word in _words(db, "cells", column) if is_void(word, layout)]:
-            voids.append((f"{column.text} IN ({', '.join(map(literal, words))})", f"lower({column.text})"))
-    cases = [f"WHEN {kind} = 'purchase' AND {quantity} > 0 AND {test} THEN {why}" for test, why in voids]
-    if "type" in columns and f"'{SKIP}'" in kind:
-        cases.insert(0, f"WHEN {kind} = '{SKIP}' THEN {columns['type'].text}")
-    return f"CASE {' '.join(cases)} END" if cases else None

@@ -13,9 +13,11 @@ from tiderec.stream.logs.table import CELL, JSON, Column, example, literal, matc
 
 NO_VALUE = "('NULL', 'null', '\\N', 'NA', 'N/A', 'n/a', '#N/A', 'None')"
 NO_ID = "('NULL', '\\N', '#N/A')"  # as databases and spreadsheets write it
+ERRORS = "('#DIV/0!', '#REF!', '#VALUE!', '#NAME?', '#NUM!', '#NULL!', '#ERROR!')"
 NAN = "('NaN', 'nan')"
 _PADDED_ID = r"(0|[1-9][0-9]*)[.,]0{1,2}"
-_CURRENCY = "$€£¥₹ \u00a0\u202f"
+_SIGNS = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR"}
+_CURRENCY = "".join(_SIGNS) + " \u00a0\u202f"
 _SHAPES = {
     name: {get_origin(one) or one: one for one in get_args(hint)} for name, hint in get_type_hints(Event).items()
 }
@@ -63,6 +65,21 @@ def spreadsheet_id(db: Connection, table: str, cell: str) -> str:
     fractions, words, names = tally(db, table, fraction, f"NOT ({numeric} OR {none})", digitless)
     return f"""CASE WHEN {not words} AND ({none}) OR {not names} AND {cell} IN {NO_ID} THEN NULL
         WHEN {not fractions} AND {padded} THEN regexp_extract({cell}, '^[0-9]+') ELSE {cell} END"""
+
+
+def split_currency(db: Connection, table: str, cell: str) -> tuple[str, str] | None:
+    """SQL for a price without its currency's code, and for that code, if the column names any.
+
+    A sign may stand for several currencies, so signs count only in a column that has more than one.
+    """
+    mark = f"regexp_extract({cell}, '^[A-Z]{{3}}|[A-Z]{{3}}$|[{''.join(_SIGNS)}]')"
+    is_marked = f"TRY_CAST({cell} AS DOUBLE) IS NULL AND regexp_matches({cell}, '[0-9]') AND {mark} <> ''"
+    marks = {text for (text,) in db.execute(f"SELECT DISTINCT {mark} FROM {table} WHERE {is_marked}").fetchall()}
+    if len(marks) < 2 and marks <= _SIGNS.keys():
+        return None
+    signs = " ".join(f"WHEN '{sign}' THEN '{code}'" for sign, code in _SIGNS.items())
+    bare = f"trim(regexp_replace({cell}, '^[A-Z]{{3}}|[A-Z]{{3}}$', ''))"
+    return f"if({is_marked}, {bare}, {cell})", f"if({is_marked}, CASE {mark} {signs} ELSE {mark} END, NULL)"
 
 
 def number(column: Column, decimal: str = ".") -> str:

@@ -142,6 +142,9 @@ class ClusterBackend:
     async def item(self, name: str) -> Item | None:
         return await self._call(lambda replica: replica.engine.describe_item(name))
 
+    async def count_offered(self) -> int:
+        return await self._call(lambda replica: replica.engine.count_offered())
+
     async def standing(self, user: str, items: list[str]) -> Standing:
         return await self._call(lambda replica: replica.engine.standing(user, items))
 

@@ -115,6 +115,7 @@ def _seed(context: Context, config: ClusterConfig) -> Steps[None]:
     log.info("founding the cluster from this state")
     engine = Engine(context.settings, store)
     marker = changelog.Marker(ids=engine.id_count, version=engine.counters.version, merges=engine.aliases.count)
+    marker.orders = engine.arrivals.orders.count
     store.write({TOTALS_KEY: None})
     records = chain.from_iterable(map(store.scan, BY_USER))
     while True:

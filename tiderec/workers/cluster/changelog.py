@@ -34,6 +34,7 @@ class Marker(msgspec.Struct):
     ids: int = 0  # how many event ids there had been
     version: int = 0
     merges: int = 0
+    orders: int = 0  # how many versions of orders
 
 
 class _Entry(NamedTuple):

@@ -91,7 +91,7 @@ class Replica:
         self._baskets: list[str] = []
         self._listed_ms, self._rest_ms, self._saved_at = 0, 0, self.position
         if since:
-            self.guard.change("going back", lambda engine: engine.rewind(since.ids, since.merges))
+            self.guard.change("going back", lambda engine: engine.rewind(since.ids, since.merges, since.orders))
 
     def _open_engine(self, source: Source) -> Engine:
         engine = Engine(self._founded_with, source, publish=bool(self.owned), schedules_refits=False)
@@ -231,7 +231,7 @@ class Replica:
             shared = {key: value for key, value in changes.items() if key.startswith(SHARED)}
             shared[PROGRESS_KEY] = pack(self.progress)
         shared |= context.compaction.owe() if self.has_erased else {}
-        counts = engine.id_count, engine.counters.version, engine.aliases.count
+        counts = engine.id_count, engine.counters.version, engine.aliases.count, engine.arrivals.orders.count
         marker = changelog.Marker(self.progress.journal_state, *counts)
         changelog.save(context, ours, marker, shared)
         self.guard.committed(changes if self._is_rerun else {})
