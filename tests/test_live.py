@@ -11,8 +11,8 @@ from tests.worlds import buy, command, devices, ids, two_tastes
 from tiderec import Recommender
 from tiderec.domains.follows import Follows
 from tiderec.engine.refits import Refits
-from tiderec.engine.timers import Timers
 from tiderec.schema.events import DAY_MS, Event, parse_event, parse_time
+from tiderec.state.timers import Timers
 from tiderec.web.stream import Subscribers
 from tiderec.workers.backend import PRESENT
 from tiderec.workers.live import Live

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from tiderec.schema import settings
+from tiderec.schema.batch import IS_MARK
 from tiderec.schema.feeds import SIMILAR
+from tiderec.schema.kinds import KINDS
 from tiderec.schema.lists import Entry, Item, Recommendations
 from tiderec.schema.report import Report
 from tiderec.schema.requests import parse_page, parse_request
@@ -44,11 +46,17 @@ class Recommender:
         on_list: Callable[[Recommendations], object] | None = None,
         **overrides: Any,
     ) -> None:
+        self._after_mark = 0  # the earliest time for an undated event: after any undated sign-in, sign-out or erasure
         self._driver = Embedded(state, settings.gather(config, overrides), read_only, on_list)
 
     def learn_one(self, event: Mapping[str, Any]) -> None:
         """Raises `EventError` if the event is invalid. One with no `time` happens now."""
-        self._driver.learn_one(read_event(event, time.time_ns() // 1_000_000))
+        now = max(time.time_ns() // 1_000_000, self._after_mark)
+        parsed = read_event(event, now)
+        if parsed.time == now and IS_MARK[KINDS[parsed.type]]:  # who owns an event follows from its time alone
+            parsed.time += 1
+            self._after_mark = now + 2
+        self._driver.learn_one(parsed)
 
     def learn_many(self, frame: Any, **options: Any) -> list["BadRow"]:
         """Learns from a pandas, polars or Arrow frame, or a list of events, and returns the rows that it set aside.

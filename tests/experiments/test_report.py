@@ -10,8 +10,7 @@ from tests.experiments.shops import ARMS, SPRING, arm, click, expected, figures_
 from tests.servers import Served, eventually
 from tests.test_export import run
 from tests.worlds import buy, command, feed, trained
-from tiderec.experiments.ledger import MAX_SLOTS
-from tiderec.experiments.record import MAX_ITEMS
+from tiderec.experiments.ledger import MAX_SIGHTS, MAX_SLOTS
 from tiderec.workers.durable import DurableEngine
 
 ANN = user_in("ranked")
@@ -61,11 +60,15 @@ def test_a_click_that_overtakes_its_list_counts():
     assert counted([click(ANN, "tea", 1.1), click(ANN, "jam", 0.5), shown(ANN, ["tea"], 1)])["clicks"] == 1
 
 
-def test_slots_and_items_are_bounded():
-    host = trained([shown(ANN, [f"i{at}-{one}" for one in range(10)], at / 99, f"s{at}") for at in range(300)])
+def test_slots_and_sights_are_bounded_and_the_sums_are_not():
+    lists = [shown(ANN, [f"i{at}-{one}" for one in range(10)], at / 99, f"s{at}") for at in range(600)]
+    host = trained([*lists[:2], click(ANN, "i0-1", 0.02) | {"slot": "s0"}, buy(ANN, "i0-2", 0.03, price=4), *lists[2:]])
     slots = report(host)["slots"]
-    assert (len(slots), slots["other"]["shown"]) == (MAX_SLOTS + 1, 300 - MAX_SLOTS)
-    assert len(host.engine.describe(ANN)["shown"]) == MAX_ITEMS
+    assert (len(slots), slots["other"]["shown"]) == (MAX_SLOTS + 1, 600 - MAX_SLOTS)
+    assert (slots["s0"]["revenue"], report(host)["clicks"]) == (4, 1)
+    assert 0.8 * MAX_SIGHTS < len(host.engine.describe(ANN)["shown"]) <= MAX_SIGHTS
+    feed(host, [command("refund", 7, user=ANN, item="i0-2")])
+    assert (report(host)["slots"]["s0"]["revenue"], report(host)["shown"]) == (0, 600)
 
 
 def shoppers(count, price_of, is_shown=lambda user: True):

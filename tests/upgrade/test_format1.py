@@ -59,7 +59,7 @@ def test_it_is_read_as_it_is_and_then_upgraded(name, tmp_path):
     with DurableEngine(folder) as writer:
         writer.commit()
     with DurableEngine(folder) as writer:
-        assert writer.store.get(b"format") == b"2"
+        assert writer.store.get(b"format") == b"3"
         assert_whole(writer.engine, said)
         refits = writer.engine.refit_count
         feed(writer, [buy("u1", "new", 61), {"type": "refit", "time": buy("", "", 62)["time"]}])

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tiderec.compiled.numerics import Array
-from tiderec.domains.export import Export
 from tiderec.domains.filters import Filter, Filters
 from tiderec.domains.models import Models
 from tiderec.domains.selection import Ranking, Selection, is_crowded
@@ -21,7 +20,7 @@ from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Entry
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import ColumnStore
-from tiderec.state.erasures import Erasures
+from tiderec.state.sign_ins import SignIns
 from tiderec.state.store import Changes, MemoryStore
 from tiderec.state.vocabulary import Vocabulary
 
@@ -43,7 +42,7 @@ class Domain(ABC):
 
     vocabulary: Vocabulary  # of the things that it recommends
     models: Models
-    erasures: Erasures  # the engine's, which has noted an erasure by the time that it calls `erase`
+    sign_ins: SignIns  # the engine's
 
     def __init__(self, columns: ColumnStore, settings: Settings, others: Mapping[str, "Domain"]) -> None:
         self.columns, self.settings, self.others = columns, settings, others
@@ -80,9 +79,6 @@ class Domain(ABC):
     def close_baskets(self) -> None:
         """Learns now whatever is waiting for the clock to move."""
         self.learn(0, 0, END_OF_TIME)
-
-    @abstractmethod
-    def erase(self, user: str, remote: bool) -> None: ...
 
     def size(self, seen: int) -> int:
         """How many events a refit would learn from, given how many there have been."""
@@ -270,19 +266,11 @@ class Domain(ABC):
     def users(self) -> Iterator[str]:
         """Everyone who has a personal list."""
 
-    @abstractmethod
-    def describe(self, user: str) -> dict[str, Any]:
-        """Everything held about a user, as JSON values."""
-
     def has_activity(self) -> bool:
         """Whether anyone has done what this domain's lists are about."""
         return self.vocabulary.known > 1
 
     # Saving
-
-    @abstractmethod
-    def export(self, clock: int) -> Export:
-        """Events from which a replay would hold all that this does, some at a time, and notes on what they lack."""
 
     def changes(self) -> Changes:
         """What must be saved besides columns."""

@@ -1,26 +1,27 @@
 """What each person has ruled out of their own lists, whichever model makes them."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 from tiderec.compiled.numerics import Array
 from tiderec.domains.base import Domain
-from tiderec.domains.export import Export, Note, rows_of
 from tiderec.domains.follows import Follows
 from tiderec.domains.purchases import Purchases
 from tiderec.domains.ratings import Ratings
-from tiderec.schema.events import Event, format_time
 from tiderec.state.columns import ColumnStore
 from tiderec.state.dismissals import Dismissals
+from tiderec.state.sign_ins import SignIns
+from tiderec.state.timelines import NOBODY
 
 
 class Controls:
     """It belongs to no domain, since a dismissed item leaves every feed, and distrust reaches into `follows`."""
 
-    def __init__(self, columns: ColumnStore, domains: Mapping[str, Domain]) -> None:
-        self.dismissals, self._domains = Dismissals(columns), domains
+    def __init__(self, columns: ColumnStore, domains: Mapping[str, Domain], sign_ins: SignIns) -> None:
+        self.dismissals = Dismissals(columns)
+        self._domains = domains
+        self._sign_ins = sign_ins
 
     def unwanted(self, family: str, user: str) -> list[str]:
         """The ids that this person has ruled out of the feeds of a family."""
@@ -29,7 +30,7 @@ class Controls:
         held = self.dismissals.of(user)
         if family != Follows.family:
             return self._items(user, held[held["item"] > 0]) if len(held) else []
-        names = [event.target for event in self._events(user) if event.target] if len(held) else []
+        names = list(filter(None, self.accounts(held))) if len(held) else []
         ratings = self._domains.get(Ratings.family)
         return names + ratings.distrusted(user) if isinstance(ratings, Ratings) else names
 
@@ -39,29 +40,23 @@ class Controls:
             held = held[~_bought_later(shop, user, held)]
         return self.dismissals.items.names(held["item"].tolist())
 
-    def _events(self, user: str) -> Iterator[Event]:
-        """In order of time. An account that the graph does not know has no id to give."""
+    def accounts(self, dismissals: Array, as_sent: bool = False) -> list[str | None]:
+        """The person whom each dismissal is of or, `as_sent`, the id that it named. An unknown account has no id."""
+        numbers = self._sign_ins.ids(dismissals["key"])
+        owners = self._sign_ins.owners(numbers, dismissals["time"], erases_ties=True).tolist()
+        names: list[str | None] = []
+        for (key, item), number, owner in zip(
+            dismissals[["key", "item"]].tolist(), numbers.tolist(), owners, strict=True
+        ):
+            if item or owner == NOBODY:
+                names.append(None)
+            else:
+                names.append(self._sign_ins.name(number if as_sent else owner) or self.account_name(key) or None)
+        return names
+
+    def account_name(self, key: int) -> str:
         follows = self._domains.get(Follows.family)
-        held = np.sort(self.dismissals.of(user), order=["time", "key"])
-        accounts = follows.vocabulary.index.find(held["key"]) if follows else np.zeros(len(held), int)
-        for (_, time, item), account in zip(held.tolist(), accounts.tolist(), strict=True):
-            if item:
-                yield Event("dismiss", time, user=user, item=self.dismissals.items.name(item))
-            elif follows and account:
-                yield Event("dismiss", time, user=user, target=follows.vocabulary.name(account))
-
-    def describe(self, user: str) -> dict[str, Any]:
-        return {
-            "dismissed": [
-                {"time": format_time(one.time)} | ({"item": one.item} if one.item else {"target": one.target})
-                for one in self._events(user)
-            ]
-        }
-
-    def export(self) -> Export:
-        events = [event for user in self.dismissals.everyone() for event in self._events(user)]
-        yield from rows_of(events)
-        yield Note(len(self.dismissals) - len(events), "{} dismissals of unknown accounts are left out, having no id.")
+        return follows.name_of(key) if isinstance(follows, Follows) else ""
 
 
 def _bought_later(shop: Purchases, user: str, dismissals: Array) -> Array:

@@ -8,12 +8,12 @@ import numpy as np
 
 from tiderec.compiled.numerics import Array, Record
 from tiderec.domains.base import Domain
-from tiderec.domains.export import ids, in_parts
+from tiderec.domains.export import Export, ids, in_parts
 from tiderec.domains.feedback_lists import FeedbackLists
 from tiderec.domains.models import Models
 from tiderec.models.social.base import INFANCY_CELLS
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import format_time
+from tiderec.schema.events import Event, format_time
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import ColumnStore
 from tiderec.state.feedback import STEP, VALUES, Feedback, ingest_loop
@@ -111,14 +111,39 @@ class FeedbackDomain(FeedbackLists):
             users, ends = ids(self.feedback.users, cells["ends"][:, BY_USER]), ids(others, cells["ends"][:, BY_OTHER])
             yield cells, {"time": np.maximum(times_of(cells), int(earliest) * 1000), "user": users, other: ends}
 
-    def erase(self, user: str, remote: bool) -> None:
+    @abstractmethod
+    def describe(self, user: str) -> dict[str, Any]:
+        """What it holds of a user, as JSON values."""
+
+    @abstractmethod
+    def export(self, clock: int) -> Export:
+        """Events from which a replay would hold all that this does."""
+
+    @abstractmethod
+    def events_of(self, user: str) -> Iterator[Event]:
+        """The events from which it would hold again what was done by or to a user."""
+
+    def _events(self, kind: str, cells: Array, other: str, others: Vocabulary) -> Iterator[Event]:
+        """The events that would make these cells again. A withdrawn value is 0."""
+        amount = "count" if self.counts else "value"
+        for cell in cells:
+            user, thing = cell["ends"].tolist()
+            fields: dict[str, Any] = {"user": self.feedback.users.name(user), other: others.name(thing)}
+            fields |= {"tag": self.feedback.words.name(cell["label"])} if kind == "tag" else {amount: _value_of(cell)}
+            yield Event(kind, int(times_of(cell)), **fields)
+
+    def wipe(self, user: str) -> None:
         if row := self.feedback.users.row(user):
-            self._take(self.feedback.erase(row, self.erasures.time_of(user)))
+            self.feedback.wipe(row)
+
+
+def _value_of(cell: Record) -> float:
+    return float(f"{np.nan_to_num(cell['value']):.7g}")
 
 
 def exported(cell: Record, value_name: str | None, **names: str) -> dict[str, Any]:
     """A cell as JSON. A withdrawn value is 0."""
     fields: dict[str, Any] = dict(names)
     if value_name:
-        fields[value_name] = float(f"{np.nan_to_num(cell['value']):.7g}")
+        fields[value_name] = _value_of(cell)
     return fields | ({"time": format_time(int(times_of(cell)))} if cell["second"] else {})

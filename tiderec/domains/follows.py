@@ -11,14 +11,14 @@ from tiderec.domains.export import Export, Note, Rows, ids, in_parts, interleave
 from tiderec.domains.models import Models
 from tiderec.models.follows.top_pop import TopPop
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import Request, format_time
+from tiderec.schema.events import Event, Request, format_time
 from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Settings
 from tiderec.state.clock import NEVER
 from tiderec.state.columns import ColumnStore
 from tiderec.state.cuts import ACTS, time_of
 from tiderec.state.graph import STEP, Graph, ingest_loop
-from tiderec.state.keys import key_of
+from tiderec.state.keys import key_of, stand_in
 from tiderec.state.ragged import spread_out
 
 
@@ -36,7 +36,7 @@ class Follows(Domain):
         self._steps = np.zeros(0, STEP)
 
     def prepare(self, batch: Batch, clocks: Array, remote: Array) -> None:
-        steps = self._steps = self.graph.steps_of(batch, self.erasures.would_revive(batch))
+        steps = self._steps = self.graph.steps_of(batch, self.sign_ins.would_revive(batch))
         steps["time"] = np.where(clocks > NEVER, np.minimum(steps["time"], clocks), steps["time"])
         self.graph.make_room(steps)
 
@@ -99,5 +99,24 @@ class Follows(Domain):
     def _rows(self, kind: str, users: Array, targets: Array, times: Array) -> Rows:
         return Rows(kind, {"time": times, "user": ids(self.vocabulary, users), "target": ids(self.vocabulary, targets)})
 
-    def erase(self, user: str, remote: bool) -> None:
-        self.graph.erase(user, self.erasures.time_of(user))
+    def events_of(self, user: str) -> Iterator[Event]:
+        graph = self.graph
+        row = self.vocabulary.row(user)
+        key = key_of(user.encode())
+        if not row and self.sign_ins.erased_at(np.array([key]))[0] == NEVER:  # only the erased have cuts and no row
+            return
+        if stamp := graph.hidden_stamps.data.item(row):
+            yield Event("account", stamp - 1, user=user, available=not graph.hidden.data[row])
+        for act in ACTS:
+            for actor, target, time in zip(*(column.tolist() for column in graph.cuts.acts(act, key)), strict=True):
+                ends = [user if end == key else self.name_of(end) or stand_in(end) for end in (actor, target)]
+                yield Event(act, time, user=ends[0], target=ends[1])
+        for actor, target, time in graph.follows_of(row)[["user", "target", "time"]].tolist():
+            yield Event("follow", time, user=self.vocabulary.name(actor), target=self.vocabulary.name(target))
+
+    def name_of(self, key: int) -> str:
+        """The id of the account with this key. It is empty for one that is unknown, or has been erased."""
+        return self.vocabulary.name(self.vocabulary.index.find(np.array([key])).item())
+
+    def wipe(self, user: str) -> None:
+        self.graph.wipe(user)

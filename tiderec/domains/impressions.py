@@ -1,95 +1,68 @@
 """The shop, together with what its users have been shown."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
-from itertools import compress
-from typing import Any
 
 import numpy as np
 
+from tiderec.compiled.jit import kernel
 from tiderec.compiled.numerics import Array
 from tiderec.domains.base import Domain
-from tiderec.domains.export import Export, Note, Rows, rows_of
 from tiderec.domains.purchases import Purchases
-from tiderec.experiments import export
 from tiderec.experiments.ledger import Ledger
+from tiderec.experiments.sights import IS_SEEN, Seen
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import format_time
 from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import ColumnStore
-from tiderec.state.store import Changes
+from tiderec.state.shoppers import ShopperArrays, recent_lines, summed_at_once
 
 
 class MeasuredPurchases(Purchases):
+    ledger: Ledger  # the engine's
+
     def __init__(self, columns: ColumnStore, settings: Settings, others: Mapping[str, Domain]) -> None:
         super().__init__(columns, settings, others)
-        self.ledger = Ledger(columns.source, settings, self._purchases_after)
-        self._events: tuple[Batch, Array] | None = None  # with which are remote; none until a first list is shown
-
-    def _purchases_after(self, user: str, time: int) -> list[tuple[int, str, float, float]]:
-        slot = self.cache.find(user)
-        lines = self.cache.lines(slot)[self.cache.heads.data["older"].item(slot) :]
-        lines = lines[lines["time"].searchsorted(time, "right") :]
-        times, quantities, prices = (lines[field].tolist() for field in ("time", "quantity", "price"))
-        return list(zip(times, self.vocabulary.names(lines["item"].tolist()), quantities, prices, strict=True))
+        self._seen: list[Seen] | None = None  # of the prepared events; None until a first list is shown
 
     def prepare(self, batch: Batch, clocks: Array, remote: Array) -> None:
-        kinds = batch.rows["kind"]
-        is_measured = self.ledger.is_used or ((kinds == Kind.SHOWN.value) | (kinds == Kind.CLICK.value)).any()
-        self._events = (batch, remote) if is_measured else None
         super().prepare(batch, clocks, remote)
+        is_measured = self.ledger.is_used or IS_SEEN[batch.rows["kind"]].any()
+        self._seen = self.ledger.read(batch, remote) if is_measured else None
 
     def learn(self, start: int, stop: int, clock: int) -> None:
-        if self._events is None or start == stop:
+        """It stops before each purchase that has a shopper's oldest summed up, so that the ledger can carry those."""
+        if self._seen is None or start == stop:
             super().learn(start, stop, clock)
             return
-        (batch, remote), most = self._events, self.ledger.most_at_once
-        is_crowded = stop - start > most and np.bincount(self._steps["slot"][start:stop])[1:].max(initial=0) > most
-        for first in range(start, stop, most if is_crowded else stop - start):
-            last = min(first + most, stop) if is_crowded else stop
-            super().learn(first, last, clock if last == stop else self._steps["clock"].item(last - 1))
-            self.ledger.learn(batch[first:last], remote[first:last])
+        limit = self.settings.purchases.lines_per_user
+        at = start
+        while at < stop:
+            step = self._steps[at]
+            user = self.cache.names[step["slot"]].decode()
+            if step["kind"] == Kind.PURCHASE.value and user and len(self.cache.recent_lines(user)) >= limit:
+                self.ledger.carry_purchases(user, summed_at_once(limit))
+            counts = np.zeros(len(self.cache.names), np.int32)
+            end = at + _count_safe(self.cache.arrays, self._steps[at:stop], limit, counts)
+            super().learn(at, end, clock if end == stop else self._steps["clock"].item(end - 1))
+            self._tell_ledger(at, end)
+            at = end
 
-    def describe(self, user: str) -> dict[str, Any]:
-        record = self.ledger.settled(user)
-        return super().describe(user) | (export.describe(record, self.ledger.trial) if record else {})
+    def _tell_ledger(self, start: int, stop: int) -> None:
+        seen = self._seen or []
+        steps = self._steps[start:stop]
+        self.ledger.add(seen[bisect_left(seen, (start,)) : bisect_left(seen, (stop,))])
+        self.ledger.note_buyers(self.cache.names[slot].decode() for slot in set(steps["slot"].tolist()) if slot)
+        self.ledger.note_active(steps["user"])
 
-    def erase(self, user: str, remote: bool) -> None:
-        super().erase(user, remote)
-        if not remote:
-            self.ledger.erase(user, self.erasures.time_of(user))
 
-    def export(self, clock: int) -> Export:
-        ledger = self.ledger
-        for part in super().export(clock):
-            yield self._without_clicks(part) if isinstance(part, Rows) and part.type == "view" else part
-        yield from rows_of(event for user, record in ledger.everyone() for event in export.events(user, record))
-        shown = sum(slot.shown for slot in ledger.totals().group(0).slots.values())
-        yield Note(shown, "{} shown lists are summed up: their items are given only for the latest and the credited.")
-        yield Note(
-            export.lost_clicks(ledger.everyone()), "{} clicks, from before a user's latest hundred, are only views."
-        )
-        if ledger.trial and (start := export.first_counted(ledger.everyone(), ledger.trial.number)) is not None:
-            yield Note(
-                1, f"For the experiment to count as it has, replay with --set experiment.start={format_time(start)}"
-            )
-
-    def _without_clicks(self, views: Rows) -> Rows:
-        """A click that is exported will count as a view again."""
-        if not self.ledger.is_used:
-            return views
-        fields = views.fields
-        records = ((user, self.ledger.find(user)) for user in set(fields["user"]))
-        clicks = {(time, user, item) for user, record in records if record for time, item, _ in record.clicks}
-        kept = [one not in clicks for one in zip(fields["time"].tolist(), fields["user"], fields["item"], strict=True)]
-        return Rows(views.type, {name: list(compress(values, kept)) for name, values in fields.items()})
-
-    def changes(self) -> Changes:
-        return super().changes() | self.ledger.changes()
-
-    def is_full(self) -> bool:
-        return super().is_full() or self.ledger.bytes_used > self.settings.cache_mb * 2**20
-
-    def committed(self) -> None:
-        self.ledger.committed()
-        super().committed()
+@kernel
+def _count_safe(shoppers: ShopperArrays, steps: Array, limit: int, counts: Array) -> int:
+    """How many of the steps come before the next that may find its shopper's record full. The first always does."""
+    for at in range(len(steps)):
+        slot = steps[at].slot
+        if slot and steps[at].kind == Kind.PURCHASE.value:
+            if at and len(recent_lines(shoppers, slot)) + counts[slot] >= limit:
+                return at
+            counts[slot] += 1 if len(recent_lines(shoppers, slot)) + counts[slot] < limit else 1 - summed_at_once(limit)
+    return len(steps)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from math import isnan
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,10 +9,7 @@ from msgspec.structs import replace
 
 from tiderec.compiled.numerics import Array
 from tiderec.domains.base import END_OF_TIME, FALLBACK, Domain
-from tiderec.domains.export import Export, rows_of
-from tiderec.domains.lines import describe_lines, describe_refunds, refund_events
 from tiderec.domains.models import Models
-from tiderec.domains.shop_export import export_shop
 from tiderec.domains.shop_lists import ShopLists
 from tiderec.models.base import Arrays
 from tiderec.models.purchases.base import PurchaseModel
@@ -28,8 +24,7 @@ from tiderec.state import refunds
 from tiderec.state.baskets import IS_BROWSING, STEP, EventCursor, ingest_loop
 from tiderec.state.columns import ColumnStore
 from tiderec.state.history import by_shopper
-from tiderec.state.keys import key_of, keys_of
-from tiderec.state.records import ItemList
+from tiderec.state.keys import keys_of
 from tiderec.state.shop import Shop
 from tiderec.state.statements import NOTHING_STATED
 from tiderec.state.store import LOCAL, Changes
@@ -76,6 +71,7 @@ class Purchases(ShopLists):
         steps["time"], steps["kind"], steps["clock"] = rows["time"], rows["kind"], clocks
         steps["quantity"], steps["price"] = rows["amount"], rows["price"]
         steps["item"], steps["user"] = self.vocabulary.add(text, rows["object"]), keys_of(text, rows["user"])
+        steps["via"] = rows["via"]
         is_browsing = IS_BROWSING[rows["kind"]]
         steps["slot"] = self.cache.admit(text, rows["user"] * ~(remote | is_browsing)[:, None])
         if is_browsing.any():
@@ -191,45 +187,6 @@ class Purchases(ShopLists):
 
     def users(self) -> Iterator[str]:
         return self.cache.everyone()
-
-    def describe(self, user: str) -> dict[str, Any]:
-        slot = self.cache.find(user)
-        head, lines = self.cache.heads.data[slot], describe_lines(self.catalogue, self.cache.lines(slot))
-        return {
-            "purchases": int(head["purchases"]),
-            "history": lines[head["older"] :],
-            "older_items": lines[: head["older"]],
-            "refunds": describe_refunds(self.catalogue, self.cache.lines(slot, ItemList.REFUNDS)),
-            **self._browsing(key_of(user.encode())),
-            **(self.model.describe(slot) if self.model.knows(slot) else {"groups": [], "factors": []}),
-        }
-
-    def _browsing(self, user: int) -> dict[str, Any]:
-        views, others = self.shop.views.history.of_user(user), self.shop.history.of_user(user)
-        return {
-            kind: [
-                {"time": format_time(time), "item": self.vocabulary.name(item)}
-                | ({"title": title} if (title := self.catalogue.title_of(item)) else {})
-                for time, item in sorted(entries[["time", "item"]].tolist())
-            ]
-            for kind, entries in (("views", views), ("carts", others[others["quantity"] == 0]))
-        }
-
-    def erase(self, user: str, remote: bool) -> None:
-        """What is dated later stays, as a new user's."""
-        until = self.erasures.time_of(user)
-        key, histories = key_of(user.encode()), (self.shop.history, self.shop.views.history)
-        self.shop.forget_words(key)
-        for history in histories:
-            history.erase(key, until)
-        if not any(history.has(key) for history in histories):
-            self.shop.views.forget(user)
-        if not remote:
-            self.cache.erase(int(self.cache.admit_names([user])[0]), until)
-
-    def export(self, clock: int) -> Export:
-        yield from export_shop(self.shop, clock)
-        yield from rows_of(refund_events(self.shop))
 
     def changes(self) -> Changes:
         self.shop.tidy()

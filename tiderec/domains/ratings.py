@@ -1,6 +1,6 @@
 """Ratings, trust and tags, for the feed `ratings`. Follows stand in for trust until the first `trust` event."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from tiderec.domains.export import Export, Rows, ids
 from tiderec.domains.feedback import FeedbackDomain, exported
 from tiderec.domains.follows import Follows
 from tiderec.schema.batch import Batch
+from tiderec.schema.events import Event
 from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import ColumnStore
@@ -77,7 +78,7 @@ class Ratings(FeedbackDomain):
         kinds = batch.rows["kind"]
         is_follow = (kinds == Kind.FOLLOW.value) | (kinds == Kind.UNFOLLOW.value)
         sizes = np.where(is_follow, not self._state["has_trust"], 1 + (kinds == Kind.BLOCK.value))
-        if self.erasures.would_revive(batch)[0]:  # such an event is a part by itself
+        if self.sign_ins.would_revive(batch)[0]:  # such an event is a part by itself
             sizes *= self.feedback.users.row(batch.read(0, "object")) > 0
         events = np.repeat(np.arange(len(batch)), sizes)
         rows = batch.rows.take(events)
@@ -123,6 +124,14 @@ class Ratings(FeedbackDomain):
         if self._state["has_trust"]:  # until then, the links are the follows
             for cells, fields in self._export_cells(feedback.links, "target", feedback.users, clock):
                 yield Rows("trust", fields | {"value": np.nan_to_num(cells["value"])})
+
+    def events_of(self, user: str) -> Iterator[Event]:
+        feedback = self.feedback
+        row = feedback.users.row(user)
+        yield from self._events("rating", feedback.values.of_user(row), "item", feedback.items)
+        yield from self._events("tag", feedback.tags.of_user(row), "item", feedback.items)
+        for end in (BY_USER, BY_OTHER) if self._state["has_trust"] else ():  # until then, the links are the follows
+            yield from self._events("trust", feedback.links.of_user(row, end), "target", feedback.users)
 
     def describe(self, user: str) -> dict[str, Any]:
         feedback = self.feedback

@@ -1,71 +1,53 @@
-"""The shop's part of an export.
+"""The catalogue's part of an export.
 
 A fact that came from an order line goes back on order lines, since an `item` event would outrank all later ones.
 """
 
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 
 from tiderec.compiled.numerics import Array
-from tiderec.domains.export import ROWS_AT_ONCE, Export, Note, Rows, ids, in_parts
-from tiderec.schema.events import RANGES
+from tiderec.domains.export import ROWS_AT_ONCE, Export, Rows, ids, in_parts
 from tiderec.state.catalogue import Catalogue
 from tiderec.state.facts import read_stamps
 from tiderec.state.ragged import spread_out
 from tiderec.state.records import LISTS, ItemList
 from tiderec.state.shop import Shop
 
-_SUMMED = "{} purchases beyond purchases.lines_per_user are summed up, in one row for each shopper and item."
-_EXPIRED = "{} older views have expired, and are left out."
-_NAMELESS = "{} old carts are left out, since their visitors' ids have expired."
 _LATEST_LINE = np.dtype([("time", "<i8"), ("price", "<f4"), ("is_sold", "?")])
 
 
-def export_shop(shop: Shop, clock: int) -> Export:
-    latest = np.zeros(shop.catalogue.vocabulary.known, _LATEST_LINE)  # by item, of those with a price
-    yield from _browsing(shop)
-    everyone = shop.cache.everyone()
+def everyones_lines(shop: Shop, which: ItemList) -> Iterator[tuple[Array, Array, int]]:
+    """One list of every shopper's record, some at a time: whose each line is, the lines, and how many are summed."""
+    everyone = shop.cache.everyone(which)
     while some := list(islice(everyone, ROWS_AT_ONCE)):
         for users, shoppers, slots in shop.cache.chunks(some):
-            spans, heads = shoppers.lines.spans[slots * LISTS + ItemList.PURCHASES], shoppers.heads[slots]
+            spans = shoppers.lines.spans[slots * LISTS + which]
+            heads = shoppers.heads[slots]
             lines = shoppers.lines.cells[spread_out(spans["start"], spans["size"])]
-            yield _purchases(shop.catalogue, np.repeat(np.array(users, object), spans["size"]), lines)
-            yield Note((heads["purchases"] - spans["size"] + heads["older"]).sum(), _SUMMED)
-            _note_latest(latest, lines)
+            summed = (heads["purchases"] - spans["size"] + heads["older"]).sum()
+            yield np.repeat(np.array(users, object), spans["size"]), lines, summed
+
+
+def facts_of_lines(catalogue: Catalogue, items: Array) -> dict[str, list[str | None]]:
+    """The fields that order lines of these items carry."""
+    is_listed = read_stamps(catalogue.fact_arrays.stamps["title"][items])[1]
+    return {
+        "category": ids(catalogue.categories, catalogue.category.data[items]),
+        "title": ids(catalogue.titles, catalogue.title.data[items] * ~is_listed),
+    }
+
+
+def export_catalogue(shop: Shop, clock: int) -> Export:
+    latest = np.zeros(shop.catalogue.vocabulary.known, _LATEST_LINE)  # by item, of those with a price
+    for _, lines, _ in everyones_lines(shop, ItemList.PURCHASES):
+        _note_latest(latest, lines)
     for items in in_parts(shop.catalogue.vocabulary.present()):
         yield from _facts(shop.catalogue, items, latest[items], clock)
     yield from _stock(shop.catalogue)
     yield from _whole_catalogue(shop.catalogue)
-
-
-def _browsing(shop: Shop) -> Export:
-    """The views and carts that the rings still hold. They come first, so that a cart precedes its purchase."""
-    for kind, history, quantity in (("view", shop.views.history, 1), ("cart", shop.history, 0)):
-        entries, oldest = history.entries(), history.written % max(len(history), 1)
-        for part in (*in_parts(entries[oldest:]), *in_parts(entries[:oldest])):
-            some = part[(part["quantity"] == quantity) & (part["user"] != 0)]
-            users = shop.views.names(some["user"])
-            some, lost = some[named := users.astype(bool)], len(users) - np.count_nonzero(named)
-            items = ids(shop.catalogue.vocabulary, some["item"])
-            yield Rows(kind, {"time": some["time"], "user": users[named], "item": items})
-            yield Note(int(lost), _NAMELESS)
-    yield Note(shop.views.history.written - len(shop.views.history), _EXPIRED)
-
-
-def _purchases(catalogue: Catalogue, users: Array, lines: Array) -> Rows:
-    items = lines["item"]
-    stamps = catalogue.fact_arrays.stamps["title"][items]
-    fields = {
-        "time": lines["time"],
-        "user": users,
-        "item": ids(catalogue.vocabulary, items),
-        "quantity": np.clip(lines["quantity"], *RANGES["quantity"]),
-        "price": lines["price"],
-        "category": ids(catalogue.categories, catalogue.category.data[items]),
-        "title": ids(catalogue.titles, catalogue.title.data[items] * ~read_stamps(stamps)[1]),
-    }
-    return Rows("purchase", fields)
 
 
 def _note_latest(latest: Array, lines: Array) -> None:
@@ -78,7 +60,7 @@ def _note_latest(latest: Array, lines: Array) -> None:
 
 
 def _facts(catalogue: Catalogue, items: Array, latest: Array, clock: int) -> Export:
-    """Each as of the time when it was stated, unless the exported purchases give it. Format 1 kept no such times."""
+    """Each as of the time when it was stated, unless the exported purchases give it. A time of 0 is not known."""
     stamps, appeared = catalogue.fact_arrays.stamps[items], catalogue.first_times(items)
     appeared, prices = np.where(appeared > 0, appeared, clock), catalogue.prices(items)
     titles, categories, withdrawn = (
@@ -98,7 +80,7 @@ def _facts(catalogue: Catalogue, items: Array, latest: Array, clock: int) -> Exp
     }
     for name, (is_left_out, values) in facts.items():
         times, is_listed = read_stamps(stamps[name])
-        times = np.where(stamps[name] > 0, times, clock if name in ("price", "available") else appeared)
+        times = np.where(times > 0, times, clock if name in ("price", "available") else appeared)
         for at in in_parts(np.flatnonzero(is_listed | is_left_out), 1024):
             yield Rows("item", {"time": times[at], "item": ids(catalogue.vocabulary, items[at]), name: values(at)})
 

@@ -1,5 +1,6 @@
 """Visits and searches, for the feed `sites`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from tiderec.compiled.numerics import Array
 from tiderec.domains.export import Export, Note, Rows
 from tiderec.domains.feedback import FeedbackDomain, exported
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import RANGES
+from tiderec.schema.events import RANGES, Event
 from tiderec.schema.kinds import Kind
 from tiderec.state.feedback import LINKS, STEP, VALUES
 from tiderec.state.relations import BY_OTHER, set_times
@@ -37,6 +38,12 @@ class Sites(FeedbackDomain):
             for cells, fields in self._export_cells(relation, other, others, clock):
                 yield Rows(kind, fields | {"count": np.minimum(cells["value"], RANGES["count"][1])})
                 yield Note(len(cells), f"{{}} {kind} rows each sum up a user's for one {other}, dated at the latest.")
+
+    def events_of(self, user: str) -> Iterator[Event]:
+        feedback = self.feedback
+        row = feedback.users.row(user)
+        yield from self._events("visit", feedback.values.of_user(row), "item", feedback.items)
+        yield from self._events("search", feedback.links.of_user(row), "query", feedback.words)
 
     def describe(self, user: str) -> dict[str, Any]:
         feedback = self.feedback

@@ -22,13 +22,13 @@ from tiderec.schema.feeds import DUE, SIMILAR, family_of
 from tiderec.schema.lists import Entry, Recommendations
 from tiderec.schema.requests import Page
 from tiderec.schema.settings import Settings
-from tiderec.state.aliases import Aliases
+from tiderec.state.sign_ins import SignIns
 
 
 class Answers(ABC):
     settings: Settings
     counters: Any
-    aliases: Aliases
+    sign_ins: SignIns
     ledger: Ledger
     _controls: Controls
     _domains: dict[str, Domain]
@@ -42,7 +42,7 @@ class Answers(ABC):
 
     def answer(self, request: Request) -> Recommendations:
         request, user = self._completed(request), request.user or ""
-        [answer] = self._answer(request, [self.aliases.resolve(user)])
+        [answer] = self._answer(request, [self.sign_ins.resolve(user)])
         return self._list(user, request.feed or "", request.time, request.id, *answer)
 
     def page(self, page: Page) -> dict[str, Recommendations]:
@@ -110,5 +110,5 @@ class Answers(ABC):
     def _list(
         self, user: str, feed: str, time: int, request: str | None, model: str, entries: list[Entry]
     ) -> Recommendations:
-        version, arm = self.counters.version, self.ledger.arm(self.aliases.resolve(user))
+        version, arm = self.counters.version, self.ledger.arm(self.sign_ins.resolve(user))
         return Recommendations(user or None, feed, format_time(time), version, request, model, entries, arm)

@@ -9,23 +9,27 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property, partial
+from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from tiderec.compiled.numerics import Array
 from tiderec.domains import Domain
 from tiderec.domains.base import Answer
-from tiderec.domains.impressions import MeasuredPurchases
-from tiderec.domains.merging import Record
+from tiderec.domains.export import Export, Note, Rows
 from tiderec.domains.purchases import Purchases
+from tiderec.domains.shop_export import export_catalogue
 from tiderec.engine.arrivals import Known, Part
 from tiderec.engine.cursor import DomainCursor
-from tiderec.engine.merges import events_of, held_outside_shop, join_shopper, move_shopper
-from tiderec.engine.parts import parts_of
+from tiderec.engine.parts import between_marks, parts_of
 from tiderec.engine.publishing import Maker, Publisher, Steps, first_places, timely_places
 from tiderec.engine.questions import Questions
+from tiderec.migrations.format2 import as_parcels
+from tiderec.people.people import Outcome, People, Workers
+from tiderec.people.purchases import Orders
+from tiderec.people.store import Holdings
+from tiderec.people.ties import Ties
 from tiderec.schema import settings as configuration
 from tiderec.schema.batch import IS_COMMAND, Batch
 from tiderec.schema.events import Event, Request
@@ -34,14 +38,16 @@ from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Recommendations
 from tiderec.schema.settings import Settings
 from tiderec.state.clock import NEVER, WALL_CLOCK
-from tiderec.state.held import held_in
 from tiderec.state.keys import key_of
 from tiderec.state.manifest import MANIFEST_KEY
-from tiderec.state.migrate import COUNTERS_KEY
-from tiderec.state.store import Changes, Source
+from tiderec.state.store import COUNTERS_KEY, Changes, Source
+from tiderec.state.timers import stored_states
 
 ERASED = "erased"
 """The `model` of the empty list that tells readers to forget a user's feed."""
+
+MERGED = "merged"
+"""The same for a guest who has signed in, and whose lists are now the person's."""
 
 IsRemote = Callable[[Batch], Array]
 
@@ -64,7 +70,9 @@ class Engine(Questions):
         self.publishes, self._schedules_refits = publish, schedules_refits
         self.fires_timers = True  # between events, each at its own time; else the driver calls `due_lists`
         self.around_list: Callable[[Request | None], AbstractContextManager] = nullcontext  # it may swallow an error
-        self.hand_over: Callable[[Event], None] = self._join  # takes a guest's record to its person's owner
+        self.hand_over: Callable[[Event], None] | None = None  # in a cluster, sends facts that move to every worker
+        self.erasures: list[tuple[int, int]] = []  # the key of each id erased since the last commit, and the time
+        self._is_remote: IsRemote = _none_remote  # for the batch that is being applied
         self.unsaved = 0  # events, rejects and other changes since the last commit
         super().__init__(settings, source, executor)
 
@@ -73,7 +81,13 @@ class Engine(Questions):
         """It reads everyone's timers, so a question never calls for it."""
         return Publisher(self._source, self.settings, self._domains, Maker(self._answer, self._issue, self.around_list))
 
-    def _timers(self) -> Source:
+    @property
+    def _holdings(self) -> Holdings:
+        parts = self.sign_ins, self._domains, self._controls, self.ledger, self._tie_log
+        return Holdings(*parts, self._published, lambda: self._publisher.timers, self._learn_again, self.finish_refits)
+
+    def _published(self) -> Source:
+        """Where the state of the published lists is read."""
         return self._publisher.timers.source if "_publisher" in vars(self) else self._source
 
     def configure(self, settings: Settings) -> None:
@@ -88,9 +102,7 @@ class Engine(Questions):
         self.unsaved += 1
         vars(self).pop("_publisher", None)
         self._columns.manifest.settings = configuration.learned_under(settings)
-        erased = self._erasures.uncommitted
         self._open(settings, self._columns.manifest)
-        self._erasures.uncommitted = erased
         if any(name.startswith("experiment.") for name in changed):  # each published list names an arm
             self._publisher.timers.reissue(self.clock or 0)
 
@@ -112,11 +124,9 @@ class Engine(Questions):
             refits.run_ahead(False)
 
     def _known(self, is_alone: bool) -> Known:
-        known = Known(self.aliases.resolve, self._erasures.is_kept, self._price_of, lambda: self.latest)
-        return known._replace(held=self._held_for_orders, users=self._everyone) if is_alone else known
-
-    def _held_for_orders(self, events: Batch) -> Array:
-        return self.held(self.aliases.resolved(events))
+        sign_ins = self.sign_ins
+        known = Known(sign_ins.resolve, lambda batch: sign_ins.resolved(batch)[1], self._price_of, lambda: self.latest)
+        return known._replace(held=self.held, users=self._everyone) if is_alone else known
 
     def _price_of(self, item: str) -> float | None:
         return described.price if (described := self.describe_item(item)) else None
@@ -131,15 +141,22 @@ class Engine(Questions):
             if count and not part.is_implied:
                 name = Kind(kind).name.lower()
                 self.counters.events[name] = self.counters.events.get(name, 0) + count
-        yield from self._take(fresh, is_remote or _none_remote, most)
+        self._is_remote = is_remote or _none_remote
+        for stretch, mark in between_marks(fresh, People(self._holdings)):
+            yield from self._take(stretch, most)
+            if mark:
+                yield from self._obey_mark(mark)
 
-    def _take(self, batch: Batch, is_remote: IsRemote, most: int = 2**31) -> Steps:
-        for part in parts_of(batch, self._domains, self._erasures, self.aliases):
+    def _take(self, stretch: Batch, most: int = 2**31) -> Steps:
+        for part in parts_of(stretch, self._holdings):
             if (family := Kind(part.rows["kind"][0]).family) and family not in self._domains:
                 self._activate(family)
-            yield from self._walk(part, remote := is_remote(part), most)
-            if part.rows["kind"][-1] == Kind.MERGE.value:
-                yield from self._merge(part.detail(-1), remote.item(-1), is_remote)
+            yield from self._walk(part, self._is_remote(part), most)
+
+    def _learn_again(self, events: Batch) -> None:
+        """Applies events that have moved to another person. The clock has passed them, so no list falls due."""
+        for _ in self._take(events):
+            pass
 
     def _walk(self, batch: Batch, remote: Array, most: int) -> Steps:
         """Runs the kernels over stretches of events, stopping for commands, refit checks and timers."""
@@ -182,16 +199,8 @@ class Engine(Questions):
             with self.around_list(request := batch.detail(at)):
                 answer = self.answer(request)
             yield answer
-        elif kind == Kind.ERASE:
-            user, time = batch.read(at, "user"), int(batch.rows["time"][at])
-            self._erasures.note(user, time)
-            for one in (user, *self.aliases.erase(user, self._erasures.time_of(user))):
-                self._erasures.note(one, time)
-                yield from self._erase(one, clock if clock > NEVER else time, remote, is_ours=one == user)
         elif kind == Kind.DISMISS:
-            event, resolve = batch.detail(at), self.aliases.resolve
-            user, target = resolve(event.user or ""), event.target and resolve(event.target)
-            self._controls.dismissals.add(replace(event, user=user, target=target))
+            self._controls.dismissals.add(batch.read(at, "user"), batch.rows["via"].item(at), batch.detail(at))
         elif kind == Kind.REFIT and self._schedules_refits:
             self.close_baskets()
             for refits in self._refits.values():
@@ -207,77 +216,68 @@ class Engine(Questions):
         for domain in self._domains.values():
             domain.close_baskets()
 
-    def _erase(self, user: str, clock: int, remote: bool, is_ours: bool) -> Steps:
-        """A guest who has been merged has no record of their own left, and so is not ours."""
+    # People
+
+    def _obey_mark(self, mark: Event) -> Steps:
+        """Applies a sign-in, a sign-out or an erasure, or takes in the facts that one has set on their way."""
         self.close_baskets()
-        self.finish_refits()  # their inputs hold the user too
-        for family, domain in self._domains.items():
-            domain.erase(user, remote or not is_ours)
-            self._hit_rates[family].forget_baskets()
-        self.arrivals.orders.erase([key_of(user.encode())])
-        self._controls.dismissals.erase(user, self._erasures.time_of(user))
-        yield from self._publisher.erase(user, remote or not is_ours, self.forgetful_feeds(), clock)
-        if self.publishes and not remote:
-            yield from [self._list(user, feed, clock, None, ERASED, []) for feed in FEEDS]
+        if mark.record is not None:
+            self.counters.events["merge"] -= 1  # the mark that sent it has been counted
+        for event in as_parcels(mark, self.ledger):
+            outcome = People(self._holdings).obey(event, self.latest, Workers(self._owns, self.hand_over))
+            self.erasures += [(key_of(name.encode()), time) for name, time in outcome.erased.items()]
+            if outcome.erased:
+                self.arrivals.orders.erase([key_of(name.encode()) for name in outcome.erased])
+                for hit_rate in self._hit_rates.values():
+                    hit_rate.forget_baskets()
+            time = self._clock.moment if self._clock.moment > NEVER else mark.time or self.latest
+            yield from self._withdraw_lists(outcome, event.user or "", time)
+            self._renew_lists(outcome, time)
 
-    def _merge(self, event: Event, remote: bool, is_remote: IsRemote) -> Steps:
-        """See `merges`. An id that already stands for someone only comes to stand for the new person."""
-        guest, person = event.user or "", self.aliases.resolve(event.target or "")
-        if event.record is not None:
-            self.counters.events["merge"] -= 1  # its first half has been counted
-            if not remote:
-                self._join(event)
-            return
-        if person == self.aliases.resolve(guest):
-            return
-        is_new, record = self.aliases.time_of(guest) is None, Record()
-        self.aliases.add(guest, person, event.time)
-        if not is_new:
-            return
-        self._controls.dismissals.move(guest, person)
-        if isinstance(shop := self._domains.get(Purchases.family), MeasuredPurchases):
-            record = move_shopper(shop, guest, person, remote)
-        if events := list(events_of(held_outside_shop(self._domains, guest), person, self.clock or event.time)):
-            self.finish_refits()
-            self._erasures.note(guest, self.latest)
-            for domain in filter(lambda domain: domain is not shop, self._domains.values()):
-                domain.erase(guest, remote)
-            yield from self._take(Batch.of(events), is_remote)
-        if not remote:
-            if self.publishes:
-                self._publisher.timers.forget(guest)
-            packed, number = msgspec.json.encode(record).decode(), self.aliases.count
-            self.hand_over(Event("merge", event.time, f"\0merge {number}", person, target=guest, record=packed))
+    def _owns(self, user: str) -> bool:
+        return self._is_remote is _none_remote or not self._is_remote(Batch.of([Event("tick", 0, user=user)]))[0]
 
-    def _join(self, event: Event) -> None:
-        record, user = msgspec.json.decode(event.record or "{}", type=Record), event.user or ""
-        if (person := self.aliases.resolve(user)) != user:  # merged in their turn, while the record was on its way
-            self.hand_over(replace(event, id=f"{event.id}+", user=person))
-            return
-        if isinstance(shop := self._domains.get(Purchases.family), MeasuredPurchases):
-            join_shopper(shop, user, record)
-        if self.publishes:
-            self._publisher.after_merge(user, bool(record.purchases), self.clock or event.time)
+    def _withdraw_lists(self, outcome: Outcome, guest: str, time: int) -> Steps:
+        """An erased person's lists go, and so do those of an id that has come to stand for someone else."""
+        for user in filter(self._owns, dict.fromkeys([*outcome.erased, guest])):
+            states = stored_states(self._published(), user)
+            is_erased = user in outcome.erased and (user in outcome.lost or not states)
+            if states and (is_erased or self.sign_ins.resolve(user) != user):
+                self._publisher.timers.forget(user)
+            elif not is_erased:
+                continue
+            feeds, model = (FEEDS, ERASED) if is_erased else (states, MERGED)
+            yield from [self._list(user, feed, time, None, model, []) for feed in feeds if self.publishes]
+        if wiped := {user for user, stores in outcome.lost.items() if Ties in stores}:
+            is_gone = {"follows": wiped.__contains__, **self.forgetful_feeds()}
+            yield from self._publisher.timers.retract(is_gone, time + 1)
+
+    def _renew_lists(self, outcome: Outcome, time: int) -> None:
+        """Has the lists made again of whoever has gained or lost anything."""
+        for user in filter(self._owns, outcome.gained | outcome.lost) if self.publishes else ():
+            self._publisher.after_move(user, Orders in outcome.gained.get(user, ()), time)
+
+    def describe(self, user: str) -> dict[str, Any]:
+        """Everything held about a user, or about the person whom their id stands for."""
+        return People(self._holdings).describe(user)
+
+    def export(self) -> Export:
+        """All that is held, as rows of a log."""
+        yield from People(self._holdings).export(self.clock or 0)
+        if isinstance(purchases := self._domains.get(Purchases.family), Purchases):
+            yield from export_catalogue(purchases.shop, self.clock or 0)
+        if self.clock is not None:
+            yield Rows("tick", {"time": [self.clock]})
+        yield Note(self.id_count, "{} event ids are held only as hashes, so a new state will not know their repeats.")
 
     def forgetful_feeds(self) -> dict[str, Callable[[str], bool]]:
         """Those in which an erasure takes along the items that nobody else has named, each with a test for that."""
         feeds = [feed for feed in ("ratings", "sites") if feed in self._domains]
         return {feed: cache(partial(_is_gone, self._domains[feed])) for feed in feeds}
 
-    def erased_at(self, users: Array) -> Array:
-        """By their keys. It is negative for anyone who has never been erased."""
-        return self._erasures.times(users)
-
-    def erasures(self) -> Array:
-        """The key and the time of each since the last commit."""
-        return np.array(self._erasures.uncommitted, np.int64).reshape(-1, 2)
-
     def held(self, events: Batch) -> Array:
         """For each event, how many like it the state holds."""
-        shop = self._domains.get(Purchases.family)
-        if isinstance(shop, Purchases):
-            return held_in(shop.shop, events)
-        return np.zeros(len(events), np.int64)
+        return People(self._holdings).count_held(events)
 
     def count_rejected(self, count: int) -> None:
         self.counters.rejected += count
@@ -324,7 +324,7 @@ class Engine(Questions):
     def rewind(self, ids: int, merges: int, orders: int) -> None:
         self.arrivals.orders.rewind(orders)
         self._seen_ids.rewind(ids)
-        self.aliases.rewind(merges)
+        self.sign_ins.rewind(merges)
 
     # Publishing
 
@@ -361,14 +361,17 @@ class Engine(Questions):
         changes = dict(self._source.changes)
         for family, domain in self._domains.items():
             changes |= domain.changes() | self._refits[family].changes()
-        changes |= self._columns.changes()
+        changes |= self.ledger.changes() | self._columns.changes()
         changes[COUNTERS_KEY], changes[MANIFEST_KEY] = map(msgspec.json.encode, (self.counters, self._columns.manifest))
         changes |= self._publisher.timers.changes() if "_publisher" in vars(self) else {}
         self._source.changes = changes  # for questions that are put during the write
         return dict(changes)
 
     def committed(self) -> None:
-        self._source.changes, self.unsaved, self._erasures.uncommitted = {}, 0, []
+        self._source.changes = {}
+        self.unsaved = 0
+        self.erasures = []
+        self.ledger.committed()
         for domain in self._domains.values():
             domain.committed()
         if "_publisher" in vars(self):
@@ -377,7 +380,8 @@ class Engine(Questions):
     def is_full(self) -> bool:
         """Whether the cache has outgrown its limit, which only a commit can mend."""
         has_many_timers = "_publisher" in vars(self) and self._publisher.timers.is_full
-        return has_many_timers or any(domain.is_full() for domain in self._domains.values())
+        has_many_sights = self.ledger.bytes_used > self.settings.cache_mb * 2**20
+        return has_many_timers or has_many_sights or any(domain.is_full() for domain in self._domains.values())
 
 
 def _none_remote(batch: Batch) -> Array:

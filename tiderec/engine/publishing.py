@@ -14,7 +14,6 @@ from tiderec.compiled.numerics import Array
 from tiderec.domains.base import Answer, Domain
 from tiderec.domains.filters import Filter
 from tiderec.engine.reminders import SPARE, remind
-from tiderec.engine.timers import SWEEP, Timers
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import DAY_MS, Request
 from tiderec.schema.feeds import DUE, FEEDS, family_of
@@ -24,6 +23,7 @@ from tiderec.schema.settings import Settings
 from tiderec.state.clock import NEVER
 from tiderec.state.keys import keys_of
 from tiderec.state.store import Source
+from tiderec.state.timers import SWEEP, Timers
 
 Steps = Iterator[Recommendations | None]
 """Lists, and None at places where a driver may pause to answer questions."""
@@ -112,17 +112,10 @@ class Publisher:
             return list(filter(self.timers.states(user).__contains__, feeds))
         return feeds
 
-    def after_merge(self, user: str, has_bought: bool, clock: int) -> None:
+    def after_move(self, user: str, has_bought: bool, clock: int) -> None:
+        """A sign-in has given the user facts, or taken some away."""
         if feeds := [*self.timers.states(user), *(self._feeds[Kind.PURCHASE.value] if has_bought else ())]:
-            self.timers.touch(user, feeds, clock)
-
-    def erase(
-        self, user: str, is_remote: bool, is_gone: Mapping[str, Callable[[str], bool]], clock: int
-    ) -> Iterator[None]:
-        """`is_gone` has a test for each feed whose items may have gone with the user."""
-        if not is_remote:
-            self.timers.forget(user)
-        return self.timers.retract({"follows": user.__eq__, **is_gone}, clock + 1)
+            self.timers.touch(user, [feed for feed in feeds if feed in self._settings.feeds], clock)
 
     # Firing them
 

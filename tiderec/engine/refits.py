@@ -16,8 +16,8 @@ import numpy as np
 
 from tiderec.compiled.numerics import Array
 from tiderec.domains import Domain
+from tiderec.migrations.format1 import fitted_name
 from tiderec.models.base import Arrays
-from tiderec.state.migrate import fitted_name
 from tiderec.state.store import LOCAL, Changes
 
 _LIVE_SWAP_MS = 10_000  # on a quiet stream a tick swaps a refit in, this long after it began

@@ -2,9 +2,9 @@
 
 from tiderec.domains import Domain
 from tiderec.domains.purchases import Purchases
-from tiderec.engine.timers import Timers
 from tiderec.schema.feeds import DUE
 from tiderec.schema.lists import Entry
+from tiderec.state.timers import Timers
 
 SPARE = 4  # times `publish.k` entries are asked for, since some may have had their turn
 

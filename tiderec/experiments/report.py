@@ -3,8 +3,9 @@
 from typing import Any
 
 from tiderec.experiments import statistics
+from tiderec.experiments.record import MONEY_UNITS
 from tiderec.experiments.statistics import Sample
-from tiderec.experiments.totals import MONEY_UNITS, GroupSums, Totals
+from tiderec.experiments.totals import GroupSums, Totals
 from tiderec.experiments.trial import Trial
 from tiderec.schema.report import Arm, Lift, Report, Slot
 

@@ -1,10 +1,10 @@
 """Sums over users. They are whole numbers, so a user can be taken out again, and workers' can be added, exactly."""
 
+from collections.abc import Sequence
+
 import msgspec
 
-from tiderec.experiments.record import UNCREDITED, Period, Periods, Sales
-
-MONEY_UNITS = 10_000  # in one of a price's
+from tiderec.experiments.record import Record
 
 
 class SlotSums(msgspec.Struct, array_like=True, gc=False):
@@ -20,25 +20,27 @@ class GroupSums(msgspec.Struct, gc=False):
     unpriced: int = 0  # purchases
     purchase_squares: int = 0  # of each user's
     money_squares: int = 0
-    slots: dict[str, SlotSums] = {}  # with `UNCREDITED`
+    slots: dict[str, SlotSums] = {}  # with the nameless one, for purchases that no slot is credited with
 
     def slot(self, name: str) -> SlotSums:
         return self.slots.get(name) or self.slots.setdefault(name, SlotSums())
 
-    def count(self, period: Period, sign: int) -> None:
-        for name, shown in period.shown.items():
+    def count(self, sums: list[tuple[str, int, int, int, int, int]], sign: int) -> None:
+        """Takes in one user: the name, lists, clicks, purchases, unpriced purchases and money of each slot."""
+        all_purchases = all_money = 0
+        for name, shown, clicks, purchases, unpriced, money in sums:
             slot = self.slot(name)
-            slot.users, slot.shown = slot.users + sign, slot.shown + sign * shown
-        for name, clicks in period.clicks.items():
-            self.slot(name).clicks += sign * clicks
-        for name, sales in period.sales.items():
-            slot = self.slot(name)
-            slot.purchases, slot.money = slot.purchases + sign * sales.purchases, slot.money + sign * sales.money
-        everything = sum(period.sales.values(), Sales())
+            slot.users += sign * (shown > 0)
+            slot.shown += sign * shown
+            slot.clicks += sign * clicks
+            slot.purchases += sign * purchases
+            slot.money += sign * money
+            self.unpriced += sign * unpriced
+            all_purchases += purchases
+            all_money += money
         self.users += sign
-        self.unpriced += sign * everything.unpriced
-        self.purchase_squares += sign * everything.purchases**2
-        self.money_squares += sign * everything.money**2
+        self.purchase_squares += sign * all_purchases**2
+        self.money_squares += sign * all_money**2
 
     def add(self, other: "GroupSums") -> None:
         for ours, theirs in ((self, other), *((self.slot(name), slot) for name, slot in other.slots.items())):
@@ -47,20 +49,23 @@ class GroupSums(msgspec.Struct, gc=False):
 
     @property
     def credited(self) -> dict[str, SlotSums]:
-        return {name: slot for name, slot in sorted(self.slots.items()) if name != UNCREDITED and slot != SlotSums()}
+        return {name: slot for name, slot in sorted(self.slots.items()) if name and slot != SlotSums()}
 
 
 class Totals(msgspec.Struct):
-    groups: dict[int, dict[str, GroupSums]] = {}  # as a record's periods are, and then by arm
+    groups: dict[int, dict[str, GroupSums]] = {}  # by the trial's number, with 0 for all time, and then by arm
 
     def group(self, number: int, arm: str = "") -> GroupSums:
         arms = self.groups.setdefault(number, {})
         return arms.get(arm) or arms.setdefault(arm, GroupSums())
 
-    def count(self, record: Periods, sign: int = 1) -> None:
-        """Takes a user in or, with a sign of -1, out."""
-        for number, period in record.periods.items():
-            self.group(number, period.arm).count(period, sign)
+    def count(self, record: Record, slots: Sequence[str], sign: int = 1) -> None:
+        """Takes a user in or, with a sign of -1, out. `slots` has the name of each slot's number."""
+        by_trial: dict[int, list] = {}
+        for _, _, trial, slot, *counts, money in record.sums.tolist():
+            by_trial.setdefault(trial, []).append((slots[slot], *counts, int(money)))
+        for trial, sums in by_trial.items():
+            self.group(trial, record.arm if trial else "").count(sums, sign)
 
     def add(self, other: "Totals") -> None:
         for number, arms in other.groups.items():

@@ -27,6 +27,7 @@ ROW = np.dtype(
         ("object", "<i4", 2),  # item, target or query
         ("label", "<i4", 2),  # category or tag
         ("detail", "<i4", 2),  # the title or, for the DETAILED types, the whole Event as JSON
+        ("via", "<i4"),  # set by the engine, if it has put the person in place of the id that the event came under
         ("currency", "<u2"),  # the price's code, read as a number in base 36; 0 if the event has none
         ("kind", "u1"),
     ],
@@ -62,6 +63,7 @@ _STORED = {FORMAT: _PACKED, b"TRB1": np.dtype([field for field in _PACKED.descr 
 _OPAQUE_ROW = np.dtype((np.void, ROW.itemsize))  # NumPy copies a row that has fields one field at a time
 IS_ACTION, IS_COMMAND = (np.array([kind.role is role for kind in Kind]) for role in (Role.ACTION, Role.COMMAND))
 HAS_TARGET = np.array(["target" in kind.required for kind in Kind])
+IS_MARK = np.array([kind in (Kind.MERGE, Kind.SIGN_OUT, Kind.ERASE) for kind in Kind])  # it changes who is who
 IS_DETAILED = np.array([kind in DETAILED for kind in KINDS])
 """By the number of a kind."""
 
@@ -166,7 +168,7 @@ class Batch:
     def to_bytes(self) -> bytes:
         """A header, then numbers and text lengths by row, then the text by field. Equal events give equal bytes."""
         packed = np.empty(len(self), _PACKED)
-        for field in ROW.names or ():
+        for field in _PACKED.names or ():
             column = self.rows[field]
             packed[field] = column[:, 1] - column[:, 0] if field in TEXT_FIELDS else column
         body = packed.tobytes() + self._compact().text.tobytes()

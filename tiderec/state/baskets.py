@@ -34,6 +34,7 @@ from tiderec.state.shoppers import (
     open_basket,
     recent_lines,
     sum_up_oldest,
+    summed_at_once,
 )
 from tiderec.state.statements import FACT_FIELDS, Stated, apply_facts, apply_whole_catalogue
 from tiderec.state.vocabulary import reveal
@@ -47,6 +48,7 @@ STEP = np.dtype(
         ("clock", "<i8"),  # the engine's, after this event
         ("user", "<i8"),  # the shopper's key
         ("slot", "<i4"),  # 0 if another worker owns the shopper
+        ("via", "<i4"),
         ("item", "<i4"),
         ("quantity", "<f4"),
         ("price", "<f4"),
@@ -157,7 +159,7 @@ def _browse(shop: ShopArrays, step: Record) -> None:
     """It touches no record, so every worker does the same with it. A page that is loaded again counts once."""
     time, is_cart = up_to(step.clock, step.time), step.kind == Kind.CART.value
     history = shop.history if is_cart else shop.view_history
-    remember(history, step.user, time, step.item, 0.0 if is_cart else 1.0, np.nan)
+    remember(history, step, time, 0.0 if is_cart else 1.0, np.nan)
     before = history.nodes[(history.written[0] - 1) % history.capacity].older
     if before < 0 or history.nodes[before].item != step.item:
         add_sale(shop.view_counts, step.item, time, 1.0, shop.state[0].epoch)
@@ -171,7 +173,7 @@ def _buy(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
         time, epoch = up_to(step.clock, step.time), shop.state[0].epoch
         add_sale(shop.items, step.item, time, weight, epoch)
         add_paid_price(shop.items.sales[step.item], step.price, step.user)
-        remember(shop.history, step.user, time, step.item, step.quantity, step.price)
+        remember(shop.history, step, time, step.quantity, step.price)
     if step.slot and step.time <= shop.shoppers.heads[step.slot].refund_time:
         settle(shop, step)
 
@@ -182,7 +184,7 @@ def _add_line(shop: ShopArrays, ingest: IngestArrays, step: Record) -> float:
     shoppers, state, slot = shop.shoppers, shop.state[0], i64(step.slot)
     head = shoppers.heads[slot]
     if len(recent_lines(shoppers, slot)) >= ingest.lines_per_user:
-        sum_up_oldest(shoppers, slot, ingest.lines_per_user // 8, shop.marks, shop.places)
+        sum_up_oldest(shoppers, slot, summed_at_once(ingest.lines_per_user), shop.marks, shop.places)
     if not head.is_open:
         shop.open_slots[state.open] = slot
         state.open += 1
@@ -192,7 +194,11 @@ def _add_line(shop: ShopArrays, ingest: IngestArrays, step: Record) -> float:
     count_line(state, head)
     weight = _novelty(recent_lines(shoppers, slot), step) if is_not_bot(shop, slot) else 0.0
     line = insert_line(shoppers, slot, step.time)
-    line.item, line.quantity, line.price, line.weight = step.item, step.quantity, step.price, weight
+    line.item = step.item
+    line.quantity = step.quantity
+    line.price = step.price
+    line.weight = weight
+    line.via = step.via
     shoppers.changed[slot] = True
     return weight
 
@@ -217,7 +223,7 @@ def _refund(shop: ShopArrays, step: Record) -> None:
     if step.slot:
         add_refund(shop, step)
     if is_not_bot(shop, step.slot):
-        remember(shop.history, step.user, step.time, step.item, -step.quantity if step.quantity else -np.inf, np.nan)
+        remember(shop.history, step, step.time, -step.quantity if step.quantity else -np.inf, np.nan)
 
 
 @jitable

@@ -1,7 +1,7 @@
 """How each item has been selling, beside the facts that the shop states."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,16 +59,6 @@ class Catalogue(Facts):
         trending, steady = (TopRows(rows.data, levels.data) for rows, levels in self._top)
         facts = (self.sales.data, self.earlier.data, self.category.data, self.withdrawn.data)
         return CatalogueArrays(*facts, trending, steady, self._earlier_top.data, self.vocabulary.visible.data)
-
-    def prices(self, items: Any) -> Array:
-        """Format 1 kept only the price of the latest event."""
-        stated, latest = super().prices(items), self.sales.data["price"][items]
-        return np.where(np.isnan(stated) & (latest > 0), latest, stated)
-
-    def first_times(self, items: Any) -> Array:
-        """Format 1 kept only that of the first sale."""
-        named, sold = super().first_times(items), self.sales.data["first_time"][items]
-        return np.where(sold > 0, np.minimum(named, sold) + sold * (named == 0), named)
 
 
 def blank_earlier(counts: Column, earlier: Column, epoch: int) -> None:

@@ -56,7 +56,7 @@ class Clock:
 
     @property
     def latest(self) -> int:
-        """Anything dated after this is a stray from the future, which only format 1 let in."""
+        """The time of the latest thing that a user did, believed or not."""
         return max(self._state.data["latest"].item(0), self.moment)
 
     def walk(self, batch: Batch) -> Array:
@@ -69,8 +69,6 @@ class Clock:
 @kernel
 def _walk(states: Array, doubts: Array, rows: Array, users: Array, reach_ms: int, clocks: Array) -> None:
     state = states[0]
-    if state.started and not state.baskets:  # in format 1, they were not counted
-        state.baskets = 2 * WITNESSES
     for at in range(len(rows)):
         time, is_tick = rows[at].time, rows[at].kind == Kind.TICK.value
         if is_tick or IS_ACTION[rows[at].kind]:

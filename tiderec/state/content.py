@@ -64,7 +64,7 @@ class Content:
         self._sizes: tuple[int, ...] = ()
         is_unread = not self._read.data.any()
         self.make_room()
-        if is_unread and self._read.data.any():  # format 1 has facts, and none of this
+        if is_unread and self._read.data.any():  # there are facts that have never been indexed
             self._index_again(np.arange(1, facts.vocabulary.known))
 
     @property

@@ -51,13 +51,10 @@ class Cuts:
     def _places(self, account: int) -> Array:
         return np.flatnonzero((self._cuts.data["ends"] == account).any(axis=1))
 
-    def erase(self, account: int, time: int) -> None:
-        """What was done by or to the account until then."""
-        cuts, places = self._cuts.data, self._places(account)
-        for act in ACTS:
-            cuts[act][places] *= cuts[act][places] > stamp_of(time)
-        blank = places[~np.any([cuts[act][places] for act in ACTS], axis=(0, 2))]
-        cuts[blank] = self._index.keys.data[blank] = 0
+    def wipe(self, account: int) -> None:
+        """Blanks what was done by or to the account."""
+        places = self._places(account)
+        self._cuts.data[places] = self._index.keys.data[places] = 0
 
 
 @inline

@@ -7,11 +7,11 @@ import numpy as np
 from tiderec.compiled.numerics import Array
 from tiderec.schema.events import Event
 from tiderec.state.columns import ColumnStore
-from tiderec.state.keys import as_spans, keys_of
+from tiderec.state.keys import as_spans, key_of
 from tiderec.state.ragged import SPAN, Ragged
 from tiderec.state.vocabulary import Vocabulary
 
-DISMISSAL = np.dtype([("key", "<i8"), ("time", "<i8"), ("item", "<i4")], align=True)
+DISMISSAL = np.dtype([("key", "<i8"), ("time", "<i8"), ("item", "<i4"), ("via", "<i4")])
 """An account has no `item`. It goes by its key alone, so that nothing of it is left here once it is erased."""
 
 
@@ -19,7 +19,8 @@ class Dismissals:
     """Items have rows of their own here, since dismissing one does not put it in the catalogue."""
 
     def __init__(self, columns: ColumnStore) -> None:
-        self._users, self.items = Vocabulary(columns, "dismissers"), Vocabulary(columns, "dismissed")
+        self._users = Vocabulary(columns, "dismissers")
+        self.items = Vocabulary(columns, "dismissed")
         self._lists = Ragged(self._users.column("lists", SPAN), columns.column("dismissals", DISMISSAL))
 
     def __bool__(self) -> bool:
@@ -28,19 +29,19 @@ class Dismissals:
     def __len__(self) -> int:
         return int(self._lists.spans.data["size"].sum())
 
-    def add(self, event: Event) -> None:
+    def add(self, user: str, via: int, event: Event) -> None:
         item = self.items.add(*as_spans([event.item or ""])).item()
-        self._put(event.user or "", keys_of(*as_spans([event.item or event.target])).item(), event.time, item)
+        key = key_of((event.item or event.target or "").encode())
+        self.extend(user, np.array([(key, event.time, item, via)], DISMISSAL))
 
-    def _put(self, user: str, key: int, time: int, item: int) -> None:
+    def extend(self, user: str, dismissals: Array) -> None:
+        """Gives a user further dismissals. Their list stays in order of time, and holds none twice."""
         rows = self._users.add(*as_spans([user]))
-        held = self._lists[row := rows.item()]
-        if len(same := np.flatnonzero((held["key"] == key) & (held["item"] == item))):
-            held["time"][same] = max(held["time"][same].item(), time)
-            return
-        self._lists.make_room(rows)
-        self._lists.spans.data["size"][row] += 1
-        self._lists[row][-1] = key, time, item
+        row = rows.item()
+        joined = np.unique(np.concatenate([self._lists[row], dismissals]))
+        self._lists.make_room(rows, np.array([len(dismissals)]))
+        self._lists.spans.data["size"][row] = len(joined)
+        self._lists[row][:] = joined[joined["time"].argsort(kind="stable")]
 
     def of(self, user: str) -> Array:
         return self._lists[self._users.index.row(user)]
@@ -48,19 +49,15 @@ class Dismissals:
     def everyone(self) -> Iterator[str]:
         return map(self._users.name, np.flatnonzero(self._lists.spans.data["size"]).tolist())
 
-    def move(self, guest: str, user: str) -> None:
-        for dismissal in self.of(guest).tolist():
-            self._put(user, *dismissal)
-        self.erase(guest, np.iinfo(np.int64).max)
+    def keep(self, user: str, is_kept: Array) -> None:
+        """Drops the user's other dismissals and, with the last of them, their id."""
+        if row := self._users.index.row(user):
+            self._lists.keep(row, is_kept)
+            if not is_kept.any():
+                self._users.erase(row)
 
-    def erase(self, user: str, time: int) -> None:
-        """What they dismissed until then, and the ids of items that nobody else has dismissed."""
-        if not (row := self._users.index.row(user)):
-            return
-        held = self._lists[row].copy()
-        self._lists.clear(row)
-        self._users.erase(row)
-        for dismissal in held[held["time"] > time].tolist():
-            self._put(user, *dismissal)
-        for item in np.setdiff1d(held["item"], self._lists.cells.data["item"]).tolist():
+    def forget_unused_items(self) -> None:
+        """Blanks the ids of the items that nobody has dismissed any longer."""
+        named = np.flatnonzero(self.items.keys[1 : self.items.index.size]) + 1
+        for item in np.setdiff1d(named, self._lists.cells.data["item"]).tolist():
             self.items.erase(item)

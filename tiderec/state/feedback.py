@@ -11,8 +11,7 @@ from tiderec.compiled.numerics import Array, Record, f32
 from tiderec.compiled.observers import Hook
 from tiderec.compiled.references import by_reference
 from tiderec.state.columns import ColumnStore, view
-from tiderec.state.keys import as_spans
-from tiderec.state.relations import BY_OTHER, BY_USER, Relation, RelationArrays, put, times_of
+from tiderec.state.relations import BY_OTHER, BY_USER, Relation, RelationArrays, put
 from tiderec.state.scale import SCALE, measure
 from tiderec.state.top_rows import TopRows, new_top_rows, promote
 from tiderec.state.vocabulary import Vocabulary, reveal
@@ -97,33 +96,9 @@ class Feedback:
             steps[field] = cells[field]
         return steps
 
-    def erase(self, user: int, time: int) -> Array:
-        """Returns steps for what is dated later, which belongs to a new user with the same id.
-
-        A sum of visits cannot be taken apart, so only the last one is known to be later.
-        """
-        held = [self.steps_for(number, relation.of_user(user)) for number, relation in enumerate(self.relations)]
-        if not self.counts:
-            held.append(self.steps_for(LINKS, self.links.cells[self.links.cells["ends"][:, BY_OTHER] == user]))
-        steps = np.concatenate(held)
-        steps = steps[times_of(steps) > time]
-        if not ((steps["user"] == user) | ~np.isnan(steps["value"])).any():  # others have only turned away from them
-            steps = steps[:0]
-        steps = steps[np.argsort(times_of(steps), kind="stable")]
-        is_link = steps["relation"] == LINKS
-        ends = [(self.users, "user", ...), (self.linked, "other", is_link), (self.items, "other", ~is_link)]
-        ends.append((self.words, "label", ...))
-        names = [vocabulary.names(steps[field][which].tolist()) for vocabulary, field, which in ends]
-        self._blank(user)
-        for (vocabulary, field, which), theirs in zip(ends, names, strict=True):
-            steps[field][which] = vocabulary.add(*as_spans(theirs))
-        if self.counts:
-            steps["value"] = np.minimum(steps["value"], 1)
-        return steps
-
-    def _blank(self, user: int) -> None:
-        """Items, tags and queries that nobody else has named go too, since their very text may be personal."""
-        values, links, tags = (relation.erase(BY_USER, user) for relation in self.relations)
+    def wipe(self, user: int) -> None:
+        """Takes out a user. Items, tags and queries that nobody else has named go too: their text may be personal."""
+        values, links, tags = (relation.wipe(BY_USER, user) for relation in self.relations)
         for item in np.union1d(values["ends"][:, BY_OTHER], tags["ends"][:, BY_OTHER]).tolist():
             if not self.values.heads(BY_OTHER)[item]["count"] and not self.tags.heads(BY_OTHER)[item]["count"]:
                 self.items.erase(item)
@@ -131,7 +106,7 @@ class Feedback:
             words = links["ends"][:, BY_OTHER]
             words = words[self.links.heads(BY_OTHER)["count"][words] == 0]
         else:
-            self.links.erase(BY_OTHER, user)
+            self.links.wipe(BY_OTHER, user)
             words = np.setdiff1d(tags["label"], self.tags.cells["label"])
         for word in words.tolist():
             self.words.erase(word)

@@ -14,11 +14,11 @@ from tiderec.compiled.observers import Hook, compile_loop
 from tiderec.compiled.references import by_reference
 from tiderec.schema.batch import Batch
 from tiderec.schema.kinds import Kind
-from tiderec.state.columns import Column, ColumnStore, view
-from tiderec.state.cuts import ACTS, CutArrays, Cuts, cut_between, last_cut, stamp_of
+from tiderec.state.columns import ColumnStore, view
+from tiderec.state.cuts import CutArrays, Cuts, cut_between, last_cut, stamp_of
 from tiderec.state.edges import EDGE, FOLLOWERS, FOLLOWING, FollowArrays, FollowIndex, follow_of, link, unlink
-from tiderec.state.keys import as_spans, key_of, keys_of
-from tiderec.state.ragged import SPAN, Ragged, RaggedArrays, cells_of, size_of, spread_out
+from tiderec.state.keys import key_of, keys_of
+from tiderec.state.ragged import SPAN, Ragged, RaggedArrays, cells_of, size_of
 from tiderec.state.top_rows import TopRows, new_top_rows, promote
 from tiderec.state.vocabulary import Vocabulary, reveal
 
@@ -63,22 +63,6 @@ class Graph:
         self.hidden_stamps = self.accounts.column("unavailable-stamps", np.int64)
         self._mutual = self.accounts.column("mutual", np.int32)
         self._top = new_top_rows(columns, "graph.leaders")
-        if "graph.hidden" in columns.manifest.columns:
-            self._upgrade(
-                Ragged(Column(columns, "accounts.hidden", SPAN, (), 0), Column(columns, "graph.hidden", EDGE, (), 0))
-            )
-
-    def _upgrade(self, hidden: Ragged) -> None:
-        """Format 1 has no index of follows, and has each block on both sides without saying whose it is."""
-        hidden.spans.reserve(self.accounts.known)
-        users, edges = self._cells(hidden)
-        self.take(self.steps_between(Kind.BLOCK, users, edges["account"], edges["second"] * np.int64(1000)))
-        for side, lists in ((FOLLOWING, self.following), (FOLLOWERS, self.followers)):
-            owners, edges = self._cells(lists)
-            places = self.follows.make_room(*(owners, edges["account"])[:: 1 if side == FOLLOWING else -1])
-            follows, sizes = self.follows.arrays.follows, lists.spans.data["size"]
-            follows["stamp"][places] = stamp_of(edges["second"] * np.int64(1000))
-            follows["near"][places, side] = spread_out(np.zeros_like(sizes), sizes)
 
     @view
     def arrays(self) -> GraphArrays:
@@ -129,13 +113,14 @@ class Graph:
             self.make_room(steps)
             compile_loop(ingest_loop, ())(self.arrays, (self.follows.arrays, steps), ())
 
-    def _cells(self, lists: Ragged) -> tuple[Array, Array]:
+    def cells_of(self, lists: Ragged) -> tuple[Array, Array]:
+        """Every edge of these lists, with the account whose list it is in."""
         sizes, edges = lists.gather(np.arange(self.accounts.known))
         return np.repeat(np.arange(len(sizes)), sizes), edges
 
     def held_follows(self) -> tuple[Array, Array, Array]:
         """The user, the target and the time of each, by user."""
-        users, edges = self._cells(self.following)
+        users, edges = self.cells_of(self.following)
         return users, edges["account"], self.follows.times(users, edges["account"])
 
     def follows_of(self, account: int) -> Array:
@@ -150,24 +135,12 @@ class Graph:
         sizes, edges = self.following.gather(np.arange(self.accounts.known))
         return np.concatenate([[0], np.cumsum(sizes)]), np.ascontiguousarray(edges["account"])
 
-    def erase(self, name: str, time: int) -> None:
-        """What is dated later belongs to a new account with the same id, which gets a row of its own."""
-        account, key = self.accounts.row(name), key_of(name.encode())
-        self.cuts.erase(key, time)
-        if not account:
-            return
-        later = self.follows_of(account)
-        later = later[later["time"] > time]
-        hidden, stamp = self.hidden.data[account], self.hidden_stamps.data[account]
-        _cut_off(self.arrays, self.follows.arrays, account)
-        self.accounts.erase(account)
-        if stamp > stamp_of(time) or len(later) or any(key in self.cuts.acts(act, key)[0] for act in ACTS):
-            self.accounts.visible.data[0] = row = self.accounts.add(*as_spans([name])).item()
-            if stamp > stamp_of(time):
-                self.hidden.data[row], self.hidden_stamps.data[row] = hidden, stamp
-            for end in ("user", "target"):
-                later[end][later[end] == account] = row
-            self.take(later)
+    def wipe(self, name: str) -> None:
+        """Takes out an account with its id, and all that was done by or to it."""
+        self.cuts.wipe(key_of(name.encode()))
+        if account := self.accounts.row(name):
+            _cut_off(self.arrays, self.follows.arrays, account)
+            self.accounts.erase(account)
 
 
 @inline

@@ -8,15 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.compiled.jit import inline, kernel
-from tiderec.compiled.numerics import Array, fill, i64
+from tiderec.compiled.numerics import Array, Record, f32, fill, i64
 from tiderec.compiled.references import by_reference
 from tiderec.state.columns import ColumnStore, view
 from tiderec.state.keys import KeyIndex
 from tiderec.state.records import LINE
+from tiderec.state.refund_rule import next_refunded
 from tiderec.state.store import MemoryStore
 from tiderec.state.vocabulary import Vocabulary
 
-ENTRY = np.dtype([("user", "<i8"), ("time", "<i8"), ("item", "<i4"), ("quantity", "<f4"), ("price", "<f4")])
+ENTRY = np.dtype(
+    [("user", "<i8"), ("time", "<i8"), ("item", "<i4"), ("quantity", "<f4"), ("price", "<f4"), ("via", "<i4")]
+)
 NODE = np.dtype(
     [
         ("item", "<i4"),  # 0 for a refund or a blank
@@ -108,32 +111,38 @@ class History:
     def has(self, user: int) -> bool:
         return self.written > 0 and _latest_of(self.arrays, user) >= 0
 
-    def _places_of(self, user: int) -> Array:
-        """In order of arrival."""
+    def places_of(self, user: int) -> Array:
+        """Where a user's entries are, in order of arrival."""
         places = np.empty(_list_places(self.arrays, user, np.empty(0, np.int32)), np.int32)
         _list_places(self.arrays, user, places)
         return places[::-1]
 
     def of_user(self, user: int) -> Array:
-        return self._entries.data[self._places_of(user)]
+        return self._entries.data[self.places_of(user)]
 
-    def erase(self, user: int, until: int) -> None:
-        places = self._places_of(user)
-        if (is_later := self._entries.data["time"][places] > until).any():
-            self._chain(user, places[is_later])
-        places = places[~is_later]
-        self._counts["carts"] -= np.count_nonzero(self._nodes.data["person"][places] & 1)
+    def blank(self, user: int, is_blanked: Array) -> None:
+        """Blanks those of a user's entries that are marked, in order of arrival."""
+        places = self.places_of(user)
+        if not is_blanked.all():
+            self._chain(user, places[~is_blanked])
+        places = places[is_blanked]
+        nodes = self._nodes.data
+        self._counts["carts"] -= np.count_nonzero(nodes["person"][places] & 1)
         self._entries.data[places] = 0
-        self._nodes.data["item"][places] = self._nodes.data["person"][places] = 0
+        nodes["item"][places] = nodes["person"][places] = 0
 
-    def move(self, user: int, target: int) -> None:
-        """Makes one user's entries another's."""
-        if len(moved := self._places_of(user)):
-            self.make_room(1)
-            places, nodes = np.concatenate([moved, self._places_of(target)]), self._nodes.data
-            self._chain(target, places[np.argsort((places - self.written) % self._capacity)])
-            self._entries.data["user"][moved] = target
-            nodes["person"][moved] = nodes["person"][moved] & 1 | person_of(target)
+    def restore(self, user: int, places: Array, entries: Array) -> None:
+        """Puts entries back in the places where they have just been blanked, as this user's."""
+        self.make_room(1)
+        theirs = np.concatenate([places, self.places_of(user)])
+        self._chain(user, theirs[np.argsort((theirs - self.written) % self._capacity)])
+        self._entries.data[places] = entries
+        self._entries.data["user"][places] = user
+        is_cart = entries["quantity"] == 0
+        nodes = self._nodes.data
+        nodes["item"][places] = np.where(entries["quantity"] >= 0, entries["item"], 0)
+        nodes["person"][places] = person_of(user) | is_cart
+        self._counts["carts"] += np.count_nonzero(is_cart)
 
     def _chain(self, user: int, places: Array) -> None:
         """Links these entries, which are in order of arrival, as all that the user has."""
@@ -207,14 +216,20 @@ def _link(history: HistoryArrays, number: int) -> None:
 
 
 @inline
-def remember(history: HistoryArrays, user: int, time: int, item: int, quantity: float, price: float) -> None:
+def remember(history: HistoryArrays, step: Record, time: int, quantity: float, price: float) -> None:
+    """Writes an event over the oldest entry."""
     number = history.written[0]
     entry, node = history.entries[number % history.capacity], history.nodes[number % history.capacity]
     if number >= history.capacity and entry.user:
         history.counts[0].carts -= node.person & 1
         if node.newer >= 0:
             history.nodes[node.newer].older = -1
-    entry.user, entry.time, entry.item, entry.quantity, entry.price = user, time, item, quantity, price
+    entry.user = step.user
+    entry.via = step.via
+    entry.item = step.item
+    entry.time = time
+    entry.quantity = quantity
+    entry.price = price
     _link(history, number)
     history.written[0] += 1
 
@@ -277,9 +292,16 @@ def _deal(entries: Array, order: Array, owners: Array, stops: Array, starts: Arr
             line.weight = 1
             stops[owner] += 1
         elif entry.quantity < 0:
-            owed = entry.quantity
-            for back in range(stops[owner] - 1, starts[owner] - 1, -1):
-                if lines[back].item == entry.item and lines[back].quantity > 0:
-                    owed = lines[back].quantity = lines[back].quantity + owed
-                    if not -np.inf < owed < 0:
-                        break
+            bought = lines[starts[owner] : stops[owner]]
+            _take_refund(bought, entry.item, entry.time, 0.0 if np.isinf(entry.quantity) else -entry.quantity)
+
+
+@inline
+def _take_refund(lines: Array, item: int, time: int, quantity: float) -> None:
+    """A line that has been refunded whole is left with a quantity of 0."""
+    owed = f32(quantity)
+    place = len(lines)
+    while owed >= 0:
+        place, units, owed = next_refunded(lines, place, item, time, owed)
+        if place >= 0:
+            lines[place].quantity -= units

@@ -11,6 +11,8 @@ from tiderec.compiled.jit import inline, kernel
 from tiderec.compiled.numerics import Array, fill, i64, u64
 from tiderec.state.columns import ColumnStore
 
+_STAND_IN_BYTES = 17
+
 
 @inline
 def _rotate(x: Any, bits: int) -> Any:
@@ -41,10 +43,31 @@ def _key(letters: Any, start: int, stop: int) -> int:
     return i64(a ^ b ^ c ^ d) if stop > start else 0
 
 
+def stand_in(key: int) -> str:
+    """Text that has this key in a batch. It stands in for an id that has been erased, and is never stored as one."""
+    return "\0" + "".join(chr(key >> shift & 15) for shift in range(60, -1, -4))
+
+
+def is_stand_in(name: str) -> bool:
+    return len(name) == _STAND_IN_BYTES and name[0] == "\0"
+
+
+@inline
+def _read_stand_in(digits: Array) -> int:
+    key = i64(0)
+    for digit in digits:
+        key = key << 4 | i64(digit)
+    return key
+
+
 @kernel
 def _hash_spans(text: Array, spans: Array, keys: Array) -> None:
     for at in range(len(keys)):
-        keys[at] = _key(text, spans[at, 0], spans[at, 1]) if spans[at, 1] > spans[at, 0] else 0
+        start, stop = spans[at, 0], spans[at, 1]
+        if stop - start == _STAND_IN_BYTES and text[start] == 0:
+            keys[at] = _read_stand_in(text[start + 1 : stop])
+        else:
+            keys[at] = _key(text, start, stop) if stop > start else 0
 
 
 @kernel

@@ -61,7 +61,7 @@ class StoredModel(msgspec.Struct):
 
 class Manifest(msgspec.Struct):
     settings: dict[str, Any]  # see `settings.learned_under`
-    first_settings: dict[str, Any]  # that the state began with, which tell the layout of a record in format 1
+    first_settings: dict[str, Any]  # that the state began with, by which `migrations` reads its oldest records
     format: int = FORMAT
     columns: dict[str, Layout] = {}
     models: dict[str, list[StoredModel]] = {}  # by domain

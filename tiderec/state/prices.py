@@ -38,9 +38,7 @@ def add_paid_price(sales: Record, price: float, user: int) -> None:
 
 @inline
 def _is_settled(sales: Record) -> bool:
-    """Whether the usual price has three witnesses. One from format 1, which kept none, stands for all three."""
-    if not sales.paid[0]:
-        fill(sales.paid, sales.usual_price)
+    """Whether the usual price has three witnesses."""
     return sales.paid[2] > 0
 
 

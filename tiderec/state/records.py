@@ -7,15 +7,12 @@ The header names the numbers, so a record can be read whichever models have come
 
 import struct
 import zlib
-from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from tiderec.compiled.numerics import Array
-from tiderec.state import migrate
-from tiderec.state.manifest import Layout, convert
 from tiderec.state.store import FORMAT
 
 
@@ -27,8 +24,14 @@ class ItemList(IntEnum):
 
 
 LISTS = len(ItemList)
-_LINE_FIELDS = [("time", "<i8"), ("quantity", "<f4"), ("price", "<f4"), ("weight", "<f4")]
-LINE = np.dtype([*_LINE_FIELDS, ("item", "<i4")])  # `weight` is what the line added to the item's popularity
+_LINE_FIELDS = [
+    ("time", "<i8"),
+    ("quantity", "<f4"),
+    ("price", "<f4"),
+    ("weight", "<f4"),  # what the line added to the item's popularity
+    ("via", "<i4"),  # the id that it came under, by its number among the sign-ins; 0 for the shopper's own
+]
+LINE = np.dtype([*_LINE_FIELDS, ("item", "<i4")])
 STORED_LINE = np.dtype([*_LINE_FIELDS, ("item", "<i8")])  # the item's key, so a record can move between workers
 HEAD = np.dtype(
     [
@@ -46,58 +49,76 @@ HEAD = np.dtype(
 _PAIR = struct.Struct("<ii")  # first the count of sections and minus the format; then each section's tag and width
 
 
-def _tag(name: str) -> int:
+class Parts(NamedTuple):
+    """A record taken apart."""
+
+    head: Array
+    sections: dict[int, Array]  # the models' numbers, by tag
+    sizes: Array  # of the lists
+    lines: Array
+
+
+def tag_of(name: str) -> int:
     return zlib.crc32(name.encode()) >> 1
 
 
+def format_of(record: bytes) -> int:
+    return -_PAIR.unpack_from(record)[1]
+
+
+def take_apart(record: bytes, line: np.dtype = STORED_LINE) -> Parts:
+    at = _PAIR.size * (1 + _PAIR.unpack_from(record)[0])
+    widths = _PAIR.iter_unpack(record[_PAIR.size : at])
+    head = np.frombuffer(record, HEAD, 1, at)
+    at += HEAD.itemsize
+    sections = {}
+    for tag, width in widths:
+        sections[tag] = np.frombuffer(record, np.float32, width, at)
+        at += 4 * width
+    sizes = np.frombuffer(record, np.int32, LISTS, at)
+    return Parts(head, sections, sizes, np.frombuffer(record, line, offset=at + sizes.nbytes))
+
+
+def put_together(parts: Parts) -> bytes:
+    header = _header({tag: len(numbers) for tag, numbers in parts.sections.items()})
+    return header + b"".join(one.tobytes() for one in (parts.head, *parts.sections.values(), parts.sizes, parts.lines))
+
+
+def _header(widths: dict[int, int]) -> bytes:
+    return _PAIR.pack(len(widths), -FORMAT) + b"".join(_PAIR.pack(*section) for section in widths.items())
+
+
 class RecordLayout:
-    def __init__(self, first_settings: Mapping[str, Any]) -> None:
-        self._first_settings = first_settings
+    """Where the numbers of today's models lie in a record."""
+
+    def __init__(self) -> None:
         self._sections: dict[int, tuple[int, int]] = {}  # by tag: where its numbers start and stop
         self.width = 0
         self._describe()
 
     def add(self, name: str, width: int) -> tuple[int, int]:
-        self._sections[_tag(name)] = span = self.width, self.width + width
+        self._sections[tag_of(name)] = span = self.width, self.width + width
         self.width += width
         self._describe()
         return span
 
     def _describe(self) -> None:
-        sections = (_PAIR.pack(tag, stop - start) for tag, (start, stop) in self._sections.items())
-        self.header = _PAIR.pack(len(self._sections), -FORMAT) + b"".join(sections)
+        self.header = _header({tag: stop - start for tag, (start, stop) in self._sections.items()})
         self.front = np.dtype([("head", HEAD), ("numbers", "<f4", (self.width,)), ("sizes", "<i4", (LISTS,))])
 
     def size_of(self, record: bytes, which: ItemList) -> int:
-        """How many lines it has in this list."""
+        """How many lines a record has in this list."""
         return struct.unpack_from("<i", self.body(record), self.front.itemsize - 4 * (LISTS - which))[0]
 
     def body(self, record: bytes) -> bytes:
-        """What follows the header, in this layout."""
+        """What follows a record's header, in this layout."""
         if record.startswith(self.header):
             return record[len(self.header) :]
+        parts = take_apart(record)
         front = np.zeros(1, self.front)
-        if migrate.is_format_1(record):
-            head, named, lines = migrate.read_record_1(record, self._first_settings)
-            front["head"], front["sizes"][0, ItemList.PURCHASES] = _converted(head, HEAD), len(lines)
-            sections, rest = {_tag(name): one for name, one in named.items()}, _converted(lines, STORED_LINE).tobytes()
-        else:
-            front["head"], sections, front["sizes"], rest = _read(record)
+        front["head"] = parts.head
+        front["sizes"] = parts.sizes
         for tag, (start, stop) in self._sections.items():
-            if len(sections.get(tag, ())) == stop - start > 0:
-                front["numbers"][0, start:stop] = sections[tag]
-        return front.tobytes() + rest
-
-
-def _converted(rows: Array, dtype: np.dtype) -> Array:
-    return rows if rows.dtype == dtype else convert(rows, Layout.of(rows.dtype), Layout.of(dtype))
-
-
-def _read(record: bytes) -> tuple[Array, dict[int, Array], Array, bytes]:
-    at = _PAIR.size * (1 + _PAIR.unpack_from(record)[0])
-    head, widths, sections = np.frombuffer(record, HEAD, 1, at), _PAIR.iter_unpack(record[_PAIR.size : at]), {}
-    at += HEAD.itemsize
-    for tag, width in widths:
-        sections[tag] = np.frombuffer(record, np.float32, width, at)
-        at += 4 * width
-    return head, sections, np.frombuffer(record, np.int32, LISTS, at), record[at + 4 * LISTS :]
+            if len(parts.sections.get(tag, ())) == stop - start > 0:
+                front["numbers"][0, start:stop] = parts.sections[tag]
+        return front.tobytes() + parts.lines.tobytes()

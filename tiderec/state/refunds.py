@@ -1,4 +1,4 @@
-"""Refunds, which settle by their times: each takes from the latest purchases that are no later than itself.
+"""Applies refunds to a shopper's record, so that they settle by their times.
 
 A shopper's list of refunds has each one followed by what it took. When a purchase or a refund arrives late, the
 refunds since then give that back and are applied again. So one may also arrive before its purchase.
@@ -6,13 +6,14 @@ refunds since then give that back and are applied again. So one may also arrive 
 
 import numpy as np
 
-from tiderec.compiled.jit import inline, inline_always, jitable
+from tiderec.compiled.jit import inline, inline_always, jitable, kernel
 from tiderec.compiled.numerics import Array, Record, f32, i64
 from tiderec.schema.kinds import Kind
 from tiderec.state.catalogue import add_sale
 from tiderec.state.clock import up_to
 from tiderec.state.ragged import append, cells_of, remove
 from tiderec.state.records import ItemList
+from tiderec.state.refund_rule import next_refunded
 from tiderec.state.shop import ShopArrays
 from tiderec.state.shopper_cache import ShopperCache
 from tiderec.state.shoppers import ShopperArrays, insert_line, lines_until, list_row, purchases_of
@@ -40,11 +41,17 @@ def refunds_of(shoppers: ShopperArrays, slot: int) -> Array:
 
 @jitable
 def add_refund(shop: ShopArrays, step: Record) -> None:
-    """A quantity of 0 stands for the latest purchase, whole."""
+    """Puts a refund in its shopper's list, and applies it."""
     shoppers, slot = shop.shoppers, i64(step.slot)
     cell = _insert(shoppers, slot, _first_since(refunds_of(shoppers, slot), step.time + 1))
-    cell.time, cell.item, cell.quantity, cell.price, cell.weight = step.time, step.item, step.quantity, np.nan, REFUND
-    shoppers.heads[slot].refund_time, shoppers.changed[slot] = max(shoppers.heads[slot].refund_time, step.time), True
+    cell.time = step.time
+    cell.item = step.item
+    cell.quantity = step.quantity
+    cell.price = np.nan
+    cell.weight = REFUND
+    cell.via = step.via
+    shoppers.heads[slot].refund_time = max(shoppers.heads[slot].refund_time, step.time)
+    shoppers.changed[slot] = True
     settle(shop, step)
 
 
@@ -52,21 +59,48 @@ def add_refund(shop: ShopArrays, step: Record) -> None:
 def settle(shop: ShopArrays, step: Record) -> None:
     """Applies again the refunds of the step's item, from its time on."""
     shoppers, slot = shop.shoppers, i64(step.slot)
-    row, first = list_row(slot, ItemList.REFUNDS.value), _first_since(refunds_of(shoppers, slot), step.time)
+    first = _first_since(refunds_of(shoppers, slot), step.time)
     for at in range(len(refunds_of(shoppers, slot)) - 1, first, -1):
         cell = refunds_of(shoppers, slot)[at]
         if cell.item == step.item and cell.weight != REFUND:
-            _give_back(shop, step, cell)
-            remove(shoppers.lines, row, at, at + 1)
-    for at in range(first, 2**31):
-        if at >= len(refunds_of(shoppers, slot)):
-            break
+            _count_sale(shop, step, cell, 1.0)
+            _give_back(shoppers, slot, cell)
+            remove(shoppers.lines, list_row(slot, ItemList.REFUNDS.value), at, at + 1)
+    at = first
+    while at < len(refunds_of(shoppers, slot)):
         cell = refunds_of(shoppers, slot)[at]
         if cell.item == step.item and cell.weight == REFUND:
-            _take_back(shop, step, at)
+            _take_back(shoppers, slot, at)
+        elif cell.item == step.item:
+            _count_sale(shop, step, cell, -1.0)
+        at += 1
+    _drop_oldest(shoppers, slot)
+
+
+@kernel
+def apply_all(shoppers: ShopperArrays, slot: int) -> None:
+    """Applies a shopper's refunds, none of which has taken anything yet. Popularity stays as it is."""
+    at = 0
+    while at < len(refunds_of(shoppers, slot)):
+        if refunds_of(shoppers, slot)[at].weight == REFUND:
+            _take_back(shoppers, slot, at)
+        at += 1
+    _drop_oldest(shoppers, slot)
+
+
+@inline
+def _count_sale(shop: ShopArrays, step: Record, taken: Record, sign: float) -> None:
+    """Adds a whole line to its item's popularity or, with a sign of -1, takes it out."""
+    if taken.weight != PART:
+        add_sale(shop.items, taken.item, up_to(step.clock, taken.time), sign * taken.weight, shop.state[0].epoch)
+
+
+@inline
+def _drop_oldest(shoppers: ShopperArrays, slot: int) -> None:
     cells = refunds_of(shoppers, slot)
-    if len(cells) > MAX_CELLS:
-        remove(shoppers.lines, row, 0, len(cells) - MAX_CELLS + _first_since(cells[len(cells) - MAX_CELLS :], 0))
+    excess = len(cells) - MAX_CELLS
+    if excess > 0:
+        remove(shoppers.lines, list_row(slot, ItemList.REFUNDS.value), 0, excess + _first_since(cells[excess:], 0))
 
 
 @inline
@@ -89,40 +123,47 @@ def _insert(shoppers: ShopperArrays, slot: int, at: int) -> Record:
 
 @inline
 def _copy_line(target: Record, line: Record) -> None:
-    target.time, target.item, target.quantity = line.time, line.item, line.quantity
-    target.price, target.weight = line.price, line.weight
+    target.time = line.time
+    target.item = line.item
+    target.quantity = line.quantity
+    target.price = line.price
+    target.weight = line.weight
+    target.via = line.via
 
 
 @jitable
-def _take_back(shop: ShopArrays, step: Record, place: int) -> None:
+def _take_back(shoppers: ShopperArrays, slot: int, place: int) -> None:
     """Applies the refund at this place in the list."""
-    shoppers, slot = shop.shoppers, i64(step.slot)
-    head, refund = shoppers.heads[slot], refunds_of(shoppers, slot)[place]
+    head = shoppers.heads[slot]
+    refund = refunds_of(shoppers, slot)[place]
     owed = f32(refund.quantity)
-    for at in range(len(purchases_of(shoppers, slot)) - 1, -1, -1):
+    at = len(purchases_of(shoppers, slot))
+    while owed >= 0:
         lines = purchases_of(shoppers, slot)
+        at, units, owed = next_refunded(lines, at, refund.item, refund.time, owed)
+        if at < 0:
+            return
         line = lines[at]
-        if line.item != refund.item or line.time > refund.time:
-            continue
         place += 1
         taken = _insert(shoppers, slot, place)
         _copy_line(taken, line)
-        if 0 < owed < line.quantity:
-            taken.quantity, taken.weight, line.quantity = owed, PART, line.quantity - owed
+        if units < line.quantity:
+            taken.quantity = units
+            taken.weight = PART
+            line.quantity -= units
             return
-        add_sale(shop.items, line.item, up_to(step.clock, line.time), -float(line.weight), shop.state[0].epoch)
         if line.time == head.basket_time and at >= lines_until(lines, line.time) - head.basket_lines:
             head.basket_lines -= 1
-        head.purchases, head.older, owed = head.purchases - 1, head.older - (at < head.older), owed - line.quantity
+        head.purchases -= 1
+        head.older -= at < head.older
         remove(shoppers.lines, list_row(slot, ItemList.PURCHASES.value), at, at + 1)
-        if owed <= 0:
-            return
 
 
 @jitable
-def _give_back(shop: ShopArrays, step: Record, taken: Record) -> None:
-    shoppers, slot = shop.shoppers, i64(step.slot)
-    head, lines = shoppers.heads[slot], purchases_of(shoppers, slot)
+def _give_back(shoppers: ShopperArrays, slot: int, taken: Record) -> None:
+    """Undoes the taking of a line, or of a part of one."""
+    head = shoppers.heads[slot]
+    lines = purchases_of(shoppers, slot)
     if taken.weight == PART:
         for at in range(len(lines) - 1, -1, -1):
             if lines[at].item == taken.item and (lines[at].time == taken.time or at < head.older):
@@ -130,6 +171,5 @@ def _give_back(shop: ShopArrays, step: Record, taken: Record) -> None:
                 return
         taken.weight = 0
     _copy_line(insert_line(shoppers, slot, taken.time), taken)
-    add_sale(shop.items, taken.item, up_to(step.clock, taken.time), float(taken.weight), shop.state[0].epoch)
     head.purchases += 1
     head.basket_lines += head.is_open and taken.time == head.basket_time

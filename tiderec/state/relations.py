@@ -68,9 +68,9 @@ class Relation:
         self._cells.reserve(self._index.size)
         return places
 
-    def of_user(self, user: int) -> Array:
-        """A copy of a user's cells, the dead ones too."""
-        return self.cells[self.cells["ends"][:, BY_USER] == user] if user else self.cells[:0]
+    def of_user(self, user: int, end: int = BY_USER) -> Array:
+        """A copy of the cells that have a user at this end, the dead ones too."""
+        return self.cells[self.cells["ends"][:, end] == user] if user else self.cells[:0]
 
     def latest(self, user: int, most: int = 2**31) -> Array:
         """A user's live cells as `ENTRY`s, the latest first."""
@@ -86,7 +86,7 @@ class Relation:
     def forget_withdrawn(self) -> None:
         self.cells[np.isnan(self.cells["value"])] = 0
 
-    def erase(self, end: int, row: int) -> Array:
+    def wipe(self, end: int, row: int) -> Array:
         """Blanks every cell of this row, dead or live, and returns what they held."""
         places = np.flatnonzero(self.cells["ends"][:, end] == row)
         held = self.cells[places]

@@ -65,7 +65,7 @@ class Shop:
         self.catalogue = Catalogue(columns)
         self.history = History("history", self.catalogue.vocabulary, settings.history)
         self.views, self.content = Views(self.catalogue, settings.views), Content(self.catalogue)
-        items, layout = self.catalogue.vocabulary, RecordLayout(columns.manifest.first_settings)
+        items, layout = self.catalogue.vocabulary, RecordLayout()
         self.cache = ShopperCache(columns, items, settings.lines_per_user, layout)
         self.state = columns.column("shop", STATE, length=1)
         self.open_slots = np.zeros(MAX_OPEN_BASKETS, np.int32)

@@ -110,15 +110,13 @@ class ShopperCache:
     def reserve_lines(self, slots: Array, which: ItemList, counts: Array) -> None:
         self._lines.make_room(slots * LISTS + which.value, counts)
 
-    def erase(self, slot: int, until: int) -> None:
-        """Lines that are dated later begin a new record."""
-        head = self.heads.data[slot]
-        older = np.count_nonzero(self.lines(slot)["time"][: head["older"]] > until)
-        for which in ItemList:
-            self._lines.keep(list_row(slot, which), self.lines(slot, which)["time"] > until)
-        self.heads.data[slot] = self.numbers.data[slot] = 0
-        head["purchases"], head["older"] = len(self.lines(slot)), older
-        head["refund_time"] = self.lines(slot, ItemList.REFUNDS)["time"].max(initial=0)
+    def replace_lines(self, slot: int, which: ItemList, lines: Array, spare: int) -> None:
+        """Puts these lines in place of a list's, with room for `spare` more."""
+        row = list_row(slot, which)
+        self._lines.clear(row)
+        self._lines.make_room(np.array([row]), np.array([len(lines) + spare]))
+        self._lines.spans.data["size"][row] = len(lines)
+        self._lines[row][:] = lines
         self._changed.data[slot] = True
 
     # For questions
@@ -130,6 +128,11 @@ class ShopperCache:
             slot = _BORROWED
             self._unpack(np.array([slot], np.int32), [verify_crc(key, record)])
         return slot
+
+    def recent_lines(self, name: str) -> Array:
+        """A shopper's purchases that are kept one by one. They hold until the next call."""
+        slot = self.find(name)
+        return self.lines(slot)[self.heads.data["older"].item(slot) :]
 
     def chunks(self, names: Sequence[str]) -> Iterator[tuple[Sequence[str], ShopperArrays, Array]]:
         """These shoppers, some at a time, with arrays that hold them and their slots there. Chunks share no scratch."""
@@ -196,7 +199,11 @@ class ShopperCache:
 
 @inline
 def _copy_line(target: Record, line: Record, item: int) -> None:
-    target.time, target.quantity, target.price, target.weight = line.time, line.quantity, line.price, line.weight
+    target.time = line.time
+    target.quantity = line.quantity
+    target.price = line.price
+    target.weight = line.weight
+    target.via = line.via
     target.item = item
 
 

@@ -83,6 +83,12 @@ def insert_line(shoppers: ShopperArrays, slot: int, time: int) -> Record:
     return lines[at]
 
 
+@inline
+def summed_at_once(lines_per_user: int) -> int:
+    """How many lines are summed up when a record is full."""
+    return lines_per_user // 8
+
+
 @jitable
 def sum_up_oldest(shoppers: ShopperArrays, slot: int, count: int, marks: Array, places: Array) -> None:
     """Reduces the oldest lines to one cell an item, so that "bought before" stays true beyond the limit."""

@@ -110,8 +110,7 @@ def apply_facts(facts: FactArrays, stated: Stated, step: Record) -> bool:
         reveal(facts.categories_visible, step.category)
         stamps.category = _give(facts.categories, item, step.category, giver, stamp, stamps.category)
     if step.title:
-        held = stamps.title or (FROM_CATALOGUE if facts.title[item] else 0)  # in format 1, no line gave a title
-        stamps.title = _give(facts.titles, item, step.title, giver, stamp, held)
+        stamps.title = _give(facts.titles, item, step.title, giver, stamp, stamps.title)
     is_priced = step.price > 0 if is_line else step.price >= 0  # a gift says nothing of what the item costs
     if is_priced and not step.stock and _wins(stamp, stamps.price, step.price > facts.price[item]):
         stamps.price = stamp

@@ -13,9 +13,10 @@ import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
-FORMAT = 2
+FORMAT = 3
 SHARED, USER, TIMERS, IMPRESSIONS, LOCAL = b"s/", b"u/", b"t/", b"i/", b"l/"
 BY_USER = USER, TIMERS, IMPRESSIONS
+COUNTERS_KEY = SHARED + b"tally"
 
 Changes = dict[bytes, bytes | None]
 """Values to write together. None deletes the key."""

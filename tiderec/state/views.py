@@ -54,10 +54,9 @@ class Views:
             names[rows > 0] = visitors.names(rows[rows > 0].tolist())
         return names
 
-    def rename(self, name: str, other: str) -> None:
-        if any(visitors.index.row(name) for visitors in self._visitors):
-            self.forget(name)
-            self._visitors[self._named.data[1]].add(*as_spans([other]))
+    def add_name(self, name: str) -> None:
+        """Notes a person who has been given a guest's views or carts."""
+        self._visitors[self._named.data[1]].add(*as_spans([name]))
 
     def forget(self, name: str) -> None:
         for visitors in self._visitors:

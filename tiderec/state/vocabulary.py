@@ -106,6 +106,14 @@ class Vocabulary:
         spelled = self._spelled
         return [spelled.get(row) or self.name(row) for row in rows]
 
+    def spell(self, rows: Array) -> tuple[Array, Array]:
+        """The ids of these rows in the form that a batch holds them: a buffer, and a span of it for each."""
+        ends = self._ends.data
+        starts = ends[np.maximum(rows - 1, 0)]
+        sizes = ends[rows] - starts
+        stops = np.cumsum(sizes)
+        return self._letters.data[spread_out(starts, sizes)], np.stack([stops - sizes, stops], axis=1)
+
     def present(self) -> Array:
         """Every known row that has not been erased."""
         return (np.flatnonzero(self.keys[1 : self.known]) + 1).astype(np.int32)

@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
+import numpy as np
 
 from tiderec.engine import Engine
 from tiderec.errors import StateError
+from tiderec.migrations import stored_settings
 from tiderec.models import check_models
 from tiderec.models.base import Threads
 from tiderec.schema import settings as configuration
@@ -23,7 +25,6 @@ from tiderec.schema.arms import NO_EXPERIMENT
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event
 from tiderec.schema.lists import Recommendations
-from tiderec.state.migrate import stored_settings
 from tiderec.state.rocks import Store
 from tiderec.state.store import LOCAL, Changes, MemoryStore
 from tiderec.workers.commits import CommitPolicy
@@ -80,7 +81,6 @@ class DurableEngine:
             )
             check_models(self.settings)
             self.engine = Engine(self.settings, self.store, publish, None if read_only else self.refit_thread)
-            self._erasures = self._count_erasures()
             self.recovered = self._recover()  # under the settings that it was written with
             self.engine.configure(self.settings)
         except msgspec.DecodeError as error:
@@ -112,13 +112,10 @@ class DurableEngine:
         self._journal.append(_JOURNAL + len(self._journal).to_bytes(8))
         self.store.write({self._journal[-1]: _RECORD.pack(rejected) + batch.to_bytes()}, sync=False)
 
-    def _count_erasures(self) -> int:
-        return self.engine.counters.events.get("erase", 0)
-
     @property
     def has_erased(self) -> bool:
         """Since the last commit."""
-        return self._count_erasures() > self._erasures
+        return bool(self.engine.erasures)
 
     @property
     def is_commit_due(self) -> bool:
@@ -136,14 +133,14 @@ class DurableEngine:
         changes = self.engine.changes()
         changes.update(self._obsolete(keeps_backlog=BACKLOG in extra and not self.has_erased))
         if self.has_erased:
-            changes.update(self._compaction.owe(self.engine.erasures()))
+            changes.update(self._compaction.owe(np.array(self.engine.erasures, np.int64)))
         changes.update(extra)
         return changes
 
     def committed(self) -> None:
         self.engine.committed()
         self.commits.restart()
-        self._journal, self._erasures = [], self._count_erasures()
+        self._journal = []
 
     def _obsolete(self, keeps_backlog: bool) -> Changes:
         return dict.fromkeys(self._journal + ([] if keeps_backlog else [key for key, _ in self.store.scan(BACKLOG)]))

@@ -23,7 +23,7 @@ import msgspec
 import numpy as np
 
 from tiderec.compiled.toolchain import is_compiling
-from tiderec.engine import ERASED
+from tiderec.engine import ERASED, MERGED
 from tiderec.engine.audience import AudienceScan
 from tiderec.engine.groups import GroupView
 from tiderec.engine.questions import Standing
@@ -382,7 +382,7 @@ def _answers(events: Sequence[Event], lists: list[Recommendations]) -> list[Reco
     asked = [(event.user, format_time(event.time), event.id) for event in events if event.type == "request"]
     answers = []
     for one in reversed(lists):
-        if asked and asked[-1] == (one.user, one.time, one.request) and one.model != ERASED:
+        if asked and asked[-1] == (one.user, one.time, one.request) and one.model not in (ERASED, MERGED):
             answers.append(one)
             asked.pop()
     return answers[::-1]

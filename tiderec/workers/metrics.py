@@ -11,7 +11,7 @@ import numpy as np
 import prometheus_client as prometheus
 
 from tiderec.domains.base import FALLBACK
-from tiderec.engine import ERASED
+from tiderec.engine import ERASED, MERGED
 from tiderec.errors import Reason
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import format_time, parse_time
@@ -131,7 +131,7 @@ class Monitor:
 
     def listed(self, one: Recommendations, since_event_seconds: float | None = None) -> None:
         """Counts a list. `since_event_seconds` is for one that was published because of an event."""
-        if one.model == ERASED:
+        if one.model in (ERASED, MERGED):
             return
         if (key := (one.feed, one.model)) not in self._list_counters:
             self._list_counters[key] = self._lists.labels(*key)

@@ -137,7 +137,7 @@ class Replay:
     def _commit(self) -> None:
         for output in self._outputs.values():
             output.sync()
-        noted = self._overlap.changes(self._durable.engine.erased_at)
+        noted = self._overlap.changes(self._durable.engine.sign_ins.are_erased)
         self._durable.commit(noted | {PROGRESS_KEY: msgspec.json.encode(self._progress)})
 
 

@@ -16,6 +16,7 @@ from tiderec.state.clock import WALL_CLOCK
 from tiderec.workers.backend import PRESENT
 
 CAUGHT_UP_MS = 600_000  # how close to the wall clock the stream must come
+_MOST_NUDGE_MS = 10_000  # by which an undated event is put off, so as to follow a sign-in
 HEARTBEAT_MS = 10_000  # between ticks that no timer calls for; they close baskets and keep refits on schedule
 
 
@@ -77,7 +78,21 @@ def present(engine: Engine, wall_ms: int) -> int:
 
 
 def date_undated(engine: Engine, events: Iterable[Event], wall_ms: int) -> None:
-    """An erasure must also hold against the rest of a backfill, so it is never dated by the stream's clock."""
+    """Dates the events that have no time.
+
+    An erasure must also hold against the rest of a backfill, so it is never dated by the stream's clock. Who owns an
+    event follows from its time alone, so a sign-in, sign-out or erasure gets an instant after whatever came before it.
+    """
+    now = present(engine, wall_ms)
+    marked = engine.sign_ins.latest
+    if now <= marked < now + _MOST_NUDGE_MS:
+        now = marked + 1
     for event in events:
-        if event.time == PRESENT:
-            event.time = max(engine.latest, wall_ms) if event.type == "erase" else present(engine, wall_ms)
+        if event.time == PRESENT and event.type == "erase":
+            event.time = max(engine.latest, wall_ms, now)
+            now += event.time == now
+        elif event.time == PRESENT and event.type in ("merge", "sign_out"):
+            event.time = now + 1
+            now += 2
+        elif event.time == PRESENT:
+            event.time = now

@@ -128,11 +128,11 @@ class Overlap:
             self._unindexed.append(marks[marks != 0])
         return verdicts
 
-    def changes(self, erased_at: Callable[[Array], Array]) -> Changes:
+    def changes(self, are_erased: Callable[[Array, Array], Array]) -> Changes:
         """What has been noted since the last call, to be committed with the events, but nothing that was erased."""
         by_day: dict[int, list[Array]] = defaultdict(list)
         for times, users, marks in self._unsaved:
-            kept = times > erased_at(users)
+            kept = ~are_erased(users, times)
             days, starts = np.unique(times[kept] // DAY_MS, return_index=True)
             for day, some in zip(days.tolist(), np.split(marks[kept], starts)[1:], strict=True):
                 by_day[day].append(some)

@@ -10,11 +10,11 @@ from tiderec.errors import ClusterError, SettingsError
 from tiderec.experiments.ledger import TOTALS_KEY
 from tiderec.schema import settings as configuration
 from tiderec.schema.events import parse_time
-from tiderec.state.store import BY_USER, LOCAL, SHARED
+from tiderec.state.store import BY_USER, FORMAT, LOCAL, SHARED
 from tiderec.stream.kafka.topics import one_partition
 from tiderec.workers.cluster import changelog
 from tiderec.workers.cluster.context import Context, Every, Steps, pack
-from tiderec.workers.cluster.leader import take_snapshot
+from tiderec.workers.cluster.leader import upload_snapshot
 from tiderec.workers.cluster.metadata import ClusterConfig, ClusterMetadata, enter
 from tiderec.workers.cluster.replica import PROGRESS_KEY, Progress, by_partition
 from tiderec.workers.durable import CLUSTER_KEY
@@ -77,9 +77,8 @@ def _resume(config: ClusterConfig, overrides: Mapping[str, Any]) -> configuratio
 def _found(context: Context, name: str, partitions: int, seeds: bool) -> ClusterConfig | None:
     since = context.settings.kafka.since
     settings = configuration.learned_under(context.settings)
-    enter(
-        context, ClusterConfig(name, context.now_ms(), partitions, settings, seeds, parse_time(since) if since else 0)
-    )
+    since_ms = parse_time(since) if since else 0
+    enter(context, ClusterConfig(name, context.now_ms(), partitions, settings, seeds, since_ms, FORMAT))
     return ClusterMetadata.read(context).config
 
 
@@ -114,7 +113,7 @@ def _seed(context: Context, config: ClusterConfig) -> Steps[None]:
     store = context.store
     log.info("founding the cluster from this state")
     engine = Engine(context.settings, store)
-    marker = changelog.Marker(ids=engine.id_count, version=engine.counters.version, merges=engine.aliases.count)
+    marker = changelog.Marker(ids=engine.id_count, version=engine.counters.version, merges=engine.sign_ins.count)
     marker.orders = engine.arrivals.orders.count
     store.write({TOTALS_KEY: None})
     records = chain.from_iterable(map(store.scan, BY_USER))
@@ -124,7 +123,7 @@ def _seed(context: Context, config: ClusterConfig) -> Steps[None]:
         yield
         if len(some) < _RECORDS_A_SAVE:
             break
-    yield from take_snapshot(context, 0, 0)
+    enter(context, (yield from upload_snapshot(context, Progress())))
 
 
 def _await_seed(context: Context) -> Steps[None]:

@@ -16,8 +16,8 @@ from tiderec.stream.kafka.topics import Topics
 from tiderec.stream.kafka.transport import Log
 from tiderec.workers.compaction import Compaction
 
-FORMAT = b"\x02"
-READABLE = (b"\x01", FORMAT)  # format 2 only adds to format 1, whose workers must stop when they meet it
+FORMAT = b"\x03"
+READABLE = (b"\x01", b"\x02", FORMAT)  # each only adds to the last, whose workers must stop when they meet it
 
 Result = TypeVar("Result")
 Steps = Generator[None, None, Result]

@@ -17,7 +17,7 @@ from tiderec.workers.cluster.context import Context, Every, Steps
 from tiderec.workers.cluster.guard import NOT_THE_INPUT
 from tiderec.workers.cluster.journal import Fitted, append
 from tiderec.workers.cluster.metadata import ClusterConfig, ClusterMetadata, LowWatermark, Snapshot, enter
-from tiderec.workers.cluster.replica import Replica
+from tiderec.workers.cluster.replica import Progress, Replica
 
 Background = Callable[[Callable[[], bytes]], Future[bytes]]
 
@@ -36,7 +36,7 @@ def lead(context: Context, config: ClusterConfig, replica: Replica, background: 
                 yield from _refit(context, replica, family, len(replica.owned) / config.partitions, background)
         if _is_snapshot_due(context, config, replica, metadata.snapshot):
             replica.checkpoint()
-            yield from take_snapshot(context, replica.position, replica.progress.journal_state.size)
+            enter(context, (yield from upload_snapshot(context, replica.progress)))
             metadata = ClusterMetadata.read(context)
         if (snapshot := metadata.snapshot) and metadata.watermarks[0].journal < snapshot.blob.position:
             saved = replica.progress.journal_state.saved
@@ -84,13 +84,14 @@ def _is_snapshot_due(context: Context, config: ClusterConfig, replica: Replica, 
     return has_rested and replica.progress.purge_at >= position
 
 
-def take_snapshot(context: Context, position: int, journal_bytes: int) -> Steps[None]:
-    """Of the shared state that the store holds at this moment."""
+def upload_snapshot(context: Context, progress: Progress) -> Steps[Snapshot]:
+    """Uploads the shared state that the store holds at this moment. It counts once it has been entered."""
+    position, journal_bytes = progress.journal_state.position, progress.journal_state.size
     pairs = context.store.scan(SHARED)
     first = list(islice(pairs, 1))  # which opens the scan, so later writes do not show in it
     blob = yield from blobs.upload(context, position, blobs.pack_pairs(chain(first, pairs)))
-    enter(context, Snapshot(blob, journal_bytes, context.now_ms()))
     log.info("snapshot taken", extra={"position": position, "bytes": blob.size})
+    return Snapshot(blob, journal_bytes, context.now_ms(), progress.baseline)
 
 
 def _trim(context: Context, metadata: ClusterMetadata, snapshot: Snapshot, floor: int) -> Steps[None]:

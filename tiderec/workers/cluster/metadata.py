@@ -21,6 +21,7 @@ class ClusterConfig(msgspec.Struct, tag="Charter", frozen=True):
     settings: dict[str, Any]  # those that give the state its meaning
     is_seeded: bool  # it starts from a state that a replay made
     since_ms: int  # events that were sent before the founding and are dated before this are left out
+    format: int = 2  # of the release that founded it; 2 also stands for 1
 
 
 class Blob(msgspec.Struct, frozen=True):
@@ -40,6 +41,17 @@ class Snapshot(msgspec.Struct, tag=True, frozen=True):
     blob: Blob
     journal_bytes: int  # up to its position
     taken_ms: int
+    baseline: str = ""  # the name of the one that it follows from
+
+
+class Baseline(msgspec.Struct, tag=True, frozen=True):
+    """The shared state from which every worker goes on after an upgrade. The first in the topic holds.
+
+    Two releases may make different things of the same events, so a folder and the journal need not agree.
+    """
+
+    name: str
+    snapshot: Snapshot
 
 
 class LowWatermark(msgspec.Struct, tag="Floor", frozen=True):
@@ -47,9 +59,12 @@ class LowWatermark(msgspec.Struct, tag="Floor", frozen=True):
     blobs: int  # chunks before this are gone
 
 
+Fact = ClusterConfig | Snapshot | LowWatermark | Baseline
+
+
 @dataclass
 class ClusterMetadata:
-    facts: dict[bytes, ClusterConfig | Snapshot | LowWatermark] = field(default_factory=dict)
+    facts: dict[bytes, Fact] = field(default_factory=dict)
 
     @classmethod
     def read(cls, context: Context) -> "ClusterMetadata":
@@ -57,7 +72,7 @@ class ClusterMetadata:
         for records in read(context.log.reader("register"), place, context.log.starts([place])[0]):
             for record in records:
                 if record.key and record.value:
-                    metadata.facts[record.key] = unpack(record.value, ClusterConfig | Snapshot | LowWatermark)
+                    metadata.facts[record.key] = unpack(record.value, Fact)
                 elif record.key:
                     metadata.facts.pop(record.key, None)
         return metadata
@@ -67,9 +82,15 @@ class ClusterMetadata:
         return next((fact for fact in self.facts.values() if isinstance(fact, ClusterConfig)), None)
 
     @property
+    def baseline(self) -> Baseline | None:
+        return next((fact for fact in self.facts.values() if isinstance(fact, Baseline)), None)
+
+    @property
     def snapshot(self) -> Snapshot | None:
-        """The newest."""
-        snapshots = (fact for fact in self.facts.values() if isinstance(fact, Snapshot))
+        """The newest that follows from the baseline, if there is one."""
+        snapshots = [fact for fact in self.facts.values() if isinstance(fact, Snapshot)]
+        if baseline := self.baseline:
+            snapshots = [*(one for one in snapshots if one.baseline == baseline.name), baseline.snapshot]
         return max(snapshots, key=lambda one: one.blob.position, default=None)
 
     @property
@@ -79,9 +100,13 @@ class ClusterMetadata:
         return sorted(watermarks, key=lambda one: one.journal) or [LowWatermark(0, 0)]
 
 
-def enter(context: Context, fact: ClusterConfig | Snapshot | LowWatermark) -> None:
-    name = (
-        fact.name if isinstance(fact, ClusterConfig) else fact.blob.name if isinstance(fact, Snapshot) else fact.journal
-    )
+def enter(context: Context, fact: Fact) -> None:
+    match fact:
+        case Snapshot():
+            name = fact.blob.name
+        case LowWatermark():
+            name = str(fact.journal)
+        case _:
+            name = fact.name
     context.log.send(context.topics.cluster, 0, f"{fact.__struct_config__.tag}/{name}".encode(), pack(fact))
     context.log.flush()

@@ -8,10 +8,10 @@ from pathlib import Path
 from threading import Thread
 from typing import Any, Self
 
+from tiderec.migrations import stored_settings
 from tiderec.models import check_models
 from tiderec.schema import settings as configuration
 from tiderec.schema.events import parse_time
-from tiderec.state.migrate import stored_settings
 from tiderec.state.rocks import Store
 from tiderec.stream.kafka import admin, security
 from tiderec.stream.kafka.confluent import ConfluentLog

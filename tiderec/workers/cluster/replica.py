@@ -10,7 +10,7 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
-from tiderec.engine import ERASED, Engine
+from tiderec.engine import ERASED, MERGED, Engine
 from tiderec.schema import settings as configuration
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event
@@ -47,6 +47,9 @@ class Progress(msgspec.Struct):
     erased_at: int = -1  # the latest erasure
     purge_at: int = -1  # snapshots up to here may hold someone who has been erased
     refit_at: dict[str, int] = {}  # by domain, the latest call for a refit that has not been met
+    baseline: str = ""  # the name of the one that it follows from, in a cluster that has been upgraded
+    events_until: int = 0  # the position after the latest events
+    forgetting: tuple[int, int] | None = None  # a position, and the count of marks then: see `_forget_spent_ids`
 
 
 def stored_progress(context: Context) -> Progress | None:
@@ -109,7 +112,7 @@ class Replica:
         return self.progress.journal_state.position
 
     def owns(self, user: str) -> bool:
-        return partitions_of([self.engine.aliases.resolve(user)], self.partition_count)[0] in self.owned
+        return partitions_of([self.engine.sign_ins.resolve(user)], self.partition_count)[0] in self.owned
 
     def raise_version(self, version: int) -> None:
         self.engine.counters.version = max(self.engine.counters.version, version)
@@ -126,6 +129,26 @@ class Replica:
                 log.info("settings changed", extra={"settings": entry.settings, "position": offset})
             else:
                 self._take(cast(list[tuple[int, Events]], run))
+        if not self._is_rerun:
+            self._forget_spent_ids()
+
+    def _forget_spent_ids(self) -> None:
+        """The ids of an erased person are needed until no partition can be rerun from before the erasure."""
+        progress = self.progress
+        if progress.forgetting is None and self.engine.sign_ins.has_doubts:
+            progress.forgetting = progress.events_until, self.engine.sign_ins.count
+        if progress.forgetting:
+            position, count = progress.forgetting
+            if all(progress.journal_state.saved.get(one, -1) >= position for one in range(self.partition_count)):
+                self.guard.change("forgetting ids", lambda engine: engine.sign_ins.forget_spent(count))
+                progress.forgetting = None
+                progress.purge_at = self.position - 1
+                self._note_erasure()
+
+    def _note_erasure(self) -> None:
+        """Has the bytes taken off our disk soon."""
+        self.is_dirty = self.has_erased = True
+        self.commits.seconds = min(self.commits.seconds, _ERASURE_SECONDS)
 
     def _run_of(self, pair: tuple[int, Entry]) -> int:
         """It is the same for neighbouring entries of events, as long as the same partitions are ours."""
@@ -141,18 +164,20 @@ class Replica:
         pieces = [Piece(Batch.from_bytes(one.batch), one.batch, partial(self._set_aside, at)) for at, one in run]
         self.is_dirty, is_remote = True, self._owned_from > run[0][0]
         self.raise_version(max(entry.stamp_ms for _, entry in run) * _VERSIONS_A_MS)
+        erasures = len(self.engine.erasures)
         self._unpublished += self.guard.apply(pieces, lambda part: is_remote[partitions_of(part, self.partition_count)])
         for (offset, entry), piece in zip(run, pieces, strict=True):
             self._note(offset, entry, piece.batch)
+        self.progress.events_until = run[-1][0] + 1
+        if len(self.engine.erasures) > erasures:  # a sign-in that comes late can erase too
+            self.progress.erased_at = run[-1][0]
+            self._note_erasure()
 
     def _note(self, offset: int, entry: Events, batch: Batch) -> None:
         self._baskets += entry.baskets if self.owned and not self._is_rerun else ()
         counts = np.bincount(batch.rows["kind"], minlength=len(Kind))
         if counts[Kind.TICK] < len(batch):
             self.heard_ms = self._context.now_ms()
-        if counts[Kind.ERASE]:
-            self.has_erased, self.commits.seconds = True, min(self.commits.seconds, _ERASURE_SECONDS)
-            self.progress.erased_at = self.progress.purge_at = offset
         if counts[Kind.REFIT]:
             self.progress.refit_at = dict.fromkeys(self.engine.counters.domains, offset)
         self.on_applied(batch, entry.sent_ms)
@@ -207,7 +232,7 @@ class Replica:
         for one in self._unpublished:
             key = f"{one.user or ''}|{one.feed}".encode()
             send(topic, BY_KEY, key, _encode(one))
-            if one.model == ERASED:
+            if one.model in (ERASED, MERGED):
                 send(topic, BY_KEY, key, None)
         for event in self._handovers:
             now = self._context.now_ms()
@@ -231,7 +256,7 @@ class Replica:
             shared = {key: value for key, value in changes.items() if key.startswith(SHARED)}
             shared[PROGRESS_KEY] = pack(self.progress)
         shared |= context.compaction.owe() if self.has_erased else {}
-        counts = engine.id_count, engine.counters.version, engine.aliases.count, engine.arrivals.orders.count
+        counts = engine.id_count, engine.counters.version, engine.sign_ins.count, engine.arrivals.orders.count
         marker = changelog.Marker(self.progress.journal_state, *counts)
         changelog.save(context, ours, marker, shared)
         self.guard.committed(changes if self._is_rerun else {})

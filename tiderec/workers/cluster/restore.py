@@ -6,11 +6,12 @@ from itertools import islice
 
 from tiderec.engine import Engine
 from tiderec.errors import ClusterError
-from tiderec.state.store import SHARED
+from tiderec.state.store import FORMAT, SHARED
 from tiderec.workers.cluster import blobs
 from tiderec.workers.cluster.changelog import Changelog, Marker, drop_others
 from tiderec.workers.cluster.context import Context, GoneError, Steps
-from tiderec.workers.cluster.metadata import ClusterConfig, ClusterMetadata, Snapshot
+from tiderec.workers.cluster.leader import upload_snapshot
+from tiderec.workers.cluster.metadata import Baseline, ClusterConfig, ClusterMetadata, Snapshot, enter
 from tiderec.workers.cluster.replica import PROGRESS_KEY, Replica, stored_progress
 
 _ATTEMPTS = 4
@@ -41,6 +42,9 @@ def _attempt(context: Context, config: ClusterConfig, partitions: Collection[int
         markers[partition] = changelog.marker or Marker()
     positions = {partition: marker.journal_state.position for partition, marker in markers.items()}
     position = yield from _load_shared(context, config)
+    if config.format < FORMAT and not ClusterMetadata.read(context).baseline:
+        yield from _offer_baseline(context, config)
+        position = yield from _load_shared(context, config)
 
     if position < max(positions.values(), default=0):
         position = max(positions.values())
@@ -63,13 +67,24 @@ def _attempt(context: Context, config: ClusterConfig, partitions: Collection[int
     return replica
 
 
+def _offer_baseline(context: Context, config: ClusterConfig) -> Steps[None]:
+    """Upgrades our shared state, and offers it to the others. Another worker's offer may come first."""
+    replica = Replica(context, config, {})
+    replica.progress.baseline = context.new_name()
+    replica.checkpoint()
+    snapshot = yield from upload_snapshot(context, replica.progress)
+    enter(context, Baseline(snapshot.baseline, snapshot))
+
+
 def _load_shared(context: Context, config: ClusterConfig) -> Steps[int]:
     """Takes the newest snapshot, unless the journal is the shorter way. Returns the shared state's position."""
     metadata, progress = ClusterMetadata.read(context), stored_progress(context)
+    if metadata.baseline and progress and progress.baseline != metadata.baseline.name:
+        progress = None
     position, size = (progress.journal_state.position, progress.journal_state.size) if progress else (0, 0)
     log_, topics = context.log, context.topics
     journal_start, snapshots_start = log_.starts([(topics.journal, 0), (topics.snapshots, 0)])
-    has_start = progress is not None or not config.is_seeded
+    has_start = progress is not None or not (config.is_seeded or metadata.baseline)
     has_journal = has_start and position >= max(metadata.watermarks[-1].journal, journal_start)
     if (snapshot := metadata.snapshot) and snapshot.blob.offset >= snapshots_start:
         is_shorter = snapshot.journal_bytes - size > snapshot.blob.size / 8  # events cost more to take in than pages

@@ -5,11 +5,10 @@ They rest in the store. Memory holds only what is not yet committed, and a queue
 
 import heapq
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import msgspec
 
-from tiderec.schema.events import DAY_MS, format_time
+from tiderec.schema.events import DAY_MS
 from tiderec.schema.feeds import DUE
 from tiderec.schema.settings import Settings
 from tiderec.state.store import LOCAL, TIMERS, Changes, Overlay, Source
@@ -44,14 +43,6 @@ _decode_page = msgspec.json.Decoder(Timer).decode_lines
 def stored_states(source: Source, user: str) -> dict[str, PublishState]:
     stored = source.get(TIMERS + user.encode())
     return _decode(stored) if stored else {}
-
-
-def describe_states(states: dict[str, PublishState]) -> dict[str, Any]:
-    return {
-        feed: {"items": state.published, "next_look": None if state.due is None else format_time(state.due)}
-        | ({"reminded": {item: format_time(time) for item, time in state.listed_at.items()}} if state.listed_at else {})
-        for feed, state in states.items()
-    }
 
 
 class _Queue:
@@ -165,6 +156,12 @@ class Timers:
                     state.published = (*state.published, "")
                     self._arm(user, feed, state, clock + self._debounce_ms)
                     self._save(user, states)
+
+    def set_reminders(self, user: str, listed_at: dict[str, int]) -> None:
+        """Replaces when each item was last on the user's `due` list."""
+        states = self.states(user)
+        states.setdefault(DUE, PublishState(max(listed_at.values(), default=0))).listed_at = listed_at
+        self._save(user, states)
 
     def forget(self, user: str) -> None:
         self._save(user, {})

@@ -1,0 +1,70 @@
+"""Turns `shown` and `click` events into sights."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tiderec.compiled.numerics import Array
+from tiderec.experiments.record import CLICK, ITEM, LIST, SIGHT
+from tiderec.schema.batch import Batch
+from tiderec.schema.kinds import Kind
+from tiderec.state.keys import KeyIndex, as_spans, keys_of
+
+MAX_LIST_ITEMS = 500
+IS_SEEN = np.array([kind in (Kind.SHOWN, Kind.CLICK) for kind in Kind])
+
+
+class Seen(NamedTuple):
+    """One event."""
+
+    place: int  # in its batch
+    user: str
+    sights: bytes
+    names: list[str]  # of the items that the catalogue does not know
+
+
+def read_sights(
+    batch: Batch, remote: Array, catalogue: KeyIndex, slot_of: Callable[[str], int], trial_at: Callable[[int], int]
+) -> list[Seen]:
+    """The lists and clicks of our own users. `slot_of` is told of everyone's slots, in order."""
+    places: list[int] = []
+    firsts: list[tuple[int, int, int]] = []  # the kind, slot and trial of each event's first sight
+    names: list[str] = []  # by sight
+    stops = [0]
+    for at in np.flatnonzero(IS_SEEN[batch.rows["kind"]]).tolist():
+        event = batch.detail(at)
+        slot = slot_of(event.slot or "default")
+        if remote[at]:
+            continue
+        if event.type == "shown":
+            firsts.append((LIST, slot, trial_at(event.time)))
+            names += ["", *dict.fromkeys((event.items or [])[:MAX_LIST_ITEMS])]
+        else:
+            firsts.append((CLICK, slot if event.slot else 0, 0))
+            names.append(batch.read(at, "object"))
+        places.append(at)
+        stops.append(len(names))
+    if not places:
+        return []
+
+    sights = np.zeros(len(names), SIGHT)
+    sizes = np.diff(stops)
+    kinds, slots, trials = np.array(firsts).T
+    sights["item"] = keys_of(*as_spans(names))
+    sights["time"] = np.repeat(batch.rows["time"][places], sizes)
+    sights["via"] = np.repeat(batch.rows["via"][places], sizes)
+    sights["slot"] = np.repeat(slots, sizes)
+    sights["kind"] = ITEM
+    sights["kind"][stops[:-1]] = kinds
+    sights["trial"][stops[:-1]] = trials
+
+    packed = sights.tobytes()
+    seen = [
+        Seen(at, batch.read(at, "user"), packed[start * SIGHT.itemsize : stop * SIGHT.itemsize], [])
+        for at, start, stop in zip(places, stops, stops[1:], strict=False)
+    ]
+    unknown = np.flatnonzero((catalogue.find(sights["item"]) == 0) & (sights["kind"] != LIST))
+    for sight, event_number in zip(unknown.tolist(), np.searchsorted(stops, unknown, "right").tolist(), strict=True):
+        seen[event_number - 1].names.append(names[sight])
+    return seen

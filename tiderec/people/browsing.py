@@ -1,0 +1,128 @@
+"""A person's entries in the two rings of recent events that all shoppers share."""
+
+from abc import abstractmethod
+from collections import Counter
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tiderec.compiled.numerics import Array
+from tiderec.domains.export import Export, Note, Rows, ids, in_parts
+from tiderec.experiments.record import CLICK
+from tiderec.people.store import Facts, ShopStore, count_equal, fact_hashes, recast
+from tiderec.schema.batch import Batch
+from tiderec.schema.events import format_time
+from tiderec.schema.kinds import Kind
+from tiderec.state.history import ENTRY, History
+from tiderec.state.keys import key_of, keys_of
+
+
+class _Ring(ShopStore):
+    """An entry that moves keeps its place in the ring."""
+
+    row = np.dtype([*ENTRY.descr, ("place", "<i4")])
+    is_shared = True
+    kind: ClassVar[Kind]  # of the events that only this ring holds
+    quantity: ClassVar[int]  # by which their entries are known
+
+    @property
+    @abstractmethod
+    def history(self) -> History: ...
+
+    def get(self, person: str) -> Facts:
+        places = self.history.places_of(key_of(person.encode()))
+        rows = recast(self.history.entries()[places], self.row)
+        rows["place"] = places
+        return Facts(rows)
+
+    def remove(self, person: str, facts: Facts, is_leaving: Array, is_erasure: bool) -> None:
+        key = key_of(person.encode())
+        self.history.blank(key, is_leaving)
+        if not self.shop.history.has(key) and not self.shop.views.history.has(key):
+            self.shop.views.forget(person)
+
+    def add(self, person: str, facts: Facts) -> None:
+        self.history.restore(key_of(person.encode()), facts.rows["place"], recast(facts.rows, ENTRY))
+        if (facts.rows["quantity"] == self.quantity).any():
+            self.shop.views.add_name(person)
+
+    def describe(self, person: str) -> dict[str, Any]:
+        catalogue = self.shop.catalogue
+        entries = self.history.of_user(key_of(person.encode()))
+        entries = entries[entries["quantity"] == self.quantity]
+        described = [
+            {"time": format_time(time), "item": catalogue.vocabulary.name(item)}
+            | ({"title": title} if (title := catalogue.title_of(item)) else {})
+            for time, item in sorted(entries[["time", "item"]].tolist())
+        ]
+        return {f"{self.kind.name.lower()}s": described}
+
+    def export(self, clock: int) -> Export:
+        entries = self.history.entries()
+        oldest = self.history.written % max(len(entries), 1)
+        kind = self.kind.name.lower()
+        for part in (*in_parts(entries[oldest:]), *in_parts(entries[:oldest])):
+            some = self._exported(part[(part["quantity"] == self.quantity) & (part["user"] != 0)])
+            users = self.ids_as_sent(self.shop.views.names(some["user"]), some["via"])
+            is_named = users.astype(bool)
+            items = ids(self.shop.catalogue.vocabulary, some["item"][is_named])
+            yield Rows(kind, {"time": some["time"][is_named], "user": users[is_named], "item": items})
+            yield Note((~is_named).sum(), f"{{}} old {kind}s are left out, since their visitors' ids have expired.")
+
+    def _exported(self, entries: Array) -> Array:
+        return entries
+
+    def count_held(self, events: Batch) -> Array:
+        counts = np.zeros(len(events), np.int64)
+        if len(places := np.flatnonzero(events.rows["kind"] == self.kind.value)):
+            rows = events.rows[places]
+            items = self.shop.catalogue.vocabulary.index.find(keys_of(events.text, rows["object"]))
+            entries = self.history.entries()
+            entries = entries[(entries["time"] >= rows["time"].min()) & (entries["time"] <= rows["time"].max())]
+            entries = entries[entries["quantity"] == self.quantity]
+            held = fact_hashes(entries["user"], entries["time"], entries["item"])
+            counts[places] = count_equal(held, fact_hashes(keys_of(events.text, rows["user"]), rows["time"], items))
+        return counts
+
+
+class Views(_Ring):
+    kind = Kind.VIEW
+    quantity = 1
+
+    @property
+    def history(self) -> History:
+        return self.shop.views.history
+
+    def export(self, clock: int) -> Export:
+        self._clicks = Counter[int]()
+        for person, record in self.holdings.ledger.everyone():
+            clicks = record.sights[record.sights["kind"] == CLICK]
+            self._clicks.update(fact_hashes(key_of(person.encode()), clicks["time"], clicks["item"]).tolist())
+        yield from super().export(clock)
+        yield Note(self.history.written - len(self.history), "{} older views have expired, and are left out.")
+
+    def _exported(self, entries: Array) -> Array:
+        """A click that is exported will count as a view again, so its own view is left out."""
+        is_view = np.ones(len(entries), bool)
+        items = self.shop.catalogue.vocabulary.keys[entries["item"]]
+        views = fact_hashes(entries["user"], entries["time"], items).tolist()
+        for at, view in enumerate(views if self._clicks else ()):
+            if self._clicks[view]:
+                self._clicks[view] -= 1
+                is_view[at] = False
+        return entries[is_view]
+
+
+class CartsAndSales(_Ring):
+    """The purchases and refunds here are copies, for lists and refits to draw on. `Orders` has the shopper's own."""
+
+    kind = Kind.CART
+    quantity = 0
+
+    @property
+    def history(self) -> History:
+        return self.shop.history
+
+    def forget_ids(self, ids: list[str]) -> None:
+        for name in ids:
+            self.shop.forget_words(key_of(name.encode()))
