@@ -6,6 +6,7 @@ Reason = Literal[
     "ambiguous",
     "bad_batch",
     "bad_json",
+    "bad_message",
     "bad_number",
     "bad_row",
     "bad_text",
@@ -16,6 +17,7 @@ Reason = Literal[
     "failed",
     "future",
     "missing_field",
+    "no_registry",
     "no_user",
     "not_an_object",
     "out_of_range",
@@ -23,6 +25,7 @@ Reason = Literal[
     "too_long",
     "unknown_feed",
     "unknown_item",
+    "unknown_schema",
     "unknown_type",
 ]
 """Why an input is refused. The codes are stable, and each is a label of a metric that starts at zero."""

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import faust
+from aiokafka.abc import AbstractTokenProvider
 from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
 
 from tiderec.schema import settings
 from tiderec.stream.kafka import admin, security
 from tiderec.stream.kafka.relay import Relay
+from tiderec.stream.kafka.tokens import TokenSource, token_source
 from tiderec.stream.kafka.topics import Topics
 from tiderec.stream.kafka.transport import Record
 from tiderec.workers.cluster.process import Process
@@ -63,10 +65,23 @@ def add_agent(app: faust.App, config: Path | str | None = None, **given: Any) ->
 
 def _credentials(kafka: settings.Kafka) -> Any:
     context = security.tls_context(kafka)
+    if security.has_tokens(kafka):
+        return faust.OAuthCredentials(oauth_cb=_Tokens(token_source(kafka)), ssl_context=context)
     if kafka.username:
         account = {"username": kafka.username, "password": kafka.password, "mechanism": kafka.sasl_mechanism}
         return faust.SASLCredentials(**account, ssl_context=context)
     return context and faust.SSLCredentials(context)
+
+
+class _Tokens(AbstractTokenProvider):
+    def __init__(self, source: TokenSource) -> None:
+        self._source = source
+
+    async def token(self) -> str:
+        return await asyncio.to_thread(self._source.token)
+
+    def extensions(self) -> dict[str, str]:
+        return self._source.extensions()
 
 
 def _read_committed(app: Any, /, *_: Any, **__: Any) -> None:

@@ -17,6 +17,7 @@ from tiderec.schema.events import Event, parse_event
 from tiderec.schema.lists import Recommendations
 from tiderec.state.store import MemoryStore
 from tiderec.stream.codec import encode
+from tiderec.stream.kafka.packing import compress
 from tiderec.stream.kafka.topics import Topics
 from tiderec.stream.kafka.transport import BY_KEY, OffsetGoneError, Record, key_of_event
 from tiderec.workers.cluster.context import Context
@@ -121,6 +122,7 @@ class Node:
 
     def send(self, topic, partition, key, value):
         assert key is not None or topic not in self.cluster.compacted
+        assert topic not in self.cluster.compacted or len(value or b"") < 10**6 or len(compress(value)) < 10**6
         self.unsent.append((topic, partition, key, value))
 
     def deliver(self, share=1.0):

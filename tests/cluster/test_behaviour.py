@@ -176,17 +176,6 @@ def test_bad_messages_are_rejected_and_the_rest_of_them_taken():
     assert cluster.reported[inputs.place] == inputs.end
 
 
-def test_a_message_too_large_for_the_journal_is_rejected(monkeypatch):
-    monkeypatch.setattr("tiderec.workers.cluster.inputs._MOST_PACKED_BYTES", 20_000)
-    cluster, line = started("a"), b'{"type":"item","item":1}\n'
-    for count in (570, 100):  # the first is under the limit as JSON, and over it once it is packed
-        cluster.partition((cluster.topics.events, 0)).append(cluster.now, None, line * count)
-    cluster.settle()
-    [notice] = [json.loads(record.value) for record in cluster.records(cluster.topics.rejected)]
-    assert (notice["offset"], notice["reason"]) == (0, "too_long")
-    assert cluster.owner("1").counters.events["item"] == 100
-
-
 def test_a_shops_own_topic_is_read_once_it_exists():
     cluster = started("a", "b", kafka__inputs={"orders": {"type": "purchase", "columns": {"user": "customer"}}})
     cluster.counts["orders"] = 7

@@ -1,11 +1,15 @@
 """What the clients do without a broker. The rest is in tests/kafka."""
 
+import base64
 import logging
+import os
+import time
 
 import msgspec
 import pytest
 
 from tests.kafka.apache import HOST, free_ports
+from tests.kafka.services import TokenEndpoint
 from tests.worlds import buy
 from tiderec.cli import feed
 from tiderec.errors import ClusterError, SettingsError
@@ -50,3 +54,35 @@ def test_credentials_are_given_once_and_never_shown():
     assert "hunter2" not in repr(chosen) + str(settings.learned_under(chosen))
     with pytest.raises(SettingsError, match="security_protocol"):
         security.check(msgspec.structs.replace(chosen.kafka, security_protocol="PLAINTEXT"))
+
+
+OAUTH = {"brokers": "127.0.0.1:1", "security_protocol": "SASL_SSL", "sasl_mechanism": "OAUTHBEARER"}
+
+
+def test_one_token_serves_every_client_until_half_its_life_has_passed(monkeypatch):
+    with TokenEndpoint(seconds=1000).running() as endpoint:
+        kafka = settings.Kafka(**OAUTH, token_url=endpoint.url, token_scope="kafka", username="me", password="secret")
+        renew = security.for_librdkafka(kafka)["oauth_cb"]
+        token, expires_at, *_ = renew("")
+        assert security.for_kafka_python(kafka)["sasl_oauth_token_provider"].token() == token
+        assert endpoint.asked == [{"grant_type": ["client_credentials"], "scope": ["kafka"]}]
+        with pytest.raises(ClusterError, match=r"status 401.*kafka\.password"):
+            security.for_librdkafka(msgspec.structs.replace(kafka, password="wrong"))
+
+        monkeypatch.setattr(time, "time", lambda: expires_at - 400)
+        endpoint.status = 503
+        assert renew("")[0] == token
+        monkeypatch.setattr(time, "time", lambda: expires_at - 100)
+        endpoint.status = None
+        assert renew("")[1] == expires_at + 900
+
+
+def test_a_token_for_msk_is_signed_with_the_aws_credentials(monkeypatch):
+    given = {"ACCESS_KEY_ID": "ONLYFORTESTS", "SECRET_ACCESS_KEY": "none", "EC2_METADATA_DISABLED": "true"}
+    for name, value in (given | {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    token, expires_at, *_ = security.for_librdkafka(settings.Kafka(**OAUTH, aws_region="eu-west-1"))["oauth_cb"]("")
+    signed = base64.urlsafe_b64decode(token + "==").decode()
+    assert "ONLYFORTESTS" in signed and "eu-west-1" in signed and 0 < expires_at - time.time() < 3600
+    with pytest.raises(SettingsError, match=r"either kafka\.token_url or kafka\.aws_region"):
+        security.check(settings.Kafka(**OAUTH))

@@ -74,4 +74,6 @@ def test_any_worker_serves_any_user_over_http(brokers, tmp_path):
         workers.end(name)
     counts = json.loads(brokers.run("inspect", "--json", "--state", tmp_path / "b").stdout)
     assert (counts["events"]["purchase"], counts["rejected"]) == (37, 2)
+    refused = brokers.run("audience", "i1", "--csv", "--state", tmp_path / "b")
+    assert (refused.returncode, refused.stdout) == (1, "") and "only that worker's users" in refused.stderr
     assert "worker's folder" in brokers.run("serve", "--port", 0, "--state", tmp_path / "b").stderr

@@ -12,7 +12,7 @@ from tests.kafka.workers import Workers
 from tests.worlds import buy, day, two_tastes
 from tiderec.errors import ClusterError
 from tiderec.schema.events import format_time
-from tiderec.stream.kafka import admin
+from tiderec.stream.kafka import admin, topics
 from tiderec.stream.kafka.client import KafkaClient
 
 
@@ -81,6 +81,14 @@ def test_topics_that_would_lose_events_or_state(bare, caplog):
     bare.configure([bare.topics.changelog], {"cleanup.policy": "delete"})
     with pytest.raises(ClusterError, match=r"changelog has cleanup\.policy=delete"):
         until(bare.prepare)
+
+
+def test_a_setting_that_the_brokers_refuse_is_left_out_and_the_loss_is_named(bare, caplog, monkeypatch):
+    monkeypatch.setitem(topics._COMPACTED, "max.compaction.lag.ms", "refused")
+    admin.prepare(bare.settings(max_message_mb=8))
+    assert f"topic {bare.topics.journal}, so what is erased may stay" in caplog.text
+    wanted = {"cleanup.policy": "compact", "min.compaction.lag.ms": "3600000", "max.message.bytes": str(2**23)}
+    until(lambda: {name: bare.configs(name)[bare.topics.journal] for name in wanted} == wanted)
 
 
 def test_the_client_may_come_before_any_worker(bare):

@@ -34,6 +34,11 @@ def audience(
         raise TiderecError("give --json or --csv, not both")
     fields = wishes | {"k": k or (None if as_json or as_csv else _TABLE_ROWS), "min_score": min_score}
     with open_to_read(config, state) as durable:
+        if durable.is_workers:
+            raise TiderecError(
+                "this is a worker's folder, which holds only that worker's users. For the whole audience, ask any "
+                "worker that runs with --port: GET /items/ITEM/audience, or /audience"
+            )
         engine = durable.engine
         wanted = parse_audience(item, fields, lambda given: parse_request(given, engine.clock or 0))
         if item is not None and not engine.describe_item(item):

@@ -206,6 +206,8 @@ class Kafka(Section, frozen=True):
     brokers: str = ""  # HOST:PORT, or several with commas
     prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "tiderec"  # of the topics and the group
     inputs: dict[str, InputTopic] = field(default_factory=dict)  # further topics to consume, by name
+    schema_registry: str = ""  # its URL, for Avro, Protobuf and JSON Schema. It may hold a user and a password
+    max_message_mb: Annotated[float, Meta(ge=1, le=64)] = 1.0  # that the topics take
     create_topics: bool = True
     partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None  # of the events topic; a new one gets 12
     replicas: Annotated[int, Meta(ge=1, le=16)] | None = None  # of new topics; up to 3, as there are brokers
@@ -216,9 +218,13 @@ class Kafka(Section, frozen=True):
     since: str | None = None  # for a new cluster: events that are already in Kafka and dated before this are left out
     skip_lost_input: bool = False  # go on although retention has removed unread events
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
-    username: str = ""
-    password: str = ""
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
+    username: str = ""  # with OAUTHBEARER, the client's id
+    password: str = ""  # and its secret
+    token_url: str = ""  # for OAUTHBEARER: an OAuth 2 token endpoint
+    token_scope: str = ""
+    aws_region: str = ""  # for OAUTHBEARER, in place of an endpoint: that of a cluster on MSK with IAM
+    sasl_extensions: dict[str, str] = field(default_factory=dict)  # sent with each token
     ca_file: str = ""
     cert_file: str = ""
     key_file: str = ""

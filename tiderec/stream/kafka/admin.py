@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 from kafka import KafkaAdminClient, errors
 from kafka.admin import ConfigResource
@@ -12,9 +13,11 @@ from tiderec.errors import ClusterError
 from tiderec.schema.settings import Kafka
 from tiderec.stream.kafka import security
 from tiderec.stream.kafka.connection import reach
-from tiderec.stream.kafka.topics import DEFAULT_PARTITIONS, Topics, one_partition
+from tiderec.stream.kafka.packing import USUAL_MB
+from tiderec.stream.kafka.topics import DEFAULT_PARTITIONS, LOST_WITHOUT, Topics, one_partition
 
 _POLICY, _IN_SYNC = "cleanup.policy", "min.insync.replicas"
+_BAD_SETTINGS = errors.PolicyViolationError, errors.InvalidConfigurationError, errors.InvalidRequestError
 _MOST_REPLICAS = 3
 _COPIES = 2  # that a message must have before it is acknowledged, if its topic has that many replicas
 _DIAGNOSIS_SECONDS = 3.0
@@ -79,21 +82,42 @@ class _Admin:
     def create(self, names: Collection[str], partitions: int = 0) -> None:
         if missing := sorted(set(names) - set(self._client.list_topics())):
             layout = self.topics.layout(partitions or len(self._partitions_of(self.topics.events)) or self._partitions)
-            in_sync = {_IN_SYNC: min(self._replicas, _COPIES)}
-            plans = {
-                name: {
-                    "num_partitions": layout[name][0],
-                    "replication_factor": self._replicas,
-                    "configs": {key: str(value) for key, value in (layout[name][1] | in_sync).items()},
-                }
-                for name in missing
-            }
-            for outcome in self._client.create_topics(plans, raise_errors=False)["topics"]:
-                error = errors.for_code(outcome["error_code"])
-                if error not in (errors.NoError, errors.TopicAlreadyExistsError):  # another worker may be as quick
-                    raise error(f"{outcome['name']}: {outcome.get('error_message')}")
+            common = {_IN_SYNC: min(self._replicas, _COPIES)}
+            if self._kafka.max_message_mb > USUAL_MB:
+                common["max.message.bytes"] = round(self._kafka.max_message_mb * 2**20)
+            for name in missing:
+                count, configs = layout[name]
+                self._create(name, count, configs | common)
             log.info("created the topics %s", ", ".join(missing))
         self._client.wait_for_topics(list(names), timeout_ms=_READY_SECONDS * 1000)
+
+    def _create(self, name: str, partitions: int, configs: dict[str, Any]) -> None:
+        """If the brokers refuse its settings, it goes without those that can be spared and are at fault."""
+        refusal = self._ask_to_create(name, partitions, configs)
+        kept = {key: value for key, value in configs.items() if key not in LOST_WITHOUT}
+        if isinstance(refusal, _BAD_SETTINGS) and not (refusal := self._ask_to_create(name, partitions, kept, True)):
+            for key in sorted(configs.keys() - kept.keys()):
+                if self._ask_to_create(name, partitions, kept | {key: configs[key]}, True):
+                    _warn_of_refusal(name, key, configs[key])
+                else:
+                    kept[key] = configs[key]
+            refusal = self._ask_to_create(name, partitions, kept)
+        if refusal:
+            raise refusal
+
+    def _ask_to_create(
+        self, name: str, partitions: int, configs: dict[str, Any], is_trial: bool = False
+    ) -> Exception | None:
+        """Returns the error, if there is one. It is none that another worker has been as quick."""
+        plan = {
+            "num_partitions": partitions,
+            "replication_factor": self._replicas,
+            "configs": {key: str(value) for key, value in configs.items()},
+        }
+        [outcome] = self._client.create_topics({name: plan}, validate_only=is_trial, raise_errors=False)["topics"]
+        error = errors.for_code(outcome["error_code"])
+        is_fine = error in (errors.NoError, errors.TopicAlreadyExistsError)
+        return None if is_fine else error(f"{name}: {outcome.get('error_message')}")
 
     def spread_events(self) -> int:
         """Returns its partition count. If a producer made the broker create it, that is one, and must grow."""
@@ -132,12 +156,20 @@ class _Admin:
 
     def _require_copies(self, name: str) -> None:
         change = ConfigResource("topic", name, {_IN_SYNC: str(_COPIES)})
-        if self._client.alter_configs([change], raise_on_unknown=False)["topic"][name] != "OK":
+        outcome = self._client.alter_configs([change], raise_on_unknown=False)["topic"][name]
+        if outcome == "OK":
+            log.warning("the topic %s had %s=1, and now has %d", name, _IN_SYNC, _COPIES)
+        elif any(error.__name__ in str(outcome) for error in _BAD_SETTINGS):
+            _warn_of_refusal(name, _IN_SYNC, _COPIES)
+        else:
             raise ClusterError(
                 f"the topic {name} has {_IN_SYNC}=1, so an acknowledged message could be on one broker only; "
                 + _alter(name, f"{_IN_SYNC}={_COPIES}")
             )
-        log.warning("the topic %s had %s=1, and now has %d", name, _IN_SYNC, _COPIES)
+
+
+def _warn_of_refusal(name: str, key: str, value: object) -> None:
+    log.warning("Kafka refuses %s=%s for the topic %s, so %s", key, value, name, LOST_WITHOUT[key])
 
 
 def _alter(name: str, config: str) -> str:

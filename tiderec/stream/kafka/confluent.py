@@ -11,6 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, 
 from tiderec.errors import ClusterError
 from tiderec.schema.settings import Kafka
 from tiderec.stream.kafka.connection import connect, note_wait, raise_if_final
+from tiderec.stream.kafka.packing import compress, decompress
 from tiderec.stream.kafka.topics import MAX_MESSAGE_BYTES, Topics
 from tiderec.stream.kafka.transport import OffsetGoneError, Place, Record
 from tiderec.stream.kafka.watchdog import Watchdog
@@ -58,10 +59,8 @@ class ConfluentLog:
         self._watchdog = Watchdog(kafka, [Topics.of(kafka).events, *self._internal])
         self.give_up_at = math.inf
         producer = PRODUCER | {"on_delivery": self._undelivered}
-        # What other people read is not compressed, so that they need no codec.
         self._public = connect(Producer, kafka, producer | {"allow.auto.create.topics": not kafka.create_topics})
-        private = {"compression.type": "zstd", "compression.level": 1}
-        self._private = connect(Producer, kafka, producer | private)
+        self._private = connect(Producer, kafka, producer)
         self._readers: dict[str, ConfluentReader] = {}
         self._asker = self.reader("offsets").consumer  # it never fetches, so no question queues behind a fetch
 
@@ -70,7 +69,7 @@ class ConfluentLog:
         if error.code() != KafkaError.MSG_SIZE_TOO_LARGE:
             self._failure = f"Kafka has refused a message for {topic}: {error.str()}"
             return
-        advice = f"{len(message):,} bytes are too many for {topic}; raise its max.message.bytes to {MAX_MESSAGE_BYTES}"
+        advice = f"{len(message):,} bytes are too many for {topic}; raise its max.message.bytes"
         if topic in self._internal:
             self._failure = advice
         else:  # stopping would let one request stop every worker in turn
@@ -136,9 +135,12 @@ class ConfluentLog:
         return [offsets[place] for place in places]
 
     def send(self, topic: str, partition: int, key: bytes | None, value: bytes | None) -> None:
-        producer = self._private if topic in self._internal else self._public
+        """What other people read is not compressed, so that they need no codec."""
         try:
-            producer.produce(topic, value, key, partition)
+            if topic in self._internal:
+                self._private.produce(topic, value and compress(value), key, partition)
+            else:
+                self._public.produce(topic, value, key, partition)
         except BufferError:
             self.flush()
             self.send(topic, partition, key, value)
@@ -181,6 +183,7 @@ class ConfluentReader:
     def __init__(self, kafka: Kafka, check_patience: Callable[[], None] = lambda: None) -> None:
         self.consumer = connect(Consumer, kafka, _CONSUMER | {"group.id": group_id(kafka)})  # it never joins
         self._check_patience = check_patience
+        self._internal = Topics.of(kafka).internal
         self._held: set[Place] = set()
 
     def assign(self, offsets: Mapping[Place, int]) -> None:
@@ -203,7 +206,10 @@ class ConfluentReader:
         for message in [first, *self.consumer.consume(most - 1, 0)]:
             place = message.topic(), message.partition()
             if (error := message.error()) is None:
-                records.append(Record(place, message.offset(), message.timestamp()[1], message.key(), message.value()))
+                value = message.value()
+                if value and place[0] in self._internal:
+                    value = decompress(value)
+                records.append(Record(place, message.offset(), message.timestamp()[1], message.key(), value))
             elif error.code() == KafkaError._PARTITION_EOF:
                 records.append(Record(place, message.offset(), is_end=True))
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:

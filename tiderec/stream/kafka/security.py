@@ -6,6 +6,7 @@ from typing import Any
 
 from tiderec.errors import SettingsError
 from tiderec.schema.settings import Kafka
+from tiderec.stream.kafka.tokens import token_source
 
 
 def check(kafka: Kafka) -> None:
@@ -14,7 +15,14 @@ def check(kafka: Kafka) -> None:
     for name in ("ca_file", "cert_file", "key_file"):
         if (path := getattr(kafka, name)) and not Path(path).is_file():
             raise SettingsError(f"kafka.{name}: there is no file {path}")
-    if _has_sasl(kafka) != bool(kafka.username and kafka.password):
+    if has_tokens(kafka) and bool(kafka.token_url) == bool(kafka.aws_region):
+        raise SettingsError("kafka.sasl_mechanism OAUTHBEARER needs either kafka.token_url or kafka.aws_region")
+    if (kafka.token_url or kafka.aws_region) and not has_tokens(kafka):
+        raise SettingsError(
+            "kafka.token_url and kafka.aws_region go with kafka.sasl_mechanism OAUTHBEARER, "
+            "and kafka.security_protocol SASL_SSL or SASL_PLAINTEXT"
+        )
+    if not kafka.aws_region and _has_sasl(kafka) != bool(kafka.username and kafka.password):
         raise SettingsError(
             "kafka.username and kafka.password go with kafka.security_protocol SASL_SSL or SASL_PLAINTEXT"
         )
@@ -26,24 +34,32 @@ def _has_sasl(kafka: Kafka) -> bool:
     return kafka.security_protocol.startswith("SASL")
 
 
+def has_tokens(kafka: Kafka) -> bool:
+    return _has_sasl(kafka) and kafka.sasl_mechanism == "OAUTHBEARER"
+
+
 def _has_tls(kafka: Kafka) -> bool:
     return kafka.security_protocol.endswith("SSL")
 
 
 def for_librdkafka(kafka: Kafka) -> dict[str, Any]:
     check(kafka)
-    properties = {
+    properties: dict[str, Any] = {
         "bootstrap.servers": kafka.brokers,
         "client.id": "tiderec",
         "security.protocol": kafka.security_protocol,
         "sasl.mechanism": kafka.sasl_mechanism if _has_sasl(kafka) else "",
-        "sasl.username": kafka.username,
-        "sasl.password": kafka.password,
         "ssl.ca.location": kafka.ca_file,
         "ssl.certificate.location": kafka.cert_file,
         "ssl.key.location": kafka.key_file or kafka.cert_file,
         "ssl.key.password": kafka.key_password,
     }
+    if has_tokens(kafka):
+        source = token_source(kafka)
+        source.current()  # so that a mistake is named at once
+        properties["oauth_cb"] = lambda _: (*source.current(), "tiderec", source.extensions())
+    else:
+        properties |= {"sasl.username": kafka.username, "sasl.password": kafka.password}
     return {name: value for name, value in properties.items() if value}
 
 
@@ -57,7 +73,10 @@ def for_kafka_python(kafka: Kafka) -> dict[str, Any]:
         "api_version": tuple(map(int, kafka.api_version.split("."))) if kafka.api_version else None,
         "bootstrap_timeout_ms": round(kafka.session_seconds * 1000),
     }
-    if _has_sasl(kafka):
+    if has_tokens(kafka):
+        token_source(kafka).current()  # so that a mistake is named at once
+        options |= {"sasl_mechanism": kafka.sasl_mechanism, "sasl_oauth_token_provider": token_source(kafka)}
+    elif _has_sasl(kafka):
         options |= {
             "sasl_mechanism": kafka.sasl_mechanism,
             "sasl_plain_username": kafka.username,

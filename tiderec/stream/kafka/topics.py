@@ -5,20 +5,28 @@ from typing import Any, NamedTuple
 from tiderec.schema.events import DAY_MS
 from tiderec.schema.settings import Kafka
 
-MAX_MESSAGE_BYTES = 32 * 2**20
+MAX_MESSAGE_BYTES = 64 * 2**20
+"""What our clients would send. Below it, the topic decides."""
 DEFAULT_PARTITIONS = 12
 
-_LARGE = {"max.message.bytes": MAX_MESSAGE_BYTES}
 _EXPIRING = {"cleanup.policy": "delete"}
-# Retention goes by timestamps, so it would take a backfill at once if its producer stamped it with the events' times.
-_INPUT = _LARGE | _EXPIRING | {"message.timestamp.type": "LogAppendTime"}
-_COMPACTED = _LARGE | {
+_INPUT = _EXPIRING | {"message.timestamp.type": "LogAppendTime"}
+_COMPACTED = {
     "cleanup.policy": "compact",
-    "min.compaction.lag.ms": 3_600_000,  # so that a reader who is a little behind misses nothing
-    "max.compaction.lag.ms": DAY_MS,  # so that what is erased leaves the brokers' disks
+    "min.compaction.lag.ms": 3_600_000,
+    "max.compaction.lag.ms": DAY_MS,
     "delete.retention.ms": DAY_MS,
     "segment.bytes": 128 * 2**20,
 }
+LOST_WITHOUT = {
+    "message.timestamp.type": "retention may at once take old events whose messages are stamped with event time",
+    "min.compaction.lag.ms": "a reader who is a little behind may miss a list or an answer that another has followed",
+    "max.compaction.lag.ms": "what is erased may stay on the brokers' disks for longer than a day",
+    "delete.retention.ms": "an erased id stays in its tombstone for as long as the brokers choose",
+    "segment.bytes": "compaction, which leaves the open segment alone, may come later",
+    "min.insync.replicas": "a message may be acknowledged while one broker alone has it",
+}
+"""The topic settings that a service may refuse."""
 
 
 class Topics(NamedTuple):

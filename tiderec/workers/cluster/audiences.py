@@ -10,18 +10,17 @@ import msgspec
 from tiderec.engine.audience import AudienceScan
 from tiderec.engine.engine import Engine
 from tiderec.schema.audience import Audience, AudienceRequest
-from tiderec.stream.kafka.topics import MAX_MESSAGE_BYTES
+from tiderec.stream.kafka.packing import PIECE_BYTES
 from tiderec.workers.backend import PRESENT, UnavailableError
 from tiderec.workers.cluster.context import Context
 from tiderec.workers.cluster.guard import NOT_THE_INPUT
-from tiderec.workers.cluster.journal import AudienceAsked, AudiencePart, Entry, append
+from tiderec.workers.cluster.journal import AudienceAsked, AudiencePart, Entry, append, append_if_it_fits
 from tiderec.workers.cluster.replica import Replica
 from tiderec.workers.ticks import present
 
 _SILENCE_MS = 10_000  # from all the workers that have yet to answer, after which the asker gives up
 _PULSE_MS = 2000  # between the empty parts that say a worker is still at it
 _TURN_MS = 40  # of scanning, between looks at the journal
-_PART_BYTES = MAX_MESSAGE_BYTES // 4
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,8 @@ class Audiences:
             wanted.request.time = present(replica.engine, now_ms)
         question = AudienceAsked(self._context.new_name(), now_ms, wanted)
         self._asked[question.name] = _Asked(outcome, Audience(wanted.k), now_ms)
-        append(self._context, question)
+        if not append_if_it_fits(self._context, question):
+            self._fail(question.name, "the question is too large to pass on; raise kafka.max_message_mb")
 
     def attend(self, replica: Replica, entries: list[tuple[int, Entry]], oldest_ms: int) -> None:
         now_ms = self._context.now_ms()
@@ -112,6 +112,6 @@ def _spans(audience: Audience) -> Iterator[tuple[int, int]]:
     start = size = 0
     for at, row in enumerate(audience.rows, 1):
         size += len(msgspec.msgpack.encode(row))
-        if size > _PART_BYTES or at == len(audience.rows):
+        if size > PIECE_BYTES or at == len(audience.rows):
             yield start, at
             start, size = at, 0

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from tiderec.stream.kafka.packing import PIECE_BYTES
 from tiderec.stream.kafka.transport import OffsetGoneError, read
 from tiderec.workers.cluster.context import Context, GoneError, Steps, pack, unpack
 from tiderec.workers.cluster.metadata import Blob
 
-CHUNK_BYTES = 2**19
 _CHUNKS_IN_FLIGHT = 16
 
 
@@ -42,17 +42,20 @@ def download(context: Context, blob: Blob) -> Iterator[bytes | None]:
 
 
 def cut(data: bytes) -> Iterator[bytes]:
-    return (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
+    return (data[start : start + PIECE_BYTES] for start in range(0, len(data), PIECE_BYTES))
 
 
 def pack_pairs(pairs: Iterable[tuple[bytes, bytes]]) -> Iterator[bytes]:
     """Keys and values as chunks that can each be read alone."""
-    chunk, size = {}, 0
+    chunk: dict[bytes, bytes] = {}
+    size = 0
     for key, value in pairs:
-        chunk[key], size = value, size + len(key) + len(value)
-        if size >= CHUNK_BYTES:
+        if chunk and size + len(value) > PIECE_BYTES:
             yield pack(chunk)
-            chunk, size = {}, 0
+            chunk = {}
+            size = 0
+        chunk[key] = value
+        size += len(key) + len(value)
     yield pack(chunk)
 
 

@@ -4,23 +4,28 @@ A record is keyed by a digest of its key in the store and by the journal positio
 ends with a marker, which says that every change before its position has a record. To restore, take the highest
 marker, and for each key the highest record that is not beyond it. That holds whoever wrote which record, and when.
 A record is tombstoned only once a marker covers a later one. A deletion stays, nameless, to outrank latecomers.
+
+A value that is too large for a message has an empty record, and goes in pieces that are records like any other.
 """
 
 import struct
 from collections.abc import Collection, Mapping
 from hashlib import blake2b
-from itertools import islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import msgspec
 
 from tiderec.errors import ClusterError
 from tiderec.state.store import LOCAL, Changes
+from tiderec.stream.kafka.packing import PIECE_BYTES
 from tiderec.stream.kafka.transport import OffsetGoneError, Record, read
+from tiderec.workers.cluster.blobs import cut
 from tiderec.workers.cluster.context import FORMAT, READABLE, Context, Steps, finish, pack, unpack
 from tiderec.workers.cluster.journal import JournalState
 
 _DIGEST_BYTES = 12
+_NUMBER_BYTES = 2
 _POSITION = struct.Struct(">q")
 _FRONT = struct.Struct("<cqH")  # format; the highest position known to have a marker; length of the store's key
 _KEYS_A_WRITE = 20_000
@@ -57,6 +62,7 @@ class Changelog:
         self._place = (context.topics.changelog, partition)
         self._prefix = _PARTITIONS + partition.to_bytes(2)
         self._index, self._marker_key, self._cursor_key = (self._prefix + end for end in (b"i", b"m", b"c"))
+        self._pieces = self._prefix + b"p"  # then the value's key, and the piece's number
         self._sent = 0
         self._updates: Changes = {}
         self._replaced: set[bytes] = set()
@@ -76,7 +82,16 @@ class Changelog:
 
     def send_records(self, changes: Changes, position: int) -> None:
         marker = self.marker
-        self._send(changes, position, marker.journal_state.position if marker else -1)
+        large = {key: value for key, value in changes.items() if value and len(value) > PIECE_BYTES}
+        pieces: Changes = {name: None for name, _ in self._store.scan(self._pieces) if self._whole_of(name) in changes}
+        for key, value in large.items():
+            pieces |= {self._pieces + key + at.to_bytes(_NUMBER_BYTES): piece for at, piece in enumerate(cut(value))}
+        marked = marker.journal_state.position if marker else -1
+        self._send(changes | dict.fromkeys(large, b"") | pieces, position, marked)
+        self._updates |= large
+
+    def _whole_of(self, piece_key: bytes) -> bytes:
+        return piece_key[len(self._pieces) : -_NUMBER_BYTES]
 
     def send_marker(self, marker: Marker) -> None:
         self._send({self._marker_key: pack(marker)}, marker.journal_state.position, marker.journal_state.position)
@@ -137,6 +152,8 @@ class Changelog:
                 f"{self._place[0]} partition {self._place[1]} has lost users' records; it must be compacted and never "
                 "deleted from. Replay your logs into a new state, and start workers from it with a new kafka.prefix"
             ) from None
+        for key, pieces in groupby(self._store.scan(self._pieces), lambda pair: self._whole_of(pair[0])):
+            self._store.write({key: b"".join(piece for _, piece in pieces)})
 
     def _parse(self, record: Record) -> tuple[_Entry, int]:
         key, value = record.key or b"", record.value or b""

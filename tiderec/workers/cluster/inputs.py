@@ -8,12 +8,14 @@ import numpy as np
 
 from tiderec.compiled.jit import kernel
 from tiderec.compiled.numerics import Array
-from tiderec.schema.batch import Batch
+from tiderec.errors import EventError
+from tiderec.schema.batch import ROW, TEXT_FIELDS, Batch
 from tiderec.schema.events import DAY_MS, Event
 from tiderec.schema.kinds import KINDS, Kind, Role
 from tiderec.state.keys import keys_of
 from tiderec.stream.codec import Decoder, Reject
-from tiderec.stream.kafka.topics import MAX_MESSAGE_BYTES
+from tiderec.stream.kafka import registry
+from tiderec.stream.kafka.packing import PIECE_BYTES, fits
 from tiderec.stream.kafka.transport import Record
 from tiderec.stream.messages import MAX_AHEAD_MS
 from tiderec.stream.names import means_now
@@ -31,8 +33,7 @@ MESSAGE = np.dtype(
     align=True,
 )
 
-_MOST_PACKED_BYTES = MAX_MESSAGE_BYTES * 7 // 8  # of one message, which leaves room for the rest of its journal entry
-_MOST_GROWTH = 32  # from JSON to packed events
+_TOO_LONG = "the message's events are too large for the journal; send fewer in each, or raise kafka.max_message_mb"
 _REQUEST = Kind.REQUEST.value
 _UNDATED_MS = np.array(
     [
@@ -58,6 +59,7 @@ class Input:
     def __init__(self, context: Context, config: ClusterConfig, topic: str, start: int | None, mark: Mark) -> None:
         options = context.settings.kafka.inputs.get(topic)
         self._decoder, self._is_a_shops_own = Decoder(options), options is not None
+        self._kafka = context.settings.kafka
         self._config, self._now_ms = config, context.now_ms
         self._leap_ms = round(context.settings.stream.max_jump_days * DAY_MS)
         self.start = start  # the offset that the journal must have for this partition, if our next entry is to count
@@ -125,19 +127,38 @@ class Input:
             is_kept = (sent[owners] > self._config.founded_ms) | (batch.rows["time"] >= self._config.since_ms)
             batch, counts = batch[is_kept], np.bincount(owners[is_kept], minlength=len(table))
         table["events"] = counts
+        table["size"] = np.maximum(table["size"], _packed_sizes(batch, counts))
+        for at in np.flatnonzero(table["size"] > PIECE_BYTES).tolist():
+            start = counts[:at].sum()
+            stop = start + counts[at]
+            if not fits(self._kafka, batch[start:stop].to_bytes()):
+                batch = Batch.concat([batch[:start], batch[stop:]])
+                rejects[records[at].offset] = [Reject(0, "too_long", _TOO_LONG, bodies[at])]
+                table["events"][at] = counts[at] = 0
+                table["rejects"][at] = 1
         users = keys_of(batch.text, batch.rows["user"]) if counts.max() > 1 else counts
         self._time = _describe(table, batch.rows, users, self._time, self._leap_ms, _UNDATED_MS)
         return Messages(table, batch, rejects)
 
     def _read(self, body: bytes, sent_ms: int, now_ms: int) -> tuple[list[Event], list[Reject]]:
+        if registry.has_schema_id(body):
+            try:
+                as_json = registry.to_json(self._kafka.schema_registry, body)
+            except EventError as error:
+                return [], [Reject(0, error.reason, str(error), body)]
+            return self._read(as_json, sent_ms, now_ms)
         events, rejects = self._decoder.decode(body, sent_ms)
         if not events and not rejects and not self._is_a_shops_own:
             rejects = [Reject(0, "empty", "the message holds no event", body)]
         elif rejects and any(reject.reason == "future" for reject in rejects):  # the producer chose the timestamp
             events, rejects = self._decoder.decode(body, now_ms)
-        if len(body) * _MOST_GROWTH > _MOST_PACKED_BYTES and len(Batch.of(events).to_bytes()) > _MOST_PACKED_BYTES:
-            return [], [Reject(0, "too_long", "the message holds too many events; send fewer in each", body)]
         return events, rejects
+
+
+def _packed_sizes(batch: Batch, counts: Array) -> Array:
+    """At most how many bytes the events of each message take in the journal, given how many each has."""
+    sizes = ROW.itemsize + sum(batch.rows[field][:, 1] - batch.rows[field][:, 0] for field in TEXT_FIELDS)
+    return np.diff(np.append(0, np.cumsum(sizes))[np.append(0, np.cumsum(counts))])
 
 
 @kernel

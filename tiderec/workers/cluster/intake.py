@@ -10,8 +10,9 @@ from tiderec.errors import ClusterError
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event
 from tiderec.stream.codec import Reject
+from tiderec.stream.kafka.registry import RegistryDownError
 from tiderec.stream.kafka.transport import OffsetGoneError, Place, Record
-from tiderec.workers.cluster.context import Context
+from tiderec.workers.cluster.context import Context, Every
 from tiderec.workers.cluster.inputs import Input
 from tiderec.workers.cluster.journal import Events, Journal, Mark, append
 from tiderec.workers.cluster.merge import ENTRY_EVENTS, merge
@@ -21,6 +22,7 @@ from tiderec.workers.cluster.order import Order
 
 _LINGER_MS = 20  # between entries that are neither full nor awaited
 _PLENTY = 2 * ENTRY_EVENTS  # messages in hand
+_REGISTRY_REST_MS = 10_000
 _HOLD_BYTES = 16 * 2**20  # of one partition, while others are being waited for
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,7 @@ class Intake:
         self._reader.assign({})
         self._inputs: dict[Place, Input] | None = None
         self._sent_ms = 0
+        self._resting: Every | None = None  # while the schema registry is down
 
     @property
     def is_idle(self) -> bool:
@@ -60,8 +63,9 @@ class Intake:
 
     def step(self, wait_seconds: float) -> None:
         self.order.refresh()
-        if self._journal.awaited or not self.places:
+        if self._journal.awaited or not self.places or (self._resting and not self._resting.is_due()):
             return
+        self._resting = None
         if self._inputs is None or any(one.start != self._journal_state.offset(at) for at, one in self._inputs.items()):
             self._inputs = self._open() if self._journal.is_at_end else None  # another may have taken in more
         if self._inputs is None:
@@ -70,6 +74,11 @@ class Intake:
             self._fetch(self._inputs, wait_seconds)
         except OffsetGoneError:
             self._inputs = None
+            return
+        except RegistryDownError as error:
+            log.warning("waiting for the schema registry", extra={"cause": str(error)})
+            self._inputs = None
+            self._resting = Every(self._context, _REGISTRY_REST_MS)
             return
         if not self._lingers(self._inputs):
             self._send(self._inputs)

@@ -7,6 +7,7 @@ import msgspec
 from tiderec.schema.audience import AudienceRequest, Prospect
 from tiderec.schema.events import Event
 from tiderec.schema.requests import Page
+from tiderec.stream.kafka.packing import fits
 from tiderec.stream.kafka.transport import OffsetGoneError, Place
 from tiderec.workers.cluster.context import Context, GoneError, pack, unpack
 from tiderec.workers.cluster.metadata import Blob, ClusterMetadata
@@ -136,6 +137,13 @@ def append(context: Context, entry: Entry) -> bytes:
     key = context.new_name().encode()
     context.log.send(context.topics.journal, 0, key, pack(entry))
     return key
+
+
+def append_if_it_fits(context: Context, entry: Entry) -> bool:
+    """For an entry whose size a client decides. One that Kafka refused would stop the worker."""
+    if is_fit := fits(context.settings.kafka, pack(entry)):
+        append(context, entry)
+    return is_fit
 
 
 class Journal:

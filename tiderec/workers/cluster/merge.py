@@ -14,7 +14,7 @@ from tiderec.workers.cluster.inputs import Input
 from tiderec.workers.cluster.order import LEEWAY_MS, REACH_MS, WELL_BEFORE_MS, Order
 
 ENTRY_EVENTS = 8192
-_ENTRY_BYTES = 800_000  # of input
+_ENTRY_BYTES = 800_000  # of packed events, unless one message alone has more
 _QUEUE = np.dtype([("head", "<i8"), ("stop", "<i8"), ("clear_ms", "<i8"), ("has_more", "?")], align=True)
 
 
@@ -78,7 +78,7 @@ def _asked_until(table: Array, queues: Array, limit: int) -> int:
 def _take_turns(table: Array, queues: Array, horizon: int, asked_until: int, turns: Array) -> int:
     """Moves the queues' heads, and lists the messages that they pass. A request that must wait holds up its queue."""
     count, events, size = 0, 0, 0
-    while events < ENTRY_EVENTS and size < _ENTRY_BYTES:
+    while events < ENTRY_EVENTS:
         best, earliest = -1, (horizon + (REACH_MS if count else LEEWAY_MS), 0)
         for at in range(len(queues)):
             if queues[at].head < queues[at].stop:
@@ -89,6 +89,8 @@ def _take_turns(table: Array, queues: Array, horizon: int, asked_until: int, tur
         if best < 0:
             break
         queue, message = queues[best], table[queues[best].head]
+        if count and size + message.size > _ENTRY_BYTES:
+            break
         turns[count], queue.head = queue.head, queue.head + 1
         count, events, size = count + 1, events + message.events + message.rejects, size + message.size
         if queue.head == queue.stop and queue.has_more:

@@ -13,7 +13,7 @@ from tiderec.models import check_models
 from tiderec.schema import settings as configuration
 from tiderec.schema.events import parse_time
 from tiderec.state.rocks import Store
-from tiderec.stream.kafka import admin, security
+from tiderec.stream.kafka import admin, registry, security
 from tiderec.stream.kafka.confluent import ConfluentLog
 from tiderec.stream.kafka.group import ConfluentGroup
 from tiderec.stream.kafka.transport import Group, Log
@@ -39,6 +39,8 @@ class Process:
         check_models(settings)
         kafka, self.folder = settings.kafka, Path(settings.state)
         security.check(kafka)
+        if kafka.schema_registry:
+            registry.registry_at(kafka.schema_registry)  # which checks the setting
         for topic in kafka.inputs.values():
             check_names(topic.type, topic.columns, topic.map)
         if kafka.since:

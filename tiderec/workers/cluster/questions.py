@@ -12,20 +12,18 @@ from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.events import Event
 from tiderec.schema.report import Report
 from tiderec.schema.requests import Page
-from tiderec.stream.kafka.topics import MAX_MESSAGE_BYTES
 from tiderec.workers.backend import PRESENT, UnavailableError
 from tiderec.workers.cluster.audiences import Audiences
 from tiderec.workers.cluster.census import Census
 from tiderec.workers.cluster.context import Context
 from tiderec.workers.cluster.guard import NOT_THE_INPUT
-from tiderec.workers.cluster.journal import Entry, Question, Reply, append
+from tiderec.workers.cluster.journal import Entry, Question, Reply, append, append_if_it_fits
 from tiderec.workers.cluster.replica import Replica
 from tiderec.workers.ticks import date_undated, present
 
 PATIENCE_MS = 10_000
-_LONGEST_REPLY = MAX_MESSAGE_BYTES // 2
 _FORGET_MS = 6 * PATIENCE_MS  # which leaves room for clocks that differ
-_TOO_LARGE = "the answer is too large to pass on; ask the user's own worker"
+_TOO_LARGE = "the question or its answer is over kafka.max_message_mb; ask the user's own worker"
 
 log = logging.getLogger(__name__)
 
@@ -54,11 +52,16 @@ class Questions:
             if (not user or replica.owns(user)) and replica.journal.is_at_end:
                 _settle(answer, self._reply(replica, question))
             else:  # in the journal, it also comes after every event that another worker has applied
-                self._asked[question.name] = question.asked_ms, answer
-                append(self._context, question)
+                self._pass_on(question, answer)
 
         self.call(route)
         return answer
+
+    def _pass_on(self, question: Question, answer: Future[bytes]) -> None:
+        if append_if_it_fits(self._context, question):
+            self._asked[question.name] = question.asked_ms, answer
+        else:
+            _settle(answer, Reply(question.name, b"", _TOO_LARGE))
 
     def report(self) -> Future[Report]:
         report = Future[Report]()
@@ -76,10 +79,8 @@ class Questions:
         self._audiences.attend(replica, entries, oldest_ms)
         for _, entry in entries:
             if isinstance(entry, Question) and entry.asked_ms > oldest_ms and replica.owns(entry.user):
-                reply = self._reply(replica, entry)
-                append(
-                    self._context, reply if len(reply.json) <= _LONGEST_REPLY else Reply(entry.name, b"", _TOO_LARGE)
-                )
+                if not append_if_it_fits(self._context, self._reply(replica, entry)):
+                    append(self._context, Reply(entry.name, b"", _TOO_LARGE))
             elif isinstance(entry, Reply) and entry.name in self._asked:
                 _settle(self._asked.pop(entry.name)[1], entry)
         while self._asked and self._asked[name := next(iter(self._asked))][0] < oldest_ms:

@@ -10,7 +10,7 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
-from tiderec.engine import ERASED, MERGED, Engine
+from tiderec.engine import Engine
 from tiderec.schema import settings as configuration
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event
@@ -18,13 +18,13 @@ from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Recommendations
 from tiderec.state.store import BY_USER, SHARED, Changes, Source
 from tiderec.stream.codec import Reject, encode
-from tiderec.stream.kafka.transport import BY_KEY
 from tiderec.workers.cluster import blobs, changelog
 from tiderec.workers.cluster.context import Context, GoneError, Steps, pack, unpack
 from tiderec.workers.cluster.guard import NOT_THE_INPUT, Guard, Piece
 from tiderec.workers.cluster.journal import Configured, Entry, Events, Fitted, Journal, JournalState, Saved, append
 from tiderec.workers.cluster.metadata import ClusterConfig
 from tiderec.workers.cluster.notices import publish_reject
+from tiderec.workers.cluster.output import send_list
 from tiderec.workers.cluster.partitions import partitions_of
 from tiderec.workers.commits import CommitPolicy
 
@@ -34,8 +34,6 @@ _ERASURE_SECONDS = 1.0  # between the checkpoints that erasures call for
 _REST_MS = 1000  # at least, between rounds of lists while events are waiting
 _REST_FACTOR = 9  # and so many times as long as the last round took
 _NEVER = 2**62
-
-_encode = msgspec.json.Encoder().encode
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +80,7 @@ class Replica:
         self.progress = Progress(since.journal_state) if since else stored_progress(context) or Progress()
         self.journal = Journal(context, self.progress.journal_state)
         self._owned_from = np.array([owned.get(partition, _NEVER) for partition in range(self.partition_count)])
+        self._answers: list[Recommendations] = []  # and the other lists that events bring at once
         self._unpublished: list[Recommendations] = []
         self.is_dirty = self.has_erased = False  # since the last checkpoint
         self.commits = CommitPolicy(context.settings.kafka.checkpoint_seconds, now=lambda: context.now_ms() / 1000)
@@ -165,7 +164,7 @@ class Replica:
         self.is_dirty, is_remote = True, self._owned_from > run[0][0]
         self.raise_version(max(entry.stamp_ms for _, entry in run) * _VERSIONS_A_MS)
         erasures = len(self.engine.erasures)
-        self._unpublished += self.guard.apply(pieces, lambda part: is_remote[partitions_of(part, self.partition_count)])
+        self._answers += self.guard.apply(pieces, lambda part: is_remote[partitions_of(part, self.partition_count)])
         for (offset, entry), piece in zip(run, pieces, strict=True):
             self._note(offset, entry, piece.batch)
         self.progress.events_until = run[-1][0] + 1
@@ -228,17 +227,16 @@ class Replica:
             progress.purge_at = offset if progress.erased_at >= 0 else -1
 
     def publish(self) -> None:
-        send, topic = self._context.log.send, self._context.topics.recommendations
+        for one in self._answers:
+            send_list(self._context, one, is_answer=True)
         for one in self._unpublished:
-            key = f"{one.user or ''}|{one.feed}".encode()
-            send(topic, BY_KEY, key, _encode(one))
-            if one.model in (ERASED, MERGED):
-                send(topic, BY_KEY, key, None)
+            send_list(self._context, one, is_answer=False)
         for event in self._handovers:
             now = self._context.now_ms()
             append(self._context, Events(Batch.of([event]).to_bytes(), now, now))
         self._handovers.clear()
-        self.on_lists(self._unpublished)
+        self.on_lists(self._answers + self._unpublished)
+        self._answers = []
         self._unpublished = []
 
     def checkpoint(self) -> None:

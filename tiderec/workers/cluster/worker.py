@@ -16,6 +16,7 @@ from tiderec.workers.cluster.intake import Intake
 from tiderec.workers.cluster.journal import Configured, Entry, append
 from tiderec.workers.cluster.leader import Background, lead
 from tiderec.workers.cluster.metadata import ClusterConfig
+from tiderec.workers.cluster.output import Mender
 from tiderec.workers.cluster.questions import Questions
 from tiderec.workers.cluster.replica import Replica
 from tiderec.workers.cluster.restore import restore
@@ -53,6 +54,7 @@ class Worker:
         self.intake: Intake | None = None
         self.detail = "starting"
         self._config: ClusterConfig | None = None
+        self._mender: Mender | None = None
         self._partitions: frozenset[int] | None = None
         self._overrides = overrides  # until the cluster has been asked to take those that it lacks
         self._work: Steps[None] | None = self._join(overrides)
@@ -60,12 +62,14 @@ class Worker:
     def step(self) -> bool:
         """Does a moment's work. False if there was none to do, and the caller should wait a little."""
         if self._config is not None:
-            partitions = self._group.poll(self._hand_over, self.abandon)
+            partitions = self._group.poll(self._give_up_some, self._lose_all)
             if partitions != self._partitions:
                 self._hand_over()
                 self._partitions = partitions
                 self._work = None if partitions is None else self._own(self._config, partitions)
         self.context.log.poll()
+        if self._mender:
+            self._mender.step()
         if self._work is None:
             return False
         next(self._work, None)
@@ -76,8 +80,19 @@ class Worker:
             self._report(self.replica, self.intake)
         self._hand_over()
         self.context.log.flush()
+        if self._mender:
+            self._mender.finish()
         if self.context.compaction.is_owed and self.context.store.size < _COMPACTED_BYTES:
             self.context.compaction.run()
+
+    def _give_up_some(self) -> None:
+        self._hand_over()
+        if self._mender:
+            self._mender.begin()
+
+    def _lose_all(self) -> None:
+        self.abandon()
+        self._give_up_some()
 
     def _hand_over(self) -> None:
         if self.replica is not None and self.replica.is_dirty:
@@ -93,6 +108,7 @@ class Worker:
 
     def _join(self, overrides: Mapping[str, Any]) -> Steps[None]:
         self._config = yield from bootstrap.join(self.context, overrides)
+        self._mender = Mender(self.context)
         self.detail = "waiting for its partitions"
 
     def _own(self, config: ClusterConfig, assigned: frozenset[int]) -> Steps[None]:
