@@ -5,6 +5,7 @@ object each. Every other row goes to `parse_event` as JSON, so verdicts and mess
 """
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ import pyarrow as pa
 
 from tiderec.errors import EventError
 from tiderec.schema.batch import COLUMNS, DETAILED, ROW, TEXT_FIELDS, Batch
-from tiderec.schema.events import END_MS, MAX_TEXT, RANGES, SCHEMA, Event, parse_event, shown
+from tiderec.schema.events import END_MS, MAX_TEXT, MAX_VECTOR, RANGES, SCHEMA, Event, parse_event, shown
 from tiderec.schema.kinds import KINDS, Kind
 from tiderec.stream.logs.table import UNDECODED, Column, literal, matches
 from tiderec.stream.logs.values import ERRORS, collection
@@ -75,6 +76,7 @@ def checked_sql(typed: Typed, latest_ms: int, carried: str = "") -> str:
             TRY_CAST(if({returned}, {_NAN}, {price}) AS FLOAT) AS price,
             CAST(if({returned}, 0, {_currency(typed)}) AS USMALLINT) AS currency,
             if({returned}, '', {label}) AS label, if({returned}, '', {title}) AS detail,
+            {_vector(typed)} AS vector,
             coalesce(fault, if(CASE kind WHEN {UNKNOWN} THEN false {plain} END, '', {_as_json(typed)})) AS odd {carried}
         FROM ({typed.sql})"""
 
@@ -97,6 +99,15 @@ def _currency(typed: Typed) -> str:
     return f"if({matches(code, '[A-Z]{3}')}, {number}, 0)" if "currency" in typed.fields else "0"
 
 
+def _vector(typed: Typed) -> str:
+    """A valid vector stays an array of numbers. As JSON it would take five times the room, and far longer."""
+    if not re.fullmatch(r"(FLOAT|DOUBLE)\[[0-9]*\]", typed.fields.get("vector", "")):
+        return "NULL::FLOAT[]"
+    numbers = "TRY_CAST(raw_vector AS FLOAT[])"
+    is_valid = f"list_count({numbers}) = len(raw_vector) AND list_dot_product({numbers}, {numbers}) < 1e30"
+    return f"CASE WHEN kind = {Kind.ITEM} AND len(raw_vector) <= {MAX_VECTOR} AND try({is_valid}) THEN {numbers} END"
+
+
 def _as_json(typed: Typed) -> str:
     """A row's fields, converted where that was possible, and `mangled`: a field that was spoilt, and how."""
     values = {name: Column(f"raw_{name}", kind).json for name, kind in typed.fields.items()}
@@ -105,6 +116,8 @@ def _as_json(typed: Typed) -> str:
     for name, kind in typed.fields.items():
         if unpacked := collection(name, Column(f"raw_{name}", kind)):
             values[name] = f"coalesce(CAST({unpacked} AS VARCHAR), {values[name]})"
+    if "vector" in values:
+        values["vector"] = f"if({_vector(typed)} IS NULL, {values['vector']}, NULL)"
     if typed.decoded and "title" in values:
         values["title"] = f"if(contains(raw_title, '{UNDECODED}'), NULL, {values['title']})"
     cases = " ".join(f"WHEN {test} THEN {mark}" for field in typed.fields for test, mark in _mangled(field, typed))
@@ -170,11 +183,14 @@ def to_batch(records: pa.RecordBatch, times: np.ndarray, now_ms: int) -> tuple[B
 
     offsets, text = _strings(records["odd"])
     events, faults = {}, dict[int, tuple[str, str, Any]]()
+    vectors = records["vector"]
     for index in np.flatnonzero(np.diff(offsets)).tolist():
         fields: dict[str, Any] = {}
         try:
             fields = _loads(text.data[offsets[index] : offsets[index + 1]])
             events[index] = refuse_future(_event(fields, int(times[index])), now_ms)
+            if vectors.null_count < len(vectors) and vectors[index].is_valid:
+                events[index].vector = numbers(vectors[index].values, "f4").tolist()
         except EventError as error:
             faults[index] = error.reason, str(error), fields.get("row", fields)
     odd = Batch.of(events.values())

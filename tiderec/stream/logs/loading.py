@@ -15,7 +15,7 @@ from tiderec.stream.logs import times, types, values
 from tiderec.stream.logs.checks import NUMBERS, TEXTS, UNKNOWN, Typed, checked_sql
 from tiderec.stream.logs.headers import Mapping, map_headers
 from tiderec.stream.logs.nested import opened, with_computed, with_paths
-from tiderec.stream.logs.orders import Lines, regrouped
+from tiderec.stream.logs.orders import Lines, regroup
 from tiderec.stream.logs.table import CELL, JSON, Column, Table, example, literal, tally
 from tiderec.stream.names import NO_USER, ORDER_FIELDS, SUMMED, has_whole_orders
 
@@ -69,11 +69,11 @@ def load(db: Connection, table: Table, name: str, options: Input, latest_ms: int
     typed = _typed(db, table, columns, converted)
     if table.delimiter and "id" not in options.columns and mapping.headers.get("id", ("",))[0].lower() == "id":
         _refuse_order_ids(db, typed)
-    if lines.are_versions or "visitor" in columns:
-        rows = regrouped(checked_sql(typed, latest_ms, lines.carried(why, None in paths.get("item", ()), latest_ms)))
-    else:
-        rows = checked_sql(typed, latest_ms)
-    db.execute(f"CREATE TABLE {name} AS {rows}")
+    is_regrouped = lines.are_versions or "visitor" in columns
+    carried = lines.carried(why, None in paths.get("item", ()), latest_ms) if is_regrouped else ""
+    db.execute(f"CREATE TABLE {name} AS {checked_sql(typed, latest_ms, carried)}")
+    if is_regrouped:
+        regroup(db, name)
     if "time" in columns and not tally(db, name, f"time >= 0 AND time < {END_MS}")[0]:
         times.refuse_unread(db, f"(FROM cells WHERE fault IS NULL AND {why} IS NULL)", columns["time"])
     db.execute("DROP VIEW cells; DROP VIEW IF EXISTS needed; DROP VIEW staged; DROP TABLE IF EXISTS parsed")

@@ -8,10 +8,11 @@ from duckdb import DuckDBPyConnection as Connection
 from tiderec.schema.kinds import Kind
 from tiderec.stream.layouts import Layout
 from tiderec.stream.logs import times, values
-from tiderec.stream.logs.table import Column, literal, matches
+from tiderec.stream.logs.table import Column, literal, matches, tally
 from tiderec.stream.logs.types import usual_words
 from tiderec.stream.names import DELETIONS, NOT_SET, SKIP, UPDATE, has_changing_lines, is_void
 
+_ROWS_AT_ONCE = 100_000  # whose lines are gathered together, since DuckDB cannot move those lists to disk
 _TOTALS = "(?i)(grand |sub-?)?totals?:?|sum|summe|gesamt"
 
 
@@ -87,7 +88,7 @@ class Lines:
         return converted
 
     def carried(self, why: str, has_lists: bool, latest_ms: int) -> str:
-        """The columns that `regrouped` needs. A cancellation dates a version that has no other date."""
+        """The columns that `regroup` needs. A cancellation dates a version that has no other date."""
         dates = [times.plain_ms(self._columns[field]) for field in ("updated", "cancelled") if field in self._columns]
         updated = f"coalesce({', '.join([*dates, 'NULL::BIGINT'])})"
         is_one_row = not self._is_whole and self._columns.keys() & {"id", "line", "change"}
@@ -118,8 +119,8 @@ class Lines:
         return f"if({self._is_line}, coalesce({self._text('id')}, {key}), NULL)"
 
 
-def regrouped(rows: str) -> str:
-    """Checked rows, with each order's lines in one `order_version`, and a `merge` before a call that has two ids.
+def regroup(db: Connection, name: str) -> None:
+    """In a table of checked rows, makes one `order_version` of each order's lines, and merges of calls with two ids.
 
     Such a call repeats no merge that the visitor's call before it has given.
     """
@@ -133,19 +134,20 @@ def regrouped(rows: str) -> str:
         'lines', coalesce(list({line} ORDER BY n) FILTER (kind = {Kind.PURCHASE}), []))"""
     is_line = f"key IS NOT NULL AND (odd = '' OR kind = {Kind.REFUND} AND who IS NOT NULL AND is_dated)"
     merge = "json_object('type', 'merge', 'user', visitor, 'target', who, 'time', NULL, 'mangled', NULL)"
-    return f"""
-        WITH checked AS MATERIALIZED ({rows})
-        SELECT row_number() OVER (ORDER BY n, kind <> {Kind.MERGE}) AS n, * EXCLUDE (n) FROM (
-            SELECT * EXCLUDE (key, version, updated, who, visitor, code, is_void, is_call, is_dated)
-            FROM checked WHERE NOT ({is_line}) AND NOT is_void
-            UNION ALL BY NAME
+    db.execute(f"""CREATE TABLE regrouped AS
+        SELECT * EXCLUDE (key, version, updated, who, visitor, code, is_void, is_call, is_dated)
+        FROM {name} WHERE NOT ({is_line}) AND NOT is_void
+        UNION ALL BY NAME
+        SELECT n, place, time, {blanks}, '' AS "user", 0::USMALLINT AS currency,
+            {Kind.MERGE}::UTINYINT AS kind, '' AS detail, {merge}::VARCHAR AS odd
+        FROM {name} WHERE visitor IS NOT NULL AND is_dated
+        QUALIFY is_call OR who IS DISTINCT FROM lag(who) OVER (PARTITION BY visitor ORDER BY time, n)""")
+    parts = 1 + tally(db, name, is_line)[0] // _ROWS_AT_ONCE
+    for part in range(parts):
+        db.execute(f"""INSERT INTO regrouped BY NAME
             SELECT min(n) AS n, min(place) AS place, min(time) AS time, {blanks}, who AS "user",
-                max(currency) AS currency,
-                {Kind.ORDER_VERSION}::UTINYINT AS kind, {version}::VARCHAR AS detail, '' AS odd
-            FROM checked WHERE {is_line} GROUP BY key, version, who
-            UNION ALL BY NAME
-            SELECT n, place, time, {blanks}, '' AS "user", 0::USMALLINT AS currency,
-                {Kind.MERGE}::UTINYINT AS kind, '' AS detail, {merge}::VARCHAR AS odd
-            FROM checked WHERE visitor IS NOT NULL AND is_dated
-            QUALIFY is_call OR who IS DISTINCT FROM lag(who) OVER (PARTITION BY visitor ORDER BY time, n)
-        ) ORDER BY 1"""
+                max(currency) AS currency, {Kind.ORDER_VERSION} AS kind, {version} AS detail, '' AS odd
+            FROM {name} WHERE hash(key) % {parts} = {part} AND {is_line} GROUP BY key, version, who""")
+    in_order = f"FROM regrouped ORDER BY n, kind <> {Kind.MERGE}"
+    db.execute(f"CREATE OR REPLACE TABLE {name} AS SELECT * REPLACE (row_number() OVER () AS n) FROM ({in_order})")
+    db.execute("DROP TABLE regrouped")

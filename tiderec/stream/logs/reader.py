@@ -29,6 +29,7 @@ from tiderec.stream.names import check_names
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 64 * 2**20  # of text; fewer rows go in a chunk when they are long
+_NUMBER_BYTES = 52  # of a vector on its way, as a Python number and as JSON
 _EVENTS_AT_ONCE = 1000  # as Python objects, which may hold long vectors
 _MANY_ROWS, _NARROW_BYTES, _STREAMING_MB = 2_000_000, 1024, 48
 
@@ -254,7 +255,8 @@ class Reader:
                     coalesce(mode(currency) FILTER (kind IN ({Kind.PURCHASE}, {Kind.ORDER_VERSION})), 0),
                     coalesce(bool_or(kind = {Kind.ORDER_VERSION}), false)
                 FROM (SELECT time, kind, currency, lag(time) OVER () AS before, strlen(id) + strlen("user")
-                    + strlen(object) + strlen(label) + strlen(detail) + strlen(odd) AS size FROM log{index})
+                    + strlen(object) + strlen(label) + strlen(detail) + strlen(odd)
+                    + {_NUMBER_BYTES} * coalesce(len(vector), 0) AS size FROM log{index})
             """).fetchall()
         self.logs.append(Log(index, name, source, reading, *facts))
 
