@@ -174,7 +174,7 @@ def test_the_recipe_adds_a_model(checkout, monkeypatch):
 
     run("replay", "orders.csv", "--model", f"products={name}")
     orders = pd.read_csv("orders.csv")
-    assert f"sold {orders['item'].value_counts().max()} times" in run("recommend", orders["user"][0], "-k", "1")
+    assert f'"count":{orders["item"].value_counts().max()}' in run("recommend", orders["user"][0], "-k", "1", "--json")
     assert name in run("evaluate", "orders.csv", "--model", name)
 
 

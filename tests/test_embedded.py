@@ -2,16 +2,19 @@
 
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.servers import eventually
-from tests.worlds import buy, day, two_tastes
+from tests.servers import Served, eventually
+from tests.worlds import buy, command, day, ids, two_tastes
 from tiderec import Recommender
 from tiderec.errors import StateError
 from tiderec.state.rocks import Store
-from tiderec.workers import durable
+from tiderec.workers import durable, tail
+from tiderec.workers.embedded import Embedded
+from tiderec.workers.sharing import EngineLock
 
 USERS = [f"u{number}" for number in range(40)]
 
@@ -71,6 +74,82 @@ def test_a_reader_follows_the_writers_commits_and_changes_nothing(state):
                 change()
     with pytest.raises(StateError, match="needs a state"):
         Recommender(read_only=True)
+
+
+def count_openings(monkeypatch):
+    openings, open_to_read = [], Embedded._open_to_read
+    monkeypatch.setattr(Embedded, "_open_to_read", lambda self: openings.append(1) or open_to_read(self))
+    return openings
+
+
+def test_a_reader_sees_each_acknowledged_event_without_opening_the_state_again(state, monkeypatch):
+    openings = count_openings(monkeypatch)
+    with Served(state) as server, Recommender(state, read_only=True) as reader:
+        for number in range(40):
+            server.post(command("cart", 61 + number / 100, user=f"guest {number}", item=f"i{number}"))
+            mine, theirs = reader.recommend(f"guest {number}", at=day(62)), server.ids(f"guest {number}", at=day(62))
+            assert ids(mine) == theirs and mine.items[0].why.code == "in_cart"
+        assert not openings
+        server.post(buy("a secret name", "i1", 62), command("erase", 63, user="guest 0"))
+        server.post(command("erase", 64, user="a secret name"))
+        assert reader.inspect("guest 0")["carts"] == [] and openings
+        assert not any(b"a secret name" in path.read_bytes() for path in state.glob("TAIL*"))
+
+
+@pytest.mark.parametrize("mishap", ["none", "long absence", "damage", "large write"])
+def test_a_reader_that_cannot_follow_the_tail_opens_the_state_again(state, monkeypatch, mishap):
+    openings = count_openings(monkeypatch)
+    monkeypatch.setattr(tail, "_MOST_FILE_BYTES", 0 if mishap == "long absence" else 2**20)
+    monkeypatch.setattr(tail, "_MOST_RECORD_BYTES", 10 if mishap == "large write" else 2**20)
+    with Recommender(state) as writer, Recommender(state, read_only=True) as reader:
+        for number in range(4):
+            writer.learn_many([buy("ann", f"i{number}", 61 + number), {"type": "purchase"}])
+            writer.commit()
+        if mishap == "damage":
+            (state / "TAIL").write_bytes((state / "TAIL").read_bytes().replace(b"ann", b"bob"))
+        assert reader.recommend("ann") == writer.recommend("ann")
+        assert reader.inspect() == writer.inspect()
+        assert len(openings) == (mishap != "none")
+
+
+def test_lists_are_whole_while_another_thread_learns(state, restless_threads):
+    def learn():
+        for number in range(150):  # each new item and shopper makes arrays grow
+            shop.learn_one(buy(f"new {number}", f"novelty {number}", 61 + number / 100))
+            shop.item("i0")
+
+    def read(user):
+        listed = ids(shop.recommend(user, per_category=50, exclude=["i1"]))
+        return len(set(listed) - {"i1"})
+
+    with Recommender(state) as shop, ThreadPoolExecutor(4) as pool:
+        learning = pool.submit(learn)
+        assert set(pool.map(read, USERS * 15)) == {10}
+        learning.result()
+
+
+def test_a_writer_waits_for_the_kernels_under_way_and_lets_no_more_begin_aside():
+    lock, order, began, may_end = EngineLock(), [], threading.Event(), threading.Event()
+
+    def read(kernel):
+        with lock.mutex:
+            lock.aside(kernel)
+            order.append("read")
+
+    def write():
+        with lock.mutex:
+            lock.exclude_readers()
+            order.append("write")
+
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(read, lambda: (began.set(), may_end.wait()))
+        began.wait()
+        read(lambda: None)  # beside the first
+        pool.submit(write)
+        eventually(lambda: lock._writers)
+        read(lambda: order.append(lock._kernels))
+        may_end.set()
+    assert order == ["read", 1, "read", "read", "write"]
 
 
 def test_an_idle_recommender_commits(state, monkeypatch):

@@ -10,6 +10,7 @@ from numba.core import event as numba_events
 from tests.worlds import buy, command, devices, ids, two_tastes
 from tiderec import Recommender
 from tiderec.domains.follows import Follows
+from tiderec.engine import Engine
 from tiderec.engine.refits import Refits
 from tiderec.schema.events import DAY_MS, Event, parse_event, parse_time
 from tiderec.state.timers import Timers
@@ -160,3 +161,23 @@ def test_it_is_not_ready_while_an_event_waits_for_the_compiler(tmp_path, monkeyp
             return during.ready, during.detail, (await live.status()).ready
 
     assert asyncio.run(scenario()) == (False, "compiling kernels", True)
+
+
+def test_waiting_requests_share_a_call_and_only_the_faulty_one_fails(tmp_path, monkeypatch):
+    calls, answer_many = [], Engine.answer_many
+
+    def counted(engine, requests):
+        calls.append(len(requests))
+        return 1 / 0 if any(request.user == "u3" for request in requests) else answer_many(engine, requests)
+
+    async def scenario():
+        async with running(tmp_path, {}) as live:
+            await live.submit([*map(parse_event, BEFORE)])
+            monkeypatch.setattr(Engine, "answer_many", counted)
+            asked = [live.answer(Event("request", PRESENT, user=f"u{number}")) for number in range(5)]
+            return await asyncio.gather(*asked, return_exceptions=True)
+
+    lists = asyncio.run(scenario())
+    assert isinstance(lists.pop(3), ZeroDivisionError)
+    assert [one.user for one in lists] == ["u0", "u1", "u2", "u4"]
+    assert calls == [5, 1, 1, 1, 1, 1]

@@ -13,11 +13,18 @@ from tiderec.workers.durable import DurableEngine
 
 USERS = ["u1", "u2", "u77", "nobody"]
 REQUESTS = st.fixed_dictionaries(
-    {"user": st.sampled_from(USERS), "feed": st.sampled_from(["products", "buy-again", "discover", "follows"])},
+    {
+        "user": st.sampled_from(USERS),
+        "feed": st.sampled_from(["products", "buy-again", "discover", "follows", "due", "new"]),
+    },
     optional={
         "k": st.sampled_from([1, 10, 150, 700]),
         "time": st.sampled_from([day(30), day(75)]),
         "category": st.sampled_from(["all", "none"]),
+        "boost": st.sampled_from([{"i5": 30, "i0": 0.01}, {"odd": 4}]),
+        "per_category": st.just(3),
+        "offset": st.sampled_from([5, 200]),
+        "items": st.just(["i3"]),
         "exclude": st.just(["i0", "i1", "u3"]),
         "candidates": st.just(["i2", "i900", "unheard of", "u4", "u5"]),
     },
@@ -32,6 +39,9 @@ def saved(request):
     events = [
         buy(user, f"i{int(draw.random() ** 2 * items)}", on, category="all") for user, on in visits for _ in "abcd"
     ]
+    events += [command("item", 0, item=f"i{number}", tags=["odd"], category="all") for number in range(1, items, 2)]
+    events += [command("shown", 60 + on / 8, user="u1", items=["i0", "i1", "i2"]) for on in range(5)]
+    events += [command("dismiss", 60, user="u2", item="i0")]
     with DurableEngine(None, {"models.products": model}) as host:
         feed(host, in_order(events + two_circles()))
         host.commit()
@@ -46,6 +56,13 @@ def ask(engine, fields):
 def test_an_answer_never_depends_on_the_questions_before_it(saved, requests):
     first = Engine(saved.settings, saved.store)
     assert [ask(saved.engine, one) for one in requests][-1] == ask(first, requests[-1])
+
+
+@given(st.lists(REQUESTS, min_size=2, max_size=8), st.booleans())
+def test_an_answer_never_depends_on_what_shares_its_batch(saved, requests, is_cached):
+    engine = saved.engine if is_cached else Engine(saved.settings, saved.store)
+    together = engine.answer_many([parse_event(command("request", 61) | fields) for fields in requests])
+    assert [one.items for one in together] == [ask(saved.engine, fields) for fields in requests]
 
 
 @given(REQUESTS, st.sampled_from([{"category": "all"}, {"exclude": ["never sold"]}]))

@@ -9,7 +9,7 @@ import pytest
 
 from tests.worlds import ask, buy, command, day, feed, ids, in_order, trained, two_circles
 from tiderec.models import MODELS
-from tiderec.models.base import Resolved
+from tiderec.schema.feeds import TABLE
 
 ITEMS, TAGS, STORES = 60, ["new", "vegan", "sale", "own"], ["north", "south"]
 
@@ -88,8 +88,8 @@ def brute_force(entries, facts, wishes, k, boosted):
 
 def boosting(domain, listed):
     """How a factor changes a score in this list."""
-    name, model = domain._chosen(Resolved(listed.feed, 0, 0, None))
-    least = (model if name == listed.model else domain.models.fallback).least_boosted
+    model = domain.model_of(listed.feed) if TABLE[listed.feed].models else domain.model
+    least = (domain.models.fallback if listed.model in ("top-pop", "together") else model).least_boosted
     if listed.feed == "due":
         return lambda chance, factor: chance * factor / (1 - chance + chance * factor)
     return lambda score, factor: score + (math.log(factor) if least is None else max(score, least) * (factor - 1))
@@ -103,7 +103,7 @@ def test_any_mix_of_rules_equals_brute_force_over_all_scores(family, model):
     kept = {"products": "purchase", "ratings": "rating", "sites": "visit"}[family]
     host = trained([one for one in events if one["type"] in (kept, "item", "tick")], **{f"models__{family}": model})
     domain, draw = host.engine._domains[family], random.Random(model)
-    feeds = ["products", "buy-again", "discover", "due", "similar"] if family == "products" else [family]
+    feeds = ["products", "buy-again", "discover", "due", "similar", "new"] if family == "products" else [family]
     for _ in range(60):
         asked = {"user": draw.choice(["u1", "u2", "u3", "stranger"]), "feed": draw.choice(feeds), "at": day(60)}
         if asked["feed"] == "similar" or (family == "products" and draw.random() < 0.2):

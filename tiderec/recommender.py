@@ -16,6 +16,7 @@ from tiderec.schema.lists import Entry, Item, Recommendations
 from tiderec.schema.report import Report
 from tiderec.schema.requests import parse_page, parse_request
 from tiderec.stream.messages import read_event
+from tiderec.workers.backend import PRESENT
 from tiderec.workers.embedded import Embedded
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Recommender:
     ['ink']
 
     With `state`, it continues that folder, and commits as it learns and on closing. With `read_only` too, it
-    follows the commits of the folder's writer. Other keywords are settings, by section: `models={"products": "pimf"}`.
+    follows the folder's writer. Other keywords are settings, by section: `models={"products": "pimf"}`.
     `on_list` is given each list that a live worker would publish, and the answer to each `request` event.
 
     Any thread may call it. In a forked child, one with a `state` is read-only.
@@ -91,9 +92,7 @@ class Recommender:
 
         `wishes` are the other fields of a request: `category=["tea", "coffee"], max_price=5, boost={"new": 2}`.
         """
-        with self._driver as durable:
-            fields = {"user": user, "feed": feed, "k": k, "at": at, **wishes}
-            return durable.engine.answer(parse_request(fields, durable.engine.clock or 0))
+        return self._driver.answer(parse_request({"user": user, "feed": feed, "k": k, "at": at, **wishes}, PRESENT))
 
     def page(
         self, user: str | int | None, rails: Mapping[str, Mapping[str, Any]], **wishes: Any
@@ -102,8 +101,7 @@ class Recommender:
 
         Each rail has the fields of a request: `{"top": {"k": 4}, "seen": {"feed": "recent"}}`. `wishes` hold for all.
         """
-        with self._driver as durable:
-            return durable.engine.page(parse_page({"user": user, "rails": rails, **wishes}, durable.engine.clock or 0))
+        return self._driver.page(parse_page({"user": user, "rails": rails, **wishes}, PRESENT))
 
     def recommend_all(
         self, feed: str | None = None, k: int | None = None, at: Any = None, **wishes: Any

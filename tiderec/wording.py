@@ -1,4 +1,6 @@
-"""Amounts as a reason says them."""
+"""Amounts and titles as a reason says them."""
+
+_LONGEST_TITLE = 48  # characters
 
 
 def counted(count: int, noun: str) -> str:
@@ -11,3 +13,11 @@ def people(count: int) -> str:
 
 def duration(days: float) -> str:
     return counted(round(days), "day") if days >= 0.98 else counted(max(round(days * 24), 1), "hour")
+
+
+def shortened(title: str) -> str:
+    """A long title is cut after a word, if it has a space anywhere near the limit."""
+    if len(title) <= _LONGEST_TITLE:
+        return title
+    words = title[:_LONGEST_TITLE].rpartition(" ")[0].rstrip(" ,;:-(/&|")
+    return (words if len(words) >= _LONGEST_TITLE // 2 else title[: _LONGEST_TITLE - 1]) + "…"

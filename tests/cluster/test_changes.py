@@ -111,8 +111,8 @@ def test_a_damaged_folder_is_not_blamed_on_an_event(monkeypatch):
 
 
 def test_a_list_or_a_question_that_raises_is_set_aside(monkeypatch):
-    make = Engine._answer
-    monkeypatch.setattr(Engine, "_answer", lambda self, *given: 1 / 0 if "u3" in given[1] else make(self, *given))
+    make = Engine._ask
+    monkeypatch.setattr(Engine, "_ask", lambda self, *given: 1 / 0 if given[1] == "u3" else make(self, *given))
     cluster = started("a", "b", models__products="top-pop")
     cluster.send(buy(f"u{at}", "tea", 1) for at in range(8))
     cluster.send(command("request", 1, id=user, user=user) for user in ("u3", "u4"))

@@ -30,7 +30,7 @@ class Filter(NamedTuple):
     @classmethod
     def of(cls, request: Request) -> "Filter":
         if _wishes(request) == _NO_WISHES:
-            return _NO_FILTER
+            return NO_FILTER
         since = None if request.max_age_days is None else request.time - round(request.max_age_days * DAY_MS)
         texts = _several(request.category), _several(request.tag), _several(request.without_tag)
         return cls(*texts, request.min_price, request.max_price, request.store, since)
@@ -48,10 +48,15 @@ class Filters:
         self._kept: dict[Hashable, Array] = {}
         self._kept_for, self._kept_bytes = (0, 0), 0
 
+    @property
+    def stamp(self) -> tuple[int, int]:
+        """It changes whenever the catalogue does."""
+        return self.catalogue.revision, self.catalogue.vocabulary.index.size
+
     def barred(self, wanted: Filter) -> Array:
         """An item whose price, category or age is unknown passes no filter on that."""
         catalogue, size = self.catalogue, self.catalogue.vocabulary.index.size
-        if wanted == _NO_FILTER:
+        if wanted == NO_FILTER:
             return catalogue.withdrawn.data[:size]
         if wanted.since is not None:  # which moves with each request
             first_times = self._keep("first times", lambda: catalogue.first_times(slice(size)))
@@ -95,7 +100,7 @@ class Filters:
         return self._keep(("tag", row), find)
 
     def _keep(self, key: Any, find: Callable[[], Array]) -> Array:
-        now = self.catalogue.revision, self.catalogue.vocabulary.index.size
+        now = self.stamp
         if now != self._kept_for or self._kept_bytes > _KEPT_BYTES or len(self._kept) > _KEPT_MASKS:
             self._kept, self._kept_for, self._kept_bytes = {}, now, 0
         if (found := self._kept.get(key)) is None:
@@ -104,7 +109,7 @@ class Filters:
         return found
 
 
-_NO_FILTER = Filter()
+NO_FILTER = Filter()
 
 
 @kernel

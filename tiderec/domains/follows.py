@@ -8,10 +8,11 @@ import numpy as np
 from tiderec.compiled.numerics import Array
 from tiderec.domains.base import Domain
 from tiderec.domains.export import Export, Note, Rows, ids, in_parts, interleaved
+from tiderec.domains.filters import Filter
 from tiderec.domains.models import Models
 from tiderec.models.follows.top_pop import TopPop
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import Event, Request, format_time
+from tiderec.schema.events import Event, format_time
 from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Settings
 from tiderec.state.clock import NEVER
@@ -54,7 +55,7 @@ class Follows(Domain):
         if stop > start:
             self.models.ingest(self.graph.arrays, (self.graph.follows.arrays, self._steps[start:stop]))
 
-    def barred(self, request: Request) -> Array:
+    def barred(self, wanted: Filter) -> Array:
         return self.graph.hidden.data[: self.vocabulary.index.size]
 
     def users(self) -> Iterator[str]:

@@ -6,10 +6,11 @@ import msgspec
 
 from tiderec.compiled.jit import unchecked
 from tiderec.compiled.observers import Loop, compile_loop
-from tiderec.models import model_class
+from tiderec.models import class_at, model_class
 from tiderec.models.base import Arrays, Model
 from tiderec.schema import settings as configuration
 from tiderec.schema.arms import NO_MODEL
+from tiderec.schema.feeds import TABLE
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import Column
 from tiderec.state.hits import HitRecord
@@ -25,6 +26,8 @@ class Models:
         self.by_scope: dict[str, Model] = {}
         self.by_arm: dict[str | None, Model] = {}
         self.beside: list[Model] = []  # others that observe, whichever models the settings name
+        self._by_feed: dict[str, Model] = {}
+        self._state = state
         self._new: list[str] = []
         self._saved: dict[str, dict[str, Column]] = {}
         manifest = self._columns.manifest
@@ -41,6 +44,14 @@ class Models:
         for model in (*self.by_scope.values(), self.fallback):
             model.fallback = self.fallback
         self._ingest: Any = None
+
+    def of_feed(self, feed: str) -> Model:
+        """The model that the table of feeds names. It learns nothing, and is made when it is first asked for."""
+        if feed not in self._by_feed:
+            model = class_at(TABLE[feed].models[self._family])(self._state, self.main.settings, self.main.hits)
+            model.fallback = self.fallback
+            self._by_feed[feed] = model
+        return self._by_feed[feed]
 
     def name_in(self, settings: Settings) -> str:
         return getattr(settings.models, self._family)

@@ -14,7 +14,7 @@ from tiderec.domains.shop_lists import ShopLists
 from tiderec.models.base import Arrays
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.due.feed import Due
-from tiderec.models.purchases.trending import Trending
+from tiderec.models.purchases.popular import Popular
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import format_time
 from tiderec.schema.kinds import Kind
@@ -42,7 +42,7 @@ class Purchases(ShopLists):
         self.shop = Shop(columns, settings.purchases)
         self.catalogue, self.cache = self.shop.catalogue, self.shop.cache
         self.vocabulary = self.catalogue.vocabulary
-        self.models = Models(self.family, self.shop, settings, ingest_loop, Trending)
+        self.models = Models(self.family, self.shop, settings, ingest_loop, Popular)
         self._steps, self._stated = np.zeros(0, STEP), NOTHING_STATED
         self._due = Due(self.shop, settings, self.model.hits)
         self.models.beside.append(self._due)

@@ -1,37 +1,35 @@
 """The lists that an open state can be asked for."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from msgspec.structs import replace
-
-from tiderec.domains import DOMAINS, Domain
-from tiderec.domains.base import FALLBACK, Answer
 from tiderec.domains.controls import Controls
-from tiderec.engine.arms import answer_by_arm
 from tiderec.engine.audience import AudienceScan
 from tiderec.engine.publishing import ENTRIES_AT_ONCE
 from tiderec.experiments.ledger import Ledger
-from tiderec.models.base import Threads
+from tiderec.lists import Answer, Aside, Ask, Plan, Reader, Threads
 from tiderec.schema.audience import AudienceRequest
 from tiderec.schema.events import Event, Request, format_time
-from tiderec.schema.feeds import DUE, SIMILAR, family_of
+from tiderec.schema.feeds import DUE, TABLE
 from tiderec.schema.lists import Entry, Recommendations
 from tiderec.schema.requests import Page
 from tiderec.schema.settings import Settings
 from tiderec.state.sign_ins import SignIns
 
+_LEAST_FATIGUE = 1e-9  # as a factor
+
 
 class Answers(ABC):
+    """It adds what is known of each person to their request, and has the reader answer it."""
+
     settings: Settings
     counters: Any
     sign_ins: SignIns
     ledger: Ledger
     _controls: Controls
-    _domains: dict[str, Domain]
+    _reader: Reader
 
     @property
     @abstractmethod
@@ -40,72 +38,80 @@ class Answers(ABC):
     @abstractmethod
     def users(self, feed: str | None = None) -> Iterator[str]: ...
 
-    def answer(self, request: Request) -> Recommendations:
-        request, user = self._completed(request), request.user or ""
-        [answer] = self._answer(request, [self.sign_ins.resolve(user)])
-        return self._list(user, request.feed or "", request.time, request.id, *answer)
+    @property
+    def main_feed(self) -> str:
+        return self._reader.main_feed
 
-    def page(self, page: Page) -> dict[str, Recommendations]:
-        """Each rail leaves out what the rails before it hold."""
-        lists: dict[str, Recommendations] = {}
+    def answer(self, request: Request, aside: Aside | None = None) -> Recommendations:
+        ask = self._ask(request, self.sign_ins.resolve(request.user or ""))
+        return self._answered(request, request.user, ask, self._reader.answer(ask, aside))
+
+    def answer_many(self, requests: Sequence[Request]) -> list[Recommendations]:
+        """The same lists as one by one, made in as few calls of the kernel as may be."""
+        asks = [self._ask(request, self.sign_ins.resolve(request.user or "")) for request in requests]
+        users = [request.user for request in requests]
+        return list(map(self._answered, requests, users, asks, self._reader.answer_many(asks)))
+
+    def page(self, page: Page, aside: Aside | None = None) -> dict[str, Recommendations]:
+        """Each rail leaves out what the rails before it hold, with the variants of that."""
+        user = self.sign_ins.resolve(page.user or "")
+        items: list[str] = []
+        accounts: list[str] = []
+        lists = {}
         for name, request in page.rails.items():
-            taken = [entry.id for one in lists.values() for entry in one.items]
-            lists[name] = self.answer(replace(request, exclude=[*taken, *(request.exclude or ())]))
+            ask = self._ask(request, user)
+            taken = accounts if ask.plan.family == "follows" else items
+            if taken:
+                ask = Ask(ask.plan, user, ask.time, [*ask.unwanted, *taken], ask.factors, list(taken))
+            lists[name] = self._answered(request, page.user, ask, self._reader.answer(ask, aside))
+            taken += [entry.id for entry in lists[name].items]
         return lists
 
     def answer_all(self, request: Request, threads: Threads) -> Iterator[Recommendations]:
         """The same request, put for each user of its feed. No thread is at work while a list is being yielded."""
-        request = self._completed(request)
-        feed, everyone = request.feed or "", self.users(request.feed)
-        while users := list(islice(everyone, ENTRIES_AT_ONCE // (request.k or 1) + 1)):
-            answers = zip(users, self._answer(request, users, threads), strict=True)
-            yield from [self._list(user, feed, request.time, request.id, *answer) for user, answer in answers]
+        everyone = self.users(request.feed)
+        k = request.k or len(request.candidates or ()) or self.settings.publish.k
+        while users := list(islice(everyone, ENTRIES_AT_ONCE // k + 1)):
+            asks = self._asks(request, users)
+            answers = zip(asks, self._reader.answer_many(asks, threads), strict=True)
+            yield from [self._answered(request, ask.user, ask, answer) for ask, answer in answers]
 
     def audience(self, wanted: AudienceRequest, is_own: Callable[[str], bool] = bool) -> AudienceScan:
         return AudienceScan(wanted, filter(is_own, self.users(DUE)), self._answer)
-
-    def _completed(self, request: Request) -> Request:
-        """With candidates and no `k`, all of them are ranked."""
-        k = request.k or (self.settings.publish.k if request.candidates is None else len(request.candidates))
-        return replace(request, feed=request.feed or self.main_feed, k=k)
 
     def recommend(
         self, user: str, feed: str | None = None, k: int | None = None, at: int | None = None
     ) -> Recommendations:
         return self.answer(Event("request", (self.clock or 0) if at is None else at, user=user, feed=feed, k=k))
 
-    @property
-    def main_feed(self) -> str:
-        """The feed meant when none is named: `products`, unless only other kinds of event have arrived."""
-        if len(self._domains) == 1:
-            return next(iter(self._domains))
-        active = [family for family in DOMAINS if family in self._domains]
-        return next((family for family in active if self._domains[family].has_activity()), [*active, "products"][0])
+    def _answer(self, request: Request, users: list[str]) -> list[Answer]:
+        return self._reader.answer_many(self._asks(request, users))
 
-    def _answer(self, request: Request, users: list[str], threads: Threads | None = None) -> list[Answer]:
-        """A domain that has had no events still applies its rules to candidates."""
-        family = self._knowing(request.items or []) if request.feed == SIMILAR else family_of(request.feed or "")
-        if family not in self._domains and not request.candidates:
-            return [(FALLBACK, []) for _ in users]
-        domain = self._domains.get(family) or DOMAINS[family].blank(self.settings, self._domains)
-        answer = partial(answer_by_arm, domain, self.ledger, threads=threads)
-        answers: dict[str, Answer] = {}
-        for user in users:
-            if unwanted := self._controls.unwanted(family, user):
-                (answers[user],) = answer(replace(request, exclude=unwanted + (request.exclude or [])), [user])
-        if others := [user for user in users if user not in answers]:
-            answers.update(zip(others, answer(request, others), strict=True))
-        return [answers[user] for user in users]
+    def _asks(self, request: Request, users: list[str]) -> list[Ask]:
+        """A request may name many ids, so it is planned only once for each arm."""
+        plans: dict[str | None, Plan] = {}
+        return [self._ask(request, user, plans) for user in users]
 
-    def _knowing(self, items: list[str]) -> str:
-        """The first domain in which someone has chosen one of these items, or else that of the catalogue."""
-        active = (family for family in ("products", "ratings", "sites") if family in self._domains)
-        knows = (
-            name
-            for name in active
-            if self._domains[name].has_activity() and self._domains[name].vocabulary.rows(items).any()
+    def _ask(self, request: Request, user: str, plans: dict[str | None, Plan] | None = None) -> Ask:
+        ledger = self.ledger
+        arm = ledger.arm(user)
+        plan = plans.get(arm) if plans else None
+        if plan is None:
+            plan = self._reader.plan(request, arm, self.counters.version)
+            if plans is not None:
+                plans[arm] = plan
+        factors = None
+        if ledger.is_used and TABLE[plan.feed].tires and (fatigue := ledger.fatigue[arm]) != 1:
+            showings = ledger.excess_showings(user, request.time).items()
+            factors = {item: max(fatigue**excess, _LEAST_FATIGUE) for item, excess in showings}
+        return Ask(plan, user, request.time, self._controls.unwanted(plan.family, user), factors)
+
+    def _answered(self, request: Request, user: str | None, ask: Ask, answer: Answer) -> Recommendations:
+        """`user` is the id as it was given."""
+        time = format_time(request.time)
+        return Recommendations(
+            user or None, ask.plan.feed, time, self.counters.version, request.id, *answer, ask.plan.arm
         )
-        return next(knows, "products")
 
     def _list(
         self, user: str, feed: str, time: int, request: str | None, model: str, entries: list[Entry]

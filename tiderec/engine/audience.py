@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from tiderec.domains.base import Answer
+from tiderec.lists import Answer
 from tiderec.schema.audience import Audience, AudienceRequest, Prospect
 from tiderec.schema.events import Request
 

@@ -16,7 +16,6 @@ import numpy as np
 
 from tiderec.compiled.numerics import Array
 from tiderec.domains import Domain
-from tiderec.domains.base import Answer
 from tiderec.domains.export import Export, Note, Rows
 from tiderec.domains.purchases import Purchases
 from tiderec.domains.shop_export import export_catalogue
@@ -25,6 +24,7 @@ from tiderec.engine.cursor import DomainCursor
 from tiderec.engine.parts import between_marks, parts_of
 from tiderec.engine.publishing import Maker, Publisher, Steps, first_places, timely_places
 from tiderec.engine.questions import Questions
+from tiderec.lists import Answer
 from tiderec.migrations.format2 import as_parcels
 from tiderec.people.people import Outcome, People, Workers
 from tiderec.people.purchases import Orders

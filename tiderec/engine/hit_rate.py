@@ -12,7 +12,8 @@ import numpy as np
 
 from tiderec.compiled.jit import inline, kernel
 from tiderec.compiled.numerics import Array, Record
-from tiderec.domains.base import Answer, Domain
+from tiderec.domains.base import Domain
+from tiderec.lists import Answer
 from tiderec.schema.arms import NO_MODEL
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Request, format_time
@@ -95,7 +96,7 @@ class HitRate:
         place, key = int(state["tests"]) % _KEPT, int(state["last_key"])
         self._tests.reserve(place + 1)
         self._tests.data[place] = time, 0
-        listed = keys_of(*as_spans(_padded([entry.id for entry in served]) + _padded(domain.popular(request))))
+        listed = keys_of(*as_spans(_padded([entry.id for entry in served]) + _padded(domain.popular(user, time, _TOP))))
         self._baskets[key % _OPEN] = key, place, listed.reshape(2, _TOP)
         state["tests"] += 1
 

@@ -11,9 +11,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from tiderec.compiled.numerics import Array
-from tiderec.domains.base import Answer, Domain
+from tiderec.domains.base import Domain
 from tiderec.domains.filters import Filter
 from tiderec.engine.reminders import SPARE, remind
+from tiderec.lists import Answer
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import DAY_MS, Request
 from tiderec.schema.feeds import DUE, FEEDS, family_of
@@ -145,8 +146,8 @@ class Publisher:
 
     def _sweep(self, time: int) -> Iterator[None]:
         """Finds the published lists that hold something which the catalogue or the filters now bar."""
-        request, domains = replace(self._request, time=time), self._domains
-        tests = {family: _barring(domain, domain.barred(request)) for family, domain in domains.items()}
+        wanted = Filter.of(replace(self._request, time=time))
+        tests = {family: _barring(domain, domain.barred(wanted)) for family, domain in self._domains.items()}
         return self.timers.retract({feed: test for feed in FEEDS if (test := tests.get(family_of(feed)))}, time)
 
     def _look_again(self, users: list[str], feed: str, time: int) -> list[Recommendations]:

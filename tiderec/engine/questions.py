@@ -21,6 +21,7 @@ from tiderec.engine.status import FeedStatus, feed_status
 from tiderec.experiments.ledger import Ledger
 from tiderec.experiments.report import make_report
 from tiderec.experiments.totals import Totals
+from tiderec.lists import Reader
 from tiderec.schema import settings as configuration
 from tiderec.schema.events import format_time
 from tiderec.schema.feeds import family_of
@@ -74,6 +75,7 @@ class Questions(Answers):
             self._tie_log = TieLog(self._columns)
         migrations.upgrade_engine(self._columns, self.sign_ins)
         self.ledger = self._upgraded.ledger = Ledger(self._source, settings, self.sign_ins)
+        self._reader = Reader(settings, self._domains)
         self._refits: dict[str, Refits] = {}
         self._hit_rates: dict[str, HitRate] = {}
         self._search = ItemSearch()

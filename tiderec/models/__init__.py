@@ -68,5 +68,10 @@ def _check_arm(settings: Settings, may_have_none: bool) -> None:
 
 def model_class(family: str, name: str) -> Any:
     check_name(family, name)
-    module, _, attribute = MODELS[family][name].rpartition(".")
+    return class_at(MODELS[family][name])
+
+
+def class_at(path: str) -> Any:
+    """Imports a class by its path within this package."""
+    module, _, attribute = path.rpartition(".")
     return getattr(import_module(f"{__name__}.{module}"), attribute)

@@ -1,8 +1,8 @@
 """What a model does, whatever it recommends."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from tiderec.compiled.numerics import Array
 from tiderec.compiled.observers import Hook
 from tiderec.compiled.topk import top
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import ColumnStore
 from tiderec.state.hits import HitRecord
@@ -32,28 +33,21 @@ class Resolved(NamedTuple):
     has_candidates: bool = False  # whether the request named the pool
     items: Array = NO_ROWS  # the known ones of those on the page or in the cart, in their order. They are barred
     days: float = DEFAULT_DAYS  # the horizon of the `due` feed
-    arm: str | None = None  # of the users that it is put for
+    also: Array = NO_ROWS  # rows to score beside those that the model retrieves. They are barred, but not by a filter
     serves_strangers: bool = False  # otherwise a user whom the model does not know gets no list from it
-    user: int = 0  # a slot or a row, once `rank` has come to them
+    user: int = 0  # a slot or a row, once `offers` has come to them
 
 
-class Ranked(NamedTuple):
-    """Some users' lists, end to end."""
+class Offer(NamedTuple):
+    """Scored candidates for one user's list. It can be explained until the model makes its next offer."""
 
-    users: Sequence[str]
-    sizes: list[int]  # -1 for a user who gets none
-    rows: Sequence[int]
-    scores: Sequence[float]
-    reasons: list[str]
-    model: str | None = None  # what to call their maker, if not by its usual name
-    due_at: Sequence[str | None] = ()
-
-
-class Threads(NamedTuple):
-    """What a driver lends, to make many lists at once."""
-
-    size: int
-    executor: Executor
+    user: str
+    rows: Array
+    scores: Array
+    is_all: bool  # whether the model has no more to offer
+    explain: Callable[[Array], list[Why]]  # given places in `rows`
+    due_times: Callable[[Array], list[str | None]] | None = None  # likewise
+    model: str | None = None  # what to call its maker, if not by its usual name
 
 
 class Group(NamedTuple):
@@ -73,6 +67,7 @@ class Model(ABC):
 
     personal: ClassVar[bool] = True  # whether scores depend on who asks
     least_boosted: float | None = None  # if scores are amounts, not log odds: what a boost takes 0 to be
+    gives_chances: ClassVar[bool] = False  # whether scores are probabilities
     fallback: "Model"  # ranks by popularity, to fill lists up. The domain sets it
 
     def __init__(self, columns: ColumnStore, vocabulary: Vocabulary, settings: Settings, hits: HitRecord) -> None:
@@ -89,16 +84,16 @@ class Model(ABC):
 
     # Lists. None of these may change what the model has learned.
 
-    def rank(self, request: Resolved, users: Sequence[str], threads: Threads | None) -> Iterator[Ranked]:
-        """Retrieves, filters, scores and explains. Each step may use what the one before it has left in scratch."""
+    def offers(self, request: Resolved, users: Sequence[str]) -> Iterator[Offer]:
+        """Retrieves and scores for each user whom it knows. Each step may use the scratch of the one before."""
         for name in users:
             asked = request._replace(user=self.locate(name))
             if request.serves_strangers or self.knows(asked.user):
                 rows = self.retrieve(asked)
-                scores = self.score(asked, rows)
-                best = top(scores, request.k)
-                reasons = self.explain(asked, rows, best)
-                yield Ranked([name], [len(best)], rows.take(best).tolist(), scores.take(best).tolist(), reasons)
+                is_all = request.pool is not None or len(rows) < request.k
+                if len(request.also):
+                    rows = np.concatenate([rows, self.eligible(asked, request.also)], dtype=np.int32)
+                yield Offer(name, rows, self.score(asked, rows), is_all, partial(self.explain, asked, rows))
 
     @abstractmethod
     def locate(self, user: str) -> int:
@@ -116,7 +111,7 @@ class Model(ABC):
         return self.eligible(request, rows.compress(~request.barred.take(rows)))
 
     def retrieve(self, request: Resolved) -> Array:
-        """The rows to score. Filters come before the cut to k, and before popular rows are added."""
+        """The rows to score: at least k, unless no more are eligible. Popular rows make up what the model lacks."""
         proposed = self.propose(request)
         if request.pool is not None:
             return self.allowed(request, request.pool)
@@ -135,15 +130,9 @@ class Model(ABC):
         """A finite float32 for each row; higher is better."""
         raise NotImplementedError
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         """A true reason for each of `rows[best]`."""
         raise NotImplementedError
-
-    def boosted(self, request: Resolved, scores: Array, factors: Array) -> Array:
-        """The scores of items whose odds are multiplied by these factors. It rises with both."""
-        if self.least_boosted is None:
-            return scores + np.log(factors)
-        return scores + np.maximum(scores, self.least_boosted) * (factors - 1)
 
     # Refits
 

@@ -339,6 +339,11 @@ _RULES = {
 }
 
 
+def checks_for(kind: str) -> dict[str, Callable[[str, Any], Any]]:
+    """By field: a function of its name and a value, which gives the value as an event holds it, or None."""
+    return {name: check for name, check, _ in _RULES[kind]}
+
+
 def parse_event(fields: Mapping[str, Any], now_ms: int | None = None) -> Event:
     """Checks one event. `now_ms` stands in for a missing time. None and empty text count as absent."""
     try:

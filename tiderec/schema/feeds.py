@@ -1,14 +1,53 @@
-"""The lists that can be asked for."""
+"""The table of feeds. A new feed is a row here, and a file with the model that makes its lists."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
 
 DUE = "due"
-FEEDS = ("products", "buy-again", "discover", DUE, "follows", "ratings", "sites")
 SIMILAR = "similar"
-ASKABLE = (*FEEDS, SIMILAR)
-"""`similar` is about a request's `items` and not its user, so it is never published."""
 
-_FAMILIES = {SIMILAR: "products", DUE: "products", "buy-again": "products", "discover": "products"}
+
+class Feed(NamedTuple):
+    family: str
+    """The feed whose domain serves this one."""
+
+    models: Mapping[str, str] = {}
+    """By family, the class under `tiderec.models` that makes its lists. With none, the family's chosen model does.
+
+    With several, the domain that knows the request's `items` serves it.
+    """
+
+    is_personal: bool = False
+    """Whether it predicts what its user will do, and so can be published and evaluated."""
+
+    tires: bool = False
+    """Whether what a user keeps passing over sinks in it."""
+
+    has_variants: bool = False
+    """Whether it lists any number of items that share a title."""
+
+
+_RATED_ALIKE = "social.similar.RatedAlike"
+
+TABLE = {
+    "products": Feed("products", is_personal=True, tires=True),
+    "buy-again": Feed("products", is_personal=True, tires=True),
+    "discover": Feed("products", is_personal=True, tires=True),
+    DUE: Feed("products", {"products": "purchases.due.feed.Due"}, is_personal=True),
+    "follows": Feed("follows", is_personal=True),
+    "ratings": Feed("ratings", is_personal=True),
+    "sites": Feed("sites", is_personal=True),
+    SIMILAR: Feed(
+        "products", {"products": "purchases.similar.Similar", "ratings": _RATED_ALIKE, "sites": _RATED_ALIKE}
+    ),
+    "recent": Feed("products", {"products": "purchases.feeds.recent.Recent"}, has_variants=True),
+    "trending": Feed("products", {"products": "purchases.feeds.trending.Trending"}),
+    "new": Feed("products", {"products": "purchases.feeds.new.New"}),
+}
+
+ASKABLE = tuple(TABLE)
+FEEDS = tuple(name for name, feed in TABLE.items() if feed.is_personal)
 
 
 def family_of(feed: str) -> str:
-    """The feed whose domain serves this one, and whose model, unless it has its own."""
-    return _FAMILIES.get(feed, feed)
+    return TABLE[feed].family if feed in TABLE else feed

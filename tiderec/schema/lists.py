@@ -5,12 +5,30 @@ from typing import Any
 import msgspec
 
 
+class Why(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
+    """A reason as data. It has only the fields that its code speaks of."""
+
+    code: str
+    item: str | None = None  # the id of another item
+    days: float | None = None  # whole days, or whole hours below a day
+    count: int | None = None
+    of: int | None = None  # what `count` is out of
+    at_least: bool = False  # whether the true count may be higher
+    percent: int | None = None
+    rating: float | None = None
+    category: str | None = None  # the entry's own
+    other_category: str | None = None  # in place of `item`, for a model of categories
+
+
 class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     id: str
     score: float
     reason: str
     title: str | None = None
     due_at: str | None = None  # RFC 3339. Only in the `due` feed, and where the user's gaps are steady
+    why: Why | None = None  # absent only from a list that an earlier version published
+    group: str | None = None
+    attributes: dict[str, Any] | None = None
 
 
 class Recommendations(msgspec.Struct, gc=False):

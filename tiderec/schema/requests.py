@@ -1,6 +1,6 @@
 """What a request may say. The HTTP query and body, the command's options and Python's keywords all come from here.
 
-The fields are those of the `request` event, which `parse_event` checks. Other names are ignored in an event, since a
+The fields are those of the `request` event, with the same checks. Other names are ignored in an event, since a
 log may have any columns. Here they are refused.
 """
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tiderec.errors import EventError
-from tiderec.schema.events import MAX_K, MAX_TEXT, Request, parse_event, shown
+from tiderec.schema.events import MAX_K, MAX_TEXT, Request, checks_for, parse_time, shown
 from tiderec.schema.feeds import ASKABLE
 from tiderec.schema.kinds import Kind
 
@@ -52,27 +52,38 @@ _DESCRIBED = {
     "days": Parameter("X", "The horizon of the due feed. Default: 7."),
 }
 PARAMETERS = {name: _DESCRIBED[name] for name in (*Kind.REQUEST.optional, "at")}
-_NAMES = dict.fromkeys((*PARAMETERS, "time", "id", "type"))
+_ORDERED_NAMES = (*PARAMETERS, "time", "id", "type")
+_NAMES = frozenset(_ORDERED_NAMES)
+_CHECKS = checks_for("request")
 
 
 def parse_request(fields: Any, now_ms: int) -> Request:
     """`now_ms` stands in for a missing time. A whole `request` event will do too."""
     if not isinstance(fields, (dict, Mapping)):
         raise EventError(f"a request is an object with fields, not {shown(fields)}", "not_an_object")
-    check_names(fields, _NAMES)
-    if fields.get("type", "request") != "request":
-        raise EventError(f"an event of type {shown(fields['type'])} is not a request")
-    at, time = fields.get("at"), fields.get("time")
-    if at is not None and time is not None:
-        raise EventError("`at` and `time` are one parameter; give one of them")
-    return parse_event({**fields, "type": "request", "time": time if at is None else at}, now_ms)
+    if not fields.keys() <= _NAMES:
+        check_names(fields, _ORDERED_NAMES)
+    request = Request("request", now_ms)
+    for name, value in fields.items():  # few of the fields are given, so this is quicker than `parse_event`
+        if value is None or (type(value) is str and not value):
+            continue
+        if name in _CHECKS:
+            setattr(request, name, _CHECKS[name](name, value))
+        elif name == "type":
+            if value != "request":
+                raise EventError(f"an event of type {shown(value)} is not a request")
+        elif fields.get("at") is not None and fields.get("time") is not None:
+            raise EventError("`at` and `time` are one parameter; give one of them")
+        else:
+            request.time = parse_time(value)
+    return request
 
 
 def parse_page(fields: Any, now_ms: int) -> Page:
     """Any field of a request that stands beside `rails` holds for each rail that does not give its own."""
     if not isinstance(fields, Mapping):
         raise EventError(f"a page is an object with `user` and `rails`, not {shown(fields)}", "not_an_object")
-    check_names(fields, ("rails", *_NAMES))
+    check_names(fields, ("rails", *_ORDERED_NAMES))
     shared = {name: value for name, value in fields.items() if name != "rails" and value is not None}
     rails = fields.get("rails")
     if not isinstance(rails, Mapping) or not rails:

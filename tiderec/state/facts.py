@@ -146,10 +146,6 @@ class Facts:
     def titles_of(self, items: Iterable[int]) -> Iterable[str | None]:
         return map(self.title_of, items) if self.titles.index.size > 1 else repeat(None)
 
-    def label(self, item: int) -> str:
-        """What a reason calls this item."""
-        return self.title_of(item) or self.vocabulary.name(item)
-
     def group_of(self, item: int) -> str | None:
         return self.groups.name(group) if (group := self.group.data.item(item)) else None
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tiderec.compiled.calls import brief_kernel
 from tiderec.compiled.jit import inline, kernel
 from tiderec.compiled.numerics import Array, fill, i64, u64
 from tiderec.state.columns import ColumnStore
@@ -70,7 +71,7 @@ def _hash_spans(text: Array, spans: Array, keys: Array) -> None:
             keys[at] = _key(text, start, stop) if stop > start else 0
 
 
-@kernel
+@brief_kernel
 def key_of(name: bytes | Array) -> int:
     return _key(name, 0, len(name))
 
@@ -103,7 +104,7 @@ def row_of(table: Array, keys: Array, key: int) -> int:
     return table[_probe(table, keys, key)] if key else 0
 
 
-@kernel
+@brief_kernel
 def _find_one(table: Array, keys: Array, name: bytes) -> int:
     return table[_probe(table, keys, _key(name, 0, len(name)))] if len(name) else 0
 
@@ -161,6 +162,9 @@ class KeyIndex:
 
     def row(self, name: str) -> int:
         return _find_one(self.table, self.keys.data, name.encode())
+
+    def row_of_bytes(self, name: bytes) -> int:
+        return _find_one(self.table, self.keys.data, name)
 
     def find(self, keys: Array) -> Array:
         rows = np.empty(len(keys), np.int32)

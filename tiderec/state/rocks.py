@@ -1,5 +1,6 @@
 """A state folder on disk."""
 
+import mmap
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,7 +29,7 @@ class Store:
 
     def __init__(self, folder: Path | str, read_only: bool = False) -> None:
         """A reader needs no right to write to the folder, and leaves it as it is."""
-        self.folder, self._format, self._synced = Path(folder), 0, 0
+        self.folder, self._format, self.synced_at_opening = Path(folder), 0, 0
         self._close: Callable[[], object] = lambda: None
         self._synced_path = self.folder.absolute() / _SYNCED
         with self._explained("open"):
@@ -80,13 +81,13 @@ class Store:
 
     def _open_to_read(self) -> None:
         """Opens links to the files, since rocksdict writes to any folder that it opens. RocksDB holds them open."""
-        self._synced = self._last_synced()
+        self.synced_at_opening = self.last_synced()
         with TemporaryDirectory(prefix="tiderec-") as links:
             for path in self.folder.absolute().iterdir():
                 if path.name.startswith(("CURRENT", "MANIFEST-")) or path.suffix in (".sst", ".log"):
                     Path(links, path.name).symlink_to(path)
             self._open(links, rocksdict.AccessType.read_only())
-        if self._db.latest_sequence_number() < self._synced:
+        if self._db.latest_sequence_number() < self.synced_at_opening:
             self.close()
             raise StateError(
                 f"the state in {self.folder} has lost acknowledged events: its write-ahead log (*.log) is missing or "
@@ -120,7 +121,8 @@ class Store:
             raise self._failure("open", str(error).replace(path, str(self.folder))) from None
         self._close = forks.track(self, self._db)
 
-    def _last_synced(self) -> int:
+    def last_synced(self) -> int:
+        """The sequence number of the writer's last durable write."""
         try:
             with open(self._synced_path, "rb", buffering=0) as file:
                 return int.from_bytes(verify_crc(b"", file.read(64)))
@@ -134,10 +136,18 @@ class Store:
         finally:
             os.close(descriptor)
 
+    def map_synced(self) -> mmap.mmap | bytes:
+        """Bytes that change whenever the writer makes more durable, or none if it has never done so."""
+        try:
+            with open(self._synced_path, "rb") as file:
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (OSError, ValueError):
+            return b""
+
     @property
-    def is_outdated(self) -> bool:
-        """Whether the writer has made more durable than this reader sees."""
-        return self._last_synced() != self._synced
+    def sequence(self) -> int:
+        """RocksDB's number for the latest write that this store has made or sees."""
+        return self._db.latest_sequence_number()
 
     def _check_format(self) -> None:
         found = self.get(b"format")
@@ -264,7 +274,7 @@ class Store:
             files.clear()
             held.close()
             self._open_to_read()
-            names = [_SYNCED] if self._synced else []  # first, so that it is not ahead of the log
+            names = [_SYNCED] if self.synced_at_opening else []  # first, so that it is not ahead of the log
             names += ["CURRENT", self._manifest()[0], *(Path(table["name"]).name for table in self._db.live_files())]
             for name in names:
                 hold(name)

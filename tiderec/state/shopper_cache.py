@@ -5,7 +5,8 @@ from itertools import compress
 
 import numpy as np
 
-from tiderec.compiled.jit import inline, kernel, unchecked_kernel
+from tiderec.compiled.calls import brief_kernel
+from tiderec.compiled.jit import inline, kernel, unchecked
 from tiderec.compiled.numerics import Array, Record, copy
 from tiderec.compiled.simd import prefetch
 from tiderec.errors import StateError
@@ -123,11 +124,7 @@ class ShopperCache:
 
     def find(self, name: str) -> int:
         """A shopper's slot, or 0 if they have no record. It holds until the next call."""
-        slot = self._index.row(name)
-        if not slot and (record := self.columns.source.get(key := USER + name.encode())):
-            slot = _BORROWED
-            self._unpack(np.array([slot], np.int32), [verify_crc(key, record)])
-        return slot
+        return self._index.row(name) or self.borrow(name.encode(), _BORROWED)
 
     def recent_lines(self, name: str) -> Array:
         """A shopper's purchases that are kept one by one. They hold until the next call."""
@@ -149,6 +146,25 @@ class ShopperCache:
             cache = ShopperCache(columns, self._items, self._lines_per_user, self._layout)
             slots = cache.admit_names(some)
             yield some, cache.arrays, slots
+
+    def slot_of(self, name: bytes) -> int:
+        """0 unless the shopper is cached."""
+        return self._index.row_of_bytes(name)
+
+    def for_loans(self, slots: int) -> "ShopperCache":
+        """An empty cache of the same records, in which one thread can `borrow` into this many slots, from slot 1."""
+        cache = ShopperCache(ColumnStore(self.columns.source, 0), self._items, self._lines_per_user, self._layout)
+        for column in (cache.heads, cache.numbers):
+            column.reserve(slots + 1)
+        cache._lines.spans.reserve((slots + 1) * LISTS)
+        return cache
+
+    def borrow(self, name: bytes, slot: int) -> int:
+        """Reads a stored record into a slot, in place of what that held. Returns the slot, or 0 if there is none."""
+        if not (record := self.columns.source.get(key := USER + name)):
+            return 0
+        self._unpack(np.array([slot], np.int32), [verify_crc(key, record)])
+        return slot
 
     def everyone(self, which: ItemList = ItemList.PURCHASES) -> Iterator[str]:
         """Who has anything in this list."""
@@ -217,7 +233,8 @@ def _stow(shoppers: ShopperArrays, slots: Array, keys: Array, stored: Array) -> 
                 at += 1
 
 
-@unchecked_kernel
+@unchecked
+@brief_kernel
 def _restore(shoppers: ShopperArrays, slots: Array, sizes: Array, packed: Array, table: Array, keys: Array) -> bool:
     """False, with nothing done, if a list lacks room."""
     for at in range(len(sizes)):

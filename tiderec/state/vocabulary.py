@@ -13,6 +13,8 @@ from tiderec.state.keys import KeyIndex, as_spans, keys_of
 from tiderec.state.ragged import spread_out
 
 _FEW = 16  # ids, that are quicker to look up one by one
+_MANY = 1000  # ids, that are not worth remembering
+_MOST_REMEMBERED = 200_000
 
 
 class Vocabulary:
@@ -30,6 +32,7 @@ class Vocabulary:
         self._by_row: list[Column] = []
         self._noise: dict[Column, tuple[int, float]] = {}
         self._spelled: dict[int, str] = {}
+        self._found: dict[str, int] = {}
         self._ends = self.column("ends", np.int64)
 
     def column(self, name: str, dtype: DTypeLike, shape: tuple[int, ...] = (), spread: float = 0.0) -> Column:
@@ -94,10 +97,24 @@ class Vocabulary:
         rows[rows >= self.known] = 0
         return rows
 
+    def row_list(self, names: Collection[str]) -> list[int]:
+        """The same as a list. Requests name the same ids again and again, so the rows of those are remembered."""
+        if len(names) > _MANY:
+            return self.rows(names).tolist()
+        found = self._found
+        return [found.get(name) or self._remember(name) for name in names]
+
+    def _remember(self, name: str) -> int:
+        if row := self.row(name):
+            if len(self._found) > _MOST_REMEMBERED:
+                self._found.clear()
+            self._found[name] = row
+        return row
+
     def name(self, row: int) -> str:
         if (name := self._spelled.get(row)) is None:
             start, stop = self._ends.data[row - 1 : row + 1].tolist() if row else (0, 0)
-            if len(self._spelled) > 200_000:
+            if len(self._spelled) > _MOST_REMEMBERED:
                 self._spelled.clear()
             name = self._spelled[row] = self._letters.data[start:stop].tobytes().decode()
         return name
@@ -123,6 +140,7 @@ class Vocabulary:
         for column in (self.index.keys, self.visible, self._letters, *self._by_row):
             column.data[:] = 0
         self._spelled.clear()
+        self._found.clear()
         self.index.reindex()
 
     def erase(self, row: int) -> None:
@@ -130,6 +148,7 @@ class Vocabulary:
         self._letters.data[self._ends.data[row - 1] : self._ends.data[row]] = 0
         self.keys[row] = 0
         self._spelled.pop(row, None)
+        self._found.clear()
         for column in self._by_row:
             if column is not self._ends:
                 column.data[row] = 0

@@ -17,9 +17,9 @@ import numpy as np
 
 from tiderec.engine import Engine
 from tiderec.errors import StateError
+from tiderec.lists import Threads
 from tiderec.migrations import stored_settings
 from tiderec.models import check_models
-from tiderec.models.base import Threads
 from tiderec.schema import settings as configuration
 from tiderec.schema.arms import NO_EXPERIMENT
 from tiderec.schema.batch import Batch
@@ -29,6 +29,7 @@ from tiderec.state.rocks import Store
 from tiderec.state.store import LOCAL, Changes, MemoryStore
 from tiderec.workers.commits import CommitPolicy
 from tiderec.workers.compaction import Compaction
+from tiderec.workers.tail import Tail, delete_tail
 
 CLUSTER_KEY = LOCAL + b"cluster"  # present in the folder of a worker
 BACKLOG = LOCAL + b"backlog"
@@ -71,6 +72,7 @@ class DurableEngine:
         self.refit_thread = RefitThread()
         self.commits = commits or CommitPolicy(math.inf if folder is None else _COMMIT_SECONDS)
         self._journal: list[bytes] = []
+        self.tail: Tail | None = None
         self._compaction = Compaction(self.store, read_only)
         try:
             self.is_workers = self.store.get(CLUSTER_KEY) is not None  # and so holds only a share of the users
@@ -80,6 +82,8 @@ class DurableEngine:
                 stored_settings(self.store), {**overrides, "state": str(folder)} if folder else overrides
             )
             check_models(self.settings)
+            if folder is not None and not read_only:
+                delete_tail(Path(folder))  # of a writer that was killed
             self.engine = Engine(self.settings, self.store, publish, None if read_only else self.refit_thread)
             self.recovered = self._recover()  # under the settings that it was written with
             self.engine.configure(self.settings)
@@ -102,6 +106,11 @@ class DurableEngine:
         engine.publishes = publishes
         return lists
 
+    def keep_tail(self) -> None:
+        """Lets readers in other processes follow. The driver must then journal each batch, or add it to the `tail`."""
+        if isinstance(self.store, Store):
+            self.tail = Tail(self.store, self.engine)
+
     def answer_all(self, request: Event) -> Iterator[Recommendations]:
         count = min(os.cpu_count() or 1, _MOST_THREADS)
         with ThreadPoolExecutor(count, "lists") as executor:
@@ -111,6 +120,9 @@ class DurableEngine:
         """Records what has just been applied. It survives a killed process, and after `store.sync` a power cut."""
         self._journal.append(_JOURNAL + len(self._journal).to_bytes(8))
         self.store.write({self._journal[-1]: _RECORD.pack(rejected) + batch.to_bytes()}, sync=False)
+        if self.tail:
+            self.tail.add(batch, rejected)
+            self.tail.flush()
 
     @property
     def has_erased(self) -> bool:
@@ -123,19 +135,25 @@ class DurableEngine:
 
     def commit(self, extra: Mapping[bytes, bytes | None] | None = None) -> None:
         """Writes the state and `extra`, such as the input position, all or nothing. If it fails, close this."""
-        self.store.write(self.changes(extra or {}))
+        self.write(self.changes(extra or {}))
         self.committed()
         if self.should_compact:
             self.compact()
 
     def changes(self, extra: Mapping[bytes, bytes | None]) -> Changes:
-        """For a driver that answers questions while it writes them. It then calls `committed`, and compacts."""
+        """For a driver that answers questions during the `write`. It then calls `committed`, and compacts."""
         changes = self.engine.changes()
         changes.update(self._obsolete(keeps_backlog=BACKLOG in extra and not self.has_erased))
         if self.has_erased:
             changes.update(self._compaction.owe(np.array(self.engine.erasures, np.int64)))
         changes.update(extra)
         return changes
+
+    def write(self, changes: Changes) -> None:
+        self.store.write(changes, self.tail is None)  # with a tail, the sync follows that
+        if self.tail:
+            self.tail.flush()
+            self.store.sync()
 
     def committed(self) -> None:
         self.engine.committed()
@@ -158,6 +176,8 @@ class DurableEngine:
         """Drops whatever was not committed."""
         self.refit_thread.shutdown(wait=False, cancel_futures=True)
         try:
+            if self.tail:
+                self.tail.close()
             if self._compaction.is_owed:
                 self.compact()
         finally:

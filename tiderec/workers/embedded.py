@@ -11,16 +11,21 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tiderec.engine import Engine
 from tiderec.errors import StateError
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event
 from tiderec.schema.lists import Recommendations
+from tiderec.schema.requests import Page
 from tiderec.state.rocks import Store
+from tiderec.workers.backend import PRESENT
 from tiderec.workers.durable import DurableEngine
+from tiderec.workers.sharing import EngineLock
+from tiderec.workers.tail import Follower
 from tiderec.workers.ticks import in_the_present
 
 _BUFFERED_EVENTS = 4096
-_REOPEN_REST = 10  # beside a busy writer, a reader spends one part in this many of its time on reopening
+_REOPEN_REST = 10  # where it cannot follow the tail, a reader reopens for one part in this many of its time
 _REOPEN_CREDIT_SECONDS = 20.0  # of such rest that a quiet spell pays in advance
 _READ_ONLY = "this Recommender is read-only"
 _FORKED = "this Recommender was opened before a fork, so only the parent process may change its state"
@@ -30,7 +35,10 @@ log = logging.getLogger(__name__)
 
 
 class Embedded:
-    """`with` takes the lock, and gives the engine with everything applied that was learned or committed so far."""
+    """`with` gives the engine to this thread alone, with everything applied that was learned or committed so far.
+
+    `answer` and `page` share it with other threads that are in those.
+    """
 
     def __init__(
         self,
@@ -43,12 +51,16 @@ class Embedded:
             raise StateError("read_only needs a state folder to read")
         self._folder = None if folder is None else Path(folder).absolute()
         self._overrides, self._on_list = overrides, on_list
-        self._lock = threading.RLock()
+        self._sharing = EngineLock()
+        self._lock = self._sharing.mutex
         self._buffer: list[Event] = []
         self._timer: threading.Timer | None = None  # runs for as long as something is uncommitted
         self._why_read_only, self._why_closed = _READ_ONLY if read_only else "", ""
         self._rests_until = 0.0
         self._durable: DurableEngine | None = DurableEngine(folder, overrides, on_list is not None, read_only)
+        self._follower = _follower_of(self._durable) if read_only else None
+        if not read_only:
+            self._durable.keep_tail()
         _all.add(self)
         if self._saves:
             atexit.register(self.close)
@@ -70,28 +82,54 @@ class Embedded:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
+    def answer(self, request: Event) -> Recommendations:
+        """A time of `PRESENT` is taken to be that of the latest events."""
+        with self._lock:
+            engine = self._shared_engine()
+            if request.time == PRESENT:
+                request.time = engine.clock or 0
+            return engine.answer(request, self._sharing.aside)
+
+    def page(self, page: Page) -> dict[str, Recommendations]:
+        with self._lock:
+            engine = self._shared_engine()
+            for request in page.rails.values():
+                if request.time == PRESENT:
+                    request.time = engine.clock or 0
+            return engine.page(page, self._sharing.aside)
+
+    def _shared_engine(self) -> Engine:
+        """Other threads' kernels are waited for only if something has to be applied first."""
+        if self._durable is None or self._buffer or (self._follower and self._follower.is_behind()):
+            return self._current().engine
+        return self._durable.engine
+
     def _current(self) -> DurableEngine:
+        self._sharing.exclude_readers()
         if self._why_closed:
             raise StateError(self._why_closed)
-        if self._durable is None or (self._why_read_only and self._should_reopen(self._durable)):
+        if self._durable is None or (self._follower and self._should_reopen(self._follower)):
             return self._reopen()
         if self._buffer:
             events, self._buffer = self._buffer, []
             self._apply(self._durable, Batch.of(events))
         return self._durable
 
-    def _should_reopen(self, durable: DurableEngine) -> bool:
-        store = durable.store
-        return isinstance(store, Store) and time.monotonic() >= self._rests_until and store.is_outdated
+    def _should_reopen(self, follower: Follower) -> bool:
+        """It first tries to catch up by the writer's tail."""
+        if not follower.is_lost and follower.is_behind():
+            follower.catch_up()
+        return follower.is_lost and time.monotonic() >= self._rests_until
 
     def _reopen(self) -> DurableEngine:
-        began, outdated = time.monotonic(), self._durable
-        self._durable = self._open_to_read()
-        if outdated:
-            outdated.close()
+        began = time.monotonic()
+        durable = self._open_to_read()
+        self._close_engine()
+        self._durable = durable
+        self._follower = _follower_of(durable)
         rest = (time.monotonic() - began) * _REOPEN_REST
         self._rests_until = max(self._rests_until, began - _REOPEN_CREDIT_SECONDS) + rest
-        return self._durable
+        return durable
 
     def _open_to_read(self) -> DurableEngine:
         return DurableEngine(self._folder, self._overrides, read_only=True)
@@ -134,9 +172,14 @@ class Embedded:
         with self as durable:
             self._commit_soon()
             durable.engine.count_rejected(count)
+            if durable.tail:
+                durable.tail.add(None, count)
 
     def _apply(self, durable: DurableEngine, batch: Batch) -> None:
-        lists = durable.engine.apply(in_the_present(durable.engine, batch, time.time_ns() // 1_000_000))
+        batch = in_the_present(durable.engine, batch, time.time_ns() // 1_000_000)
+        if durable.tail:
+            durable.tail.add(batch)
+        lists = durable.engine.apply(batch)
         for one in lists if self._on_list else ():
             self._on_list(one)  # type: ignore[misc]
         if durable.is_commit_due and not self._why_closed:
@@ -174,6 +217,7 @@ class Embedded:
 
     def close(self) -> None:
         with self._lock:
+            self._sharing.exclude_readers()
             try:
                 if self._saves:
                     self.commit()
@@ -183,7 +227,14 @@ class Embedded:
     def _shut(self, why: str) -> None:
         atexit.unregister(self.close)
         self._stop_timer()
-        durable, self._durable, self._why_closed = self._durable, None, why
+        self._why_closed = why
+        self._close_engine()
+
+    def _close_engine(self) -> None:
+        durable = self._durable
+        self._durable = None
+        if self._follower:
+            self._follower.close()
         if durable:
             durable.close()
 
@@ -191,6 +242,7 @@ class Embedded:
 
     def pause(self) -> None:
         self._lock.acquire()
+        self._sharing.exclude_readers()
         self._commit_unasked()
         if self._durable:
             self._durable.refit_thread.shutdown()
@@ -199,7 +251,16 @@ class Embedded:
         """The child reads the folder afresh. A state in memory is its own copy."""
         if is_child and self._folder:
             self._durable, self._why_read_only = None, self._why_read_only or _FORKED
-        self._lock.release()
+        if is_child:  # the old lock may count threads that the child does not have
+            self._sharing = EngineLock()
+            self._lock = self._sharing.mutex
+        else:
+            self._lock.release()
+
+
+def _follower_of(durable: DurableEngine) -> Follower:
+    assert isinstance(durable.store, Store)
+    return Follower(durable.store, durable.engine)
 
 
 _all: weakref.WeakSet[Embedded] = weakref.WeakSet()

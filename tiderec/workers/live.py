@@ -1,8 +1,8 @@
 """The embedded live loop: one engine fed by HTTP, with no broker.
 
 A step applies what has arrived, journals it, syncs the journal, publishes the lists and then acknowledges.
-Slow work runs in a thread, so the event loop stays free; questions are answered on the loop.
-A write holds the engine for a few milliseconds at a time, and any question that is waiting goes in between.
+The engine works in a thread, so the event loop stays free. A write holds it for a few milliseconds at a time, and the
+requests that are waiting go in between, all in one call.
 """
 
 import asyncio
@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from tiderec.compiled.toolchain import is_compiling
 from tiderec.engine import ERASED, MERGED
@@ -46,6 +47,7 @@ from tiderec.workers.metrics import Monitor, Waits
 from tiderec.workers.rehearsal import rehearse
 from tiderec.workers.status import Status, status_of
 from tiderec.workers.ticks import date_undated, in_the_present, next_tick, present, tick_to
+from tiderec.workers.waiting import Waiting
 
 MAX_WAITING_EVENTS = 200_000
 REMEMBERED_LISTS = 1024
@@ -92,6 +94,7 @@ class Live:
         self.monitor, self.broadcast = Monitor(), Broadcast(chosen.http.backlog_mb, is_open=False)
         self._thread = ThreadPoolExecutor(2, "engine")  # the second takes questions while the first syncs or compacts
         self._engine_lock, self._arrival = asyncio.Lock(), asyncio.Event()
+        self._waiting = Waiting(self._engine_lock, self._answer_waiting)
         self._queue: deque[Submission] = deque()
         self._remembered: OrderedDict[bytes, Recommendations] = OrderedDict()
         self._waiting_events, self._waits = 0, Waits()
@@ -116,31 +119,32 @@ class Live:
         return submission.taken
 
     async def answer(self, request: Event) -> Recommendations:
-        async with self._engine_lock:
-            self._check_ready()
-            one = self._answer_now(request) if request.time == PRESENT else self._durable.engine.answer(request)
+        """A small request that names no time gets the same answer until the next event or tick."""
+        self._check_ready()
+        key = msgspec.json.encode(request)
+        one = self._remembered.get(key) or await self._waiting.ask((request, key))
         self.monitor.listed(one)
         return one
 
-    def _answer_now(self, request: Event) -> Recommendations:
-        """A small question gets the same answer until the next event or tick."""
-        key = msgspec.json.encode(request)
-        is_plain = len(key) <= _REMEMBERED_BYTES and (request.k or 0) <= _REMEMBERED_K
-        if is_plain and key in self._remembered:
-            return self._remembered[key]
-        request.time = present(self._durable.engine, _wall_ms())
-        one = self._durable.engine.answer(request)
-        if is_plain:
-            self._remembered[key] = one
-            if len(self._remembered) > REMEMBERED_LISTS:
-                self._remembered.popitem(last=False)
-        return one
+    async def _answer_waiting(self, questions: Sequence[tuple[Event, bytes]]) -> list[Recommendations]:
+        self._check_ready()
+        engine = self._durable.engine
+        now = present(engine, _wall_ms())
+        requests = [replace(request, time=now) if request.time == PRESENT else request for request, _ in questions]
+        lists = await self._aside(engine.answer_many, requests)
+        for (request, key), one in zip(questions, lists, strict=True):
+            if request.time == PRESENT and len(key) <= _REMEMBERED_BYTES and len(one.items) <= _REMEMBERED_K:
+                self._remembered[key] = one
+        while len(self._remembered) > REMEMBERED_LISTS:
+            self._remembered.popitem(last=False)
+        return lists
 
     async def page(self, page: Page) -> dict[str, Recommendations]:
-        async with self._engine_lock:
-            self._check_ready()
+        def answer() -> dict[str, Recommendations]:
             date_undated(self._durable.engine, page.rails.values(), _wall_ms())
-            lists = self._durable.engine.page(page)
+            return self._durable.engine.page(page)
+
+        lists = await self._ask(answer)
         for one in lists.values():
             self.monitor.listed(one)
         return lists
@@ -182,7 +186,7 @@ class Live:
             self._refresh_status()
         self._status.lag_events = self._waiting_events
         if self._status.ready and is_compiling() and self._engine_lock.locked():  # as for a feed's first event
-            return msgspec.structs.replace(self._status, ready=False, detail="compiling kernels")
+            return replace(self._status, ready=False, detail="compiling kernels")
         return self._status
 
     def _is_status_old(self, seconds: float = 0.0) -> bool:
@@ -219,6 +223,7 @@ class Live:
             )
         )
         try:
+            self._durable.keep_tail()
             self._backlog = SavedBacklog(self._durable, self.broadcast)
             self.broadcast.open()
             await self._commit()
@@ -259,8 +264,8 @@ class Live:
         if self._should_commit():
             await self._commit()
         await self._compact_if_due()
-        if group and self._is_status_old(1.0):  # under load, `status` seldom finds the engine free
-            self._refresh_status()
+        if (group or tick) and self._is_status_old(1.0):  # under load, `status` seldom finds the engine free
+            await self._exclusively(self._refresh_status)
 
     def _next_group(self) -> list[Submission]:
         """They stay in the queue until they have been dealt with."""
@@ -364,7 +369,7 @@ class Live:
 
     async def _commit(self) -> None:
         changes = await self._exclusively(self._durable.changes, await self._aside(self._backlog.changes))
-        await self._aside(self._durable.store.write, changes)
+        await self._aside(self._durable.write, changes)
         await self._exclusively(self._durable.committed)
         if (refits := self._reached()[1]) > self._milestones[1] and self._status.ready:
             log.info("a refit took effect", extra={"refits": refits})

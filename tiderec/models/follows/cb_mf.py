@@ -5,13 +5,14 @@ score(f, g) = sum over the communities c that hold both of  Pr(c | f) x <p_fc, q
 
 from tiderec.models.follows.factors import FactorModel, plain_config
 from tiderec.models.groups.config import FactorConfig
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 
 _GROUPINGS = {"lda": "lda-both", "lda-followee": "lda", "mcoc": "mcoc"}
 
 
 class CommunityMF(FactorModel):
-    reason = "in a community that you follow"
+    reason = Why("in_your_community")
 
     @classmethod
     def config(cls, settings: Settings) -> FactorConfig:

@@ -15,6 +15,7 @@ from tiderec.models.follows.graph_inputs import RECENT, corpus_of, followees, gr
 from tiderec.models.groups.config import FactorConfig
 from tiderec.models.groups.mixture import Mixture, MixtureArrays
 from tiderec.models.groups.refit import fit_mixture
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.state.graph import Graph, GraphArrays
 from tiderec.state.hits import HitRecord, Hits
@@ -26,7 +27,7 @@ def plain_config(base: str, settings: Settings) -> FactorConfig:
 
 
 class FactorModel(FollowModel):
-    reason = "like accounts that you follow"
+    reason = Why("like_followees")
 
     def __init__(self, graph: Graph, settings: Settings, hits: HitRecord) -> None:
         super().__init__(graph, settings, hits)
@@ -49,7 +50,7 @@ class FactorModel(FollowModel):
         self._values = self._base.values(own, memberships, rows, shares)
         return self.mixture.combine(shares, self._values, self.graph.followers.spans.data["size"], rows)
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         liked = (self._values[best] > self._base.neutral_score).any(axis=1).tolist()
         return [
             self.reason if is_liked else popular_reason(self.graph, row)

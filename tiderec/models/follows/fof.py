@@ -5,7 +5,7 @@ import numpy as np
 from tiderec.compiled.numerics import Array
 from tiderec.models.follows.graph_inputs import followees
 from tiderec.models.follows.votes import MAX_EDGES, VotingModel
-from tiderec.wording import people
+from tiderec.schema.lists import Why
 
 
 class FriendOfFriend(VotingModel):
@@ -13,5 +13,5 @@ class FriendOfFriend(VotingModel):
         friends = followees(self.graph, user, MAX_EDGES)
         return friends, np.ones_like(friends)
 
-    def reason(self, votes: int) -> str:
-        return f"followed by {people(votes)} that you follow"
+    def reason(self, votes: int) -> Why:
+        return Why("followed_by_followees", count=votes)

@@ -5,9 +5,9 @@ from tiderec.compiled.numerics import Array, Record
 from tiderec.models.base import Arrays
 from tiderec.models.groups.config import Corpus
 from tiderec.models.groups.documents import Documents
+from tiderec.schema.lists import Why
 from tiderec.state.graph import Graph, GraphArrays
 from tiderec.state.ragged import cells_of
-from tiderec.wording import people
 
 RECENT = 16  # of a user's latest followees, that stand for them when a new follow is learned
 
@@ -24,8 +24,8 @@ def corpus_of(inputs: Arrays) -> Corpus:
     return Corpus(Documents(inputs["starts"], inputs["words"]))
 
 
-def popular_reason(graph: Graph, row: int) -> str:
-    return f"followed by {people(len(graph.followers[row]))}"
+def popular_reason(graph: Graph, row: int) -> Why:
+    return Why("followed", count=len(graph.followers[row]))
 
 
 @inline

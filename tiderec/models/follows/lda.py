@@ -18,6 +18,7 @@ from tiderec.models.follows.factors import plain_config
 from tiderec.models.follows.graph_inputs import RECENT, corpus_of, followees, graph_inputs, list_recent, popular_reason
 from tiderec.models.groups.division import divide
 from tiderec.models.groups.topics import TopicArrays, Topics, add_token, infer_memberships
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.state.graph import Graph, GraphArrays
 from tiderec.state.hits import HitRecord, Hits, record_hit
@@ -44,10 +45,10 @@ class TopicModel(FollowModel):
         _score(self._topics.arrays.chances, memberships, rows, self._chances)
         return self._chances + _TIE_BREAK * self.graph.followers.spans.data["size"][rows].astype(np.float32)
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         follows_anyone = len(self.graph.following[request.user]) > 0
         return [
-            "popular in your communities" if chance and follows_anyone else popular_reason(self.graph, row)
+            Why("popular_in_communities") if chance and follows_anyone else popular_reason(self.graph, row)
             for row, chance in zip(rows[best].tolist(), self._chances[best].tolist(), strict=True)
         ]
 

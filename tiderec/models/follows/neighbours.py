@@ -8,6 +8,7 @@ import numpy as np
 from tiderec.compiled.numerics import Array
 from tiderec.models.follows.graph_inputs import followees
 from tiderec.models.follows.votes import MAX_EDGES, VotingModel
+from tiderec.schema.lists import Why
 
 _MAX_NEIGHBOURS = 1000  # those who share the most are kept
 
@@ -20,5 +21,5 @@ class Neighbours(VotingModel):
         nearest = neighbours[np.argsort(-self.votes(neighbours), kind="stable")[:_MAX_NEIGHBOURS]]
         return nearest, self.votes(nearest)
 
-    def reason(self, votes: int) -> str:
-        return "followed by people who follow the accounts that you do"
+    def reason(self, votes: int) -> Why:
+        return Why("followed_by_peers")

@@ -5,7 +5,7 @@ import numpy as np
 from tiderec.compiled.numerics import Array
 from tiderec.models.base import Resolved
 from tiderec.models.follows.base import FollowModel
-from tiderec.wording import people
+from tiderec.schema.lists import Why
 
 
 class TopPop(FollowModel):
@@ -18,5 +18,5 @@ class TopPop(FollowModel):
     def score(self, request: Resolved, rows: Array) -> Array:
         return self.graph.followers.spans.data["size"][rows].astype(np.float32)
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
-        return [f"followed by {people(int(count))}" for count in self.score(request, rows[best]).tolist()]
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
+        return [Why("followed", count=int(count)) for count in self.score(request, rows[best]).tolist()]

@@ -9,6 +9,7 @@ from tiderec.compiled.numerics import Array, new_stamp
 from tiderec.models.base import Resolved
 from tiderec.models.follows.base import FollowModel
 from tiderec.models.follows.graph_inputs import popular_reason
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.state.graph import Graph
 from tiderec.state.hits import HitRecord
@@ -29,7 +30,7 @@ class VotingModel(FollowModel):
         """Accounts, and how many votes each casts."""
 
     @abstractmethod
-    def reason(self, votes: int) -> str: ...
+    def reason(self, votes: int) -> Why: ...
 
     def count_votes(self, lists: RaggedArrays, voters: Array, weights: Array) -> Array:
         """Counts the votes for the accounts on the voters' lists, and returns those accounts."""
@@ -49,7 +50,7 @@ class VotingModel(FollowModel):
         followers = self.graph.followers.spans.data["size"][rows]
         return (self.votes(rows) + 0.5 * followers / (followers + 100)).astype(np.float32)
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         return [
             self.reason(votes) if votes else popular_reason(self.graph, row)
             for row, votes in zip(rows[best].tolist(), self.votes(rows[best]).tolist(), strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiderec.compiled.jit import kernel
 from tiderec.compiled.numerics import Array, new_stamp
-from tiderec.models.base import Model, Ranked, Resolved, Threads
+from tiderec.models.base import Model, Offer, Resolved
 from tiderec.models.purchases.context import seen_by
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import Column
@@ -26,14 +26,14 @@ class PurchaseModel(Model):
         """Those that are only counted from shoppers' records. A worker has a share of these, so refits recount them."""
         return ()
 
-    def rank(self, request: Resolved, users: Sequence[str], threads: Threads | None) -> Iterator[Ranked]:
+    def offers(self, request: Resolved, users: Sequence[str]) -> Iterator[Offer]:
         """A model of purchases alone leaves lists for `items` to the fallback, and is told what has been seen."""
         for name in () if len(request.items) and self.personal else users:
             asked = request
             if request.feed == "discover" and len(seen := seen_by(self.shop, key_of(name.encode()))):
-                asked = request._replace(barred=request.barred.copy())
+                asked = request._replace(barred=request.barred.copy(), also=request.also[~np.isin(request.also, seen)])
                 asked.barred[seen] = True
-            yield from super().rank(asked, [name], threads)
+            yield from super().offers(asked, [name])
 
     def locate(self, user: str) -> int:
         return self.shop.cache.find(user)

@@ -35,8 +35,8 @@ MET = np.dtype(
         ("views_since", "<f4"),  # of other items
         ("hours_since", "<f4"),  # it was last viewed or carted
         ("carts", "<f4"),
-        ("is_in_cart", "<i2"),  # it has not been bought since
-        ("is_bought", "<i2"),
+        ("is_in_cart", "<i4"),  # it has not been bought since
+        ("settled", "<i8"),  # by the latest cart or purchase of it: see `_settle_cart`
     ]
 )
 _REACHED = np.dtype([("item", "<i4"), ("content", "<f4"), ("last_ballot", "<i4")])  # `content` is a rough likeness
@@ -158,6 +158,9 @@ def read_context(
     _read_views(shop.view_history, context, user, when, is_past)
     if shop.history.counts[0].carts:
         _read_carts(shop.history, context, user, when, is_past)
+        for line in lines[: len(lines) if state.events else 0]:  # a cart may be later to arrive than all that were read
+            if met_of(context, line.item).is_in_cart and line.time <= when[1]:
+                _settle_cart(met_of(context, line.item), line.time, False)
     state.seen = state.events
     for line in lines[len(lines) if state.given else -len(context.events) :]:
         _add_event(context, line.time, line.item)
@@ -231,7 +234,17 @@ def _read_carts(history: HistoryArrays, context: Context, user: int, when: When,
             break
         entry, place = history.entries[place], i64(history.nodes[place].older)
         if entry.time <= when[1] and entry.quantity > 0:
-            context.met[_own_place(context, entry.item)].is_bought = 1
+            _settle_cart(context.met[_own_place(context, entry.item)], entry.time, False)
         elif entry.time <= when[1] and entry.quantity == 0:
             met = _note_seen(context, entry, when[0])
-            met.carts, met.is_in_cart = met.carts + 1, met.is_in_cart or not met.is_bought
+            met.carts += 1
+            _settle_cart(met, entry.time, True)
+
+
+@inline
+def _settle_cart(met: Record, time: int, is_in_cart: bool) -> None:
+    """The latest event by its own time says whether an item is in the cart. At one instant, a purchase does."""
+    settled = 2 * time + (1 if is_in_cart else 2)
+    if settled > met.settled:
+        met.settled = settled
+        met.is_in_cart = is_in_cart

@@ -14,6 +14,7 @@ from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.features import FeatureArrays, FeatureCache
 from tiderec.models.purchases.intervals import count_intervals
 from tiderec.models.purchases.reasons import reasons_for
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.state.baskets import closing_slots, is_not_bot
 from tiderec.state.columns import Column
@@ -58,7 +59,7 @@ class FactorModel(PurchaseModel):
         numbers = self.shop.cache.numbers.data[slot]
         return {"groups": numbers[slice(*self.memberships)].tolist(), "factors": numbers[slice(*self.own)].tolist()}
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         config = self.mixture.config
         vectors, is_timed = (self.item_factors(), config.factors), config.base == "pimf"
         return reasons_for(self.shop, self.features.arrays, vectors, is_timed, request, rows.take(best))

@@ -1,4 +1,4 @@
-"""What may truly be said of when people buy an item, and the words for it. Every model's reasons go through here."""
+"""What may truly be said of when people buy an item. Every model's reasons go through here."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, i64
 from tiderec.models.purchases.profile import VISIT_MS, Profile, list_gaps, note_on, trip_before
 from tiderec.schema.events import DAY_MS
-from tiderec.wording import duration
+from tiderec.schema.lists import Why
 
 _STRAY = 1 / 3  # how far from a rhythm a gap may be, as a share of it
 _LEAST_SHARE = 0.25  # of the latest visits, below which a count of them argues against the item
@@ -85,25 +85,24 @@ def as_spoken(days: float) -> float:
     return math.floor(days + 0.5) * 1.0 if days >= 0.98 else max(math.floor(days * 24 + 0.5), 1) / 24
 
 
-def say_rhythm(days: float, due: bool) -> str:
-    return f"{'due: ' * due}you buy this about every {duration(as_spoken(days)).removeprefix('1 ')}"
+def spoken_days(days: float) -> float:
+    """`as_spoken`, with an hour's share of a day cut short."""
+    return round(as_spoken(days), 4)
 
 
-def say_share(held: int, visits: int) -> str:
-    return f"bought on {held} of your last {visits} visits"
-
-
-def say_last(days_since: float, is_only: bool) -> str:
+def why_last(days_since: float, is_only: bool) -> Why:
     if days_since < 1 / 24:
-        return "you have just bought this"
-    return f"you {'' if is_only else 'last '}bought this {duration(as_spoken(days_since))} ago"
+        return Why("just_bought")
+    return Why("bought_once" if is_only else "last_bought", days=spoken_days(days_since))
 
 
-def say_habit(habit: Habit, time: int) -> str:
+def why_habit(habit: Habit, time: int) -> Why:
     """The most telling thing that is true. With no `times`, the purchases are too old to be kept one by one."""
     days_since = (time - habit.last_time) / DAY_MS
     if not habit.times:
-        return "you have bought this before"
+        return Why("bought_long_ago")
     if is_due(habit.rhythm_days, days_since):
-        return say_rhythm(habit.rhythm_days, due=True)
-    return say_share(habit.held, habit.visits) if habit.held else say_last(days_since, habit.times == 1)
+        return Why("due", days=spoken_days(habit.rhythm_days))
+    if habit.held:
+        return Why("bought_often", count=habit.held, of=habit.visits)
+    return why_last(days_since, habit.times == 1)

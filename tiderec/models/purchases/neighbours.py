@@ -13,6 +13,7 @@ from tiderec.compiled.vectors import LANES
 from tiderec.models.purchases.context import Context, met_at, reach
 from tiderec.models.purchases.profile import VISIT_SECONDS
 from tiderec.models.ranking.names import numbered
+from tiderec.schema.lists import Why
 from tiderec.state.history import HistoryArrays, person_of
 from tiderec.state.shop import ShopArrays
 
@@ -59,10 +60,10 @@ _BY_GAP = np.array([_by_gap(VISIT_SECONDS * 2 ** ((gap + 0.5 - _GAPS / 2) / 2)) 
 _WORTH = np.array(_lanes(0, after=1, before=0.5, alike=0.5, same_visit=8), np.float32)
 
 
-def say_together(name: str, is_view: bool, is_one_visit: bool) -> str:
+def why_together(item: str, is_view: bool, is_one_visit: bool) -> Why:
     if is_one_visit:
-        return f"often {'viewed' if is_view else 'bought'} with {name}"
-    return f"viewed by people who view {name}" if is_view else f"bought by people who buy {name}"
+        return Why("viewed_with" if is_view else "bought_with", item)
+    return Why("also_viewed" if is_view else "also_bought", item)
 
 
 @inline

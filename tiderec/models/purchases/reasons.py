@@ -8,14 +8,14 @@ from tiderec.compiled.vectors import inner
 from tiderec.models.base import Resolved
 from tiderec.models.groups.blocks import GroupFactors, block_in
 from tiderec.models.purchases.features import RECENT, FeatureArrays, Origin, features_of, label_of, timing_of
-from tiderec.models.purchases.habits import as_spoken, steady_gap, steady_pair_gap
+from tiderec.models.purchases.habits import as_spoken, spoken_days, steady_gap, steady_pair_gap
 from tiderec.models.purchases.timing import paired_with
 from tiderec.schema.events import DAY_MS
+from tiderec.schema.lists import Why
 from tiderec.state.catalogue import Catalogue
 from tiderec.state.intervals import IntervalArrays, place_of
 from tiderec.state.shop import Shop, ShopArrays
 from tiderec.state.shoppers import lines_until, recent_lines
-from tiderec.wording import duration
 
 _NEARLY_DUE = 0.33  # an interval factor: within six units of the usual interval
 _ALIKE, _LEARNED = 0.7, 0.01  # a cosine, and a product of vectors that their starting noise cannot reach
@@ -27,31 +27,39 @@ Vectors = tuple[GroupFactors, int]
 
 
 _UNSOLD, _OTHER, _POPULAR, _SIMILAR, _ONCE, _AGAIN, _OWN_INTERVAL, _POOLED_INTERVAL, _CATEGORY_INTERVAL = range(9)
-_FIXED_WORDS = {_UNSOLD: "not sold yet", _OTHER: "worth a look", _POPULAR: "popular"}
+_CODES = {
+    _UNSOLD: "unsold",
+    _OTHER: "other",
+    _POPULAR: "popular",
+    _SIMILAR: "like_bought",
+    _ONCE: "bought_before",
+    _AGAIN: "bought_repeatedly",
+    _OWN_INTERVAL: "your_interval",
+    _POOLED_INTERVAL: "bought_after",
+    _CATEGORY_INTERVAL: "bought_after",
+}
 _REASON = np.dtype([("why", "<i4"), ("label", "<i4"), ("source", "<i4"), ("days", "<f4")])
 
 
 def reasons_for(
     shop: Shop, features: FeatureArrays, vectors: Vectors, is_timed: bool, request: Resolved, items: Array
-) -> list[str]:
+) -> list[Why]:
     """The features must be those of the request's shopper and time."""
     reasons, by_category = np.zeros(len(items), _REASON), len(features.labels) > 0
     asked = request.user, request.time, np.ascontiguousarray(items, np.int32)
     _find_reasons(shop.arrays, features, vectors, is_timed, *asked, reasons)
-    return [_FIXED_WORDS.get(one[0]) or _in_words(shop.catalogue, by_category, *one) for one in reasons.tolist()]
+    return [_why_of(shop.catalogue, by_category, *one) for one in reasons.tolist()]
 
 
-def _in_words(catalogue: Catalogue, by_category: bool, why: int, label: int, source: int, days: float) -> str:
-    is_category = by_category or why == _CATEGORY_INTERVAL
-    name = catalogue.categories.name if is_category else catalogue.label
-    what, subject = (name(label), f"{name(label)} is ") if is_category else ("it", "")
-    if why == _SIMILAR:
-        return f"{subject}similar to {name(source)}, which you bought"
-    if why <= _AGAIN:
-        return f"you have bought {what} " + ("more than once" if why == _AGAIN else "before")
-    wait = duration(days)
-    when = f"again after {wait}" if source == label else f"{wait} after {name(source)}"
-    return f"you tend to buy {what} {when}" if why == _OWN_INTERVAL else f"{subject}usually bought {when}"
+def _why_of(catalogue: Catalogue, by_category: bool, why: int, label: int, source: int, days: float) -> Why:
+    if why < _SIMILAR:
+        return Why(_CODES[why])
+    wait = spoken_days(days) if why >= _OWN_INTERVAL else None
+    has_source = why not in (_ONCE, _AGAIN) and source != label
+    if by_category or why == _CATEGORY_INTERVAL:
+        name = catalogue.categories.name
+        return Why(_CODES[why], days=wait, category=name(label), other_category=name(source) if has_source else None)
+    return Why(_CODES[why], catalogue.vocabulary.name(source) if has_source else None, wait)
 
 
 @unchecked_kernel

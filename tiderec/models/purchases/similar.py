@@ -11,8 +11,9 @@ from tiderec.compiled.numerics import Array, Record, f32, i64
 from tiderec.models.base import Resolved
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.likeness import ALIKE, Lane, Likeness, add_to_query, compare, cosine, new_likeness
-from tiderec.models.purchases.neighbours import find_occurrences, say_together
+from tiderec.models.purchases.neighbours import find_occurrences, why_together
 from tiderec.models.purchases.profile import VISIT_SECONDS
+from tiderec.schema.lists import Why
 from tiderec.state.content import BUCKET, CATEGORY, TAG, WORD, ContentArrays
 from tiderec.state.history import HistoryArrays
 
@@ -57,20 +58,20 @@ class Similar(PurchaseModel):
         affinity[shared] = excess / (excess + 0.1)
         return affinity[rows]
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         catalogue, items = self.shop.catalogue, request.items[-_MOST_ITEMS:].tolist()
         reasons = self.fallback.explain(request._replace(items=request.items[:0]), rows, best)
         for rank, at in enumerate(best.tolist()):
             row, category = rows.item(at), catalogue.category.data[rows[at]]
             alike = [_cosine(self.shop.content.arrays, row, item) for item in items]
             if max(alike) >= ALIKE and self.shop.content.arrays.described[0]:
-                reasons[rank] = f"like {catalogue.label(items[np.argmax(alike)])}"
+                reasons[rank] = Why("like", self.items.name(items[np.argmax(alike)]))
             elif (viewed := self._viewed[:, at]).any():
-                reasons[rank] = say_together(catalogue.label(items[viewed.argmax()]), is_view=True, is_one_visit=False)
+                reasons[rank] = why_together(self.items.name(items[viewed.argmax()]), is_view=True, is_one_visit=False)
             elif category and category in catalogue.category.data[items]:
-                reasons[rank] = "same category"
+                reasons[rank] = Why("same_category")
             elif (bought := self._bought[:, at]).any():
-                reasons[rank] = say_together(catalogue.label(items[bought.argmax()]), is_view=False, is_one_visit=False)
+                reasons[rank] = why_together(self.items.name(items[bought.argmax()]), is_view=False, is_one_visit=False)
         return reasons
 
 

@@ -6,6 +6,7 @@ from tiderec.compiled.jit import kernel
 from tiderec.compiled.numerics import Array
 from tiderec.models.base import Resolved
 from tiderec.models.purchases.base import PurchaseModel
+from tiderec.schema.lists import Why
 from tiderec.state.catalogue import STEADY, sales_at
 
 
@@ -23,9 +24,9 @@ class TopPop(PurchaseModel):
         _decayed_sales(self.shop.catalogue.sales.data, rows, request.time, scores)
         return scores
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         sold = self.shop.catalogue.sales.data["total"][rows.take(best)].tolist()
-        return ["popular" if total > 0 else "not sold yet" for total in sold]
+        return [Why("popular" if total > 0 else "unsold") for total in sold]
 
 
 @kernel

@@ -9,6 +9,7 @@ from tiderec.compiled.numerics import Array
 from tiderec.compiled.topk import distinct, top
 from tiderec.models.base import Arrays, Model, Resolved
 from tiderec.models.social.walk import RandomWalk
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import Column
 from tiderec.state.feedback import Feedback
@@ -16,7 +17,6 @@ from tiderec.state.hits import HitRecord
 from tiderec.state.relations import BY_OTHER, BY_USER
 from tiderec.state.scale import restored
 from tiderec.state.vocabulary import Vocabulary
-from tiderec.wording import people
 
 INFANCY_CELLS = 1000  # until there are so many, a model is fitted often, and in the stream
 _CROWD = 5  # an average of fewer ratings would give too much away
@@ -80,7 +80,7 @@ class FeedbackModel(Model):
     def score(self, request: Resolved, rows: Array) -> Array:
         return restored(self.feedback.scale[0], self.levels(request.user, rows)).astype(np.float32)
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         """An item suits a user if they differ from a stranger on it by more than they do on an unknown item."""
         items = np.append(rows[best], np.int32(0))
         lifts = self.levels(request.user, items) - self.levels(0, items)
@@ -88,25 +88,24 @@ class FeedbackModel(Model):
         ground = self._ground(request.user) if suits.any() else ""
         crowds = self.feedback.values.heads(BY_OTHER)[items[:-1]].tolist()
         return [
-            ground * is_suited + self._standing(count, total)
+            self._standing(ground * is_suited, count, total)
             for is_suited, (_, count, total) in zip(suits.tolist(), crowds, strict=True)
         ]
 
     def _ground(self, user: int) -> str:
+        """The end of the code of a reason that says why an item suits the user."""
         feedback = self.feedback
         if self.uses_links and not feedback.values.heads(BY_USER)[user]["count"]:
             if feedback.counts:
-                return "suits your searches; "
+                return "_suits_searches"
             if np.count_nonzero(feedback.links.latest(user, 64)["value"] > 0) > 1:
-                return "suits the people you trust; "
-        return "suits your taste; "
+                return "_suits_trusted"
+        return "_suits_taste"
 
-    def _standing(self, count: int, total: float) -> str:
+    def _standing(self, ground: str, count: int, total: float) -> Why:
         if self.feedback.counts:
-            return f"visited by {people(count)}"
-        if count >= _CROWD:
-            return f"rated {float(f'{total / count:.2g}'):g} on average by {people(count)}"
-        return f"rated by {people(count)}" if count else "not rated yet"
+            return Why(f"visited{ground}", count=count)
+        return Why(f"rated{ground}", count=count, rating=float(f"{total / count:.2g}") if count >= _CROWD else None)
 
     def describe(self, user: int) -> dict[str, list[float]]:
         """The numbers that have been learned for a user."""

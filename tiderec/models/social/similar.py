@@ -5,11 +5,11 @@ import numpy as np
 from tiderec.compiled.jit import kernel
 from tiderec.compiled.numerics import Array
 from tiderec.models.base import Model, Resolved
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.state.feedback import Feedback
 from tiderec.state.hits import HitRecord
 from tiderec.state.relations import BY_OTHER, BY_USER, RelationArrays
-from tiderec.wording import people
 
 _MOST_ITEMS, _RATERS, _RATINGS_EACH = 10, 300, 1000  # the latest are looked at
 
@@ -43,10 +43,10 @@ class RatedAlike(Model):
         crowds = values.heads(BY_OTHER)["count"][rows]
         return (sums[rows] / np.sqrt(crowds + 20.0) + 1e-6 * crowds / (crowds + 10.0)).astype(np.float32)
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         verb, crowds = "visited" if self._feedback.counts else "rated", self._feedback.values.heads(BY_OTHER)["count"]
         return [
-            f"{verb} by the same people" if self._raters[row] else f"{verb} by {people(int(crowds[row]))}"
+            Why(f"{verb}_alike") if self._raters[row] else Why(verb, count=int(crowds[row]))
             for row in rows[best].tolist()
         ]
 

@@ -36,6 +36,7 @@ from tiderec.models.ranking.learner import (
     spend,
 )
 from tiderec.models.ranking.network import BATCH_ROWS, Network, new_network, score_features
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import view
 from tiderec.state.graph import Graph, GraphArrays
@@ -89,7 +90,7 @@ class Ranker(FollowModel):
         _score(self.graph.arrays, self._walked, request.user, request.time // 1000, rows, scores)
         return scores
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         return explain(self.graph.arrays, self._walked.reach, self._net, request.user, request.time // 1000, rows[best])
 
 

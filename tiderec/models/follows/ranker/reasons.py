@@ -1,4 +1,4 @@
-"""Why an account is on the list: of the things that are true of it, the one that did most for its score.
+"""Cause an account is on the list: of the things that are true of it, the one that did most for its score.
 
 A reason gives counts and never names, so erasing someone leaves nothing of them in other people's reasons.
 """
@@ -12,9 +12,9 @@ from tiderec.models.follows.ranker.walks import Reach, Tally, Walk, place_of
 from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, strongest
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import BATCH_ROWS, Network, score_features
+from tiderec.schema.lists import Why
 from tiderec.state.graph import GraphArrays
 from tiderec.state.ragged import size_of
-from tiderec.wording import people
 
 _FAMILIES = {
     "follows_you": ("reciprocity", "recency"),
@@ -23,30 +23,30 @@ _FAMILIES = {
     "followers": ("same_follower", "fan_of_fan"),
     "followees": ("same_followee",),
 }
-Why = numbered([*_FAMILIES, "popular"])
+Cause = numbered([*_FAMILIES, "popular"])
 _OWNERS = reasons_by_signal(SIGNALS, list(_FAMILIES.values()))
 
 
-def explain(graph: GraphArrays, reach: Reach, net: Network, user: int, second: int, rows: Array) -> list[str]:
+def explain(graph: GraphArrays, reach: Reach, net: Network, user: int, second: int, rows: Array) -> list[Why]:
     facts = np.empty((len(rows), 2), np.int32)
     _find_facts(graph, reach, net, user, second, rows, facts)
-    about = "at least " if reach.state[0]["cut_short"] else ""
-    return [_in_words(why, count, about) for why, count in facts.tolist()]
+    is_cut_short = bool(reach.state[0]["cut_short"])
+    return [_why_of(cause, count, is_cut_short) for cause, count in facts.tolist()]
 
 
-def _in_words(why: int, count: int, about: str) -> str:
-    match why:
-        case Why.follows_you:
-            return "follows you"
-        case Why.friends:
-            return f"followed by {about}{people(count)} you follow"
-        case Why.peers:
-            return "followed by people who follow the same accounts as you"
-        case Why.followers:
-            return f"followed by {about}{count:,} of your followers"
-        case Why.followees:
-            return f"follows {about}{people(count)} you follow"
-    return f"followed by {people(count)}" if count else "no followers yet"
+def _why_of(cause: int, count: int, at_least: bool) -> Why:
+    match cause:
+        case Cause.follows_you:
+            return Why("follows_you")
+        case Cause.friends:
+            return Why("followed_by_followees", count=count, at_least=at_least)
+        case Cause.peers:
+            return Why("followed_by_peers")
+        case Cause.followers:
+            return Why("followed_by_followers", count=count, at_least=at_least)
+        case Cause.followees:
+            return Why("follows_followees", count=count, at_least=at_least)
+    return Why("followed", count=count)
 
 
 @unchecked_kernel
@@ -74,4 +74,4 @@ def _choose(reach: Reach, account: int, followers: int, credits: Array, fact: Ar
         int(paths[Walk.same_followee]),
     )
     fact[0] = why = strongest(credits, (counts[0] > 0, counts[1] > 0, counts[2] > 1, counts[3] > 0, counts[4] > 0))
-    fact[1] = followers if why == Why.popular else counts[why]
+    fact[1] = followers if why == Cause.popular else counts[why]

@@ -1,13 +1,14 @@
 """The `due` feed: what a shopper has bought before, by the chance that they buy it again within some days."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tiderec.compiled.numerics import Array
 from tiderec.compiled.observers import Hook
-from tiderec.models.base import NO_ROWS, Ranked, Resolved, Threads
+from tiderec.models.base import NO_ROWS, Offer, Resolved
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.context import new_context
 from tiderec.models.purchases.due.calibration import CALIBRATION
@@ -17,11 +18,12 @@ from tiderec.models.purchases.due.panel import Panel, panel_share
 from tiderec.models.purchases.due.signals import FADINGS, SIGNALS, Fact, Workspace
 from tiderec.models.purchases.due.trade import LINES, MARKS
 from tiderec.models.purchases.due.training import observe
-from tiderec.models.purchases.habits import Habit, is_due, say_habit, say_rhythm
+from tiderec.models.purchases.habits import Habit, is_due, spoken_days, why_habit
 from tiderec.models.purchases.profile import NOTE, new_profile
 from tiderec.models.ranking.learner import new_learner
 from tiderec.models.ranking.network import new_network, twin_of
 from tiderec.schema.events import DAY_MS, format_time
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.schema.times import END_MS
 from tiderec.state.columns import view
@@ -33,6 +35,8 @@ _ROWS_PER_LIST = 16
 
 
 class Due(PurchaseModel):
+    gives_chances = True
+
     def __init__(self, shop: Shop, settings: Settings, hits: HitRecord) -> None:
         super().__init__(shop, settings, hits)
         columns = self.columns
@@ -130,39 +134,53 @@ class Due(PurchaseModel):
 
     # Lists
 
-    def rank(self, request: Resolved, users: Sequence[str], threads: Threads | None) -> Iterator[Ranked]:
+    def offers(self, request: Resolved, users: Sequence[str]) -> Iterator[Offer]:
         """A stranger's list is empty, since popularity says nothing of what is due."""
-        for names, sizes, found in self.chances(request, users):
-            reasons, times = explain(found, request.time)
-            yield Ranked(names, sizes.tolist(), found["item"].tolist(), found["chance"].tolist(), reasons, due_at=times)
-
-    def chances(self, request: Resolved, users: Sequence[str]) -> Iterator[tuple[Sequence[str], Array, Array]]:
-        """Some of the users at a time, with how many of `CHANCE` each has, and all of those."""
         barred = request.barred
-        work = self._work
-        if request.has_candidates:
+        k = request.k
+        if request.pool is not None:
             barred = np.ones_like(barred)
             barred[request.pool] = request.barred[request.pool]
-        k = min(request.k, len(work.best))
-        asked = Question(request.time, float(request.days), k, barred, self.shop.catalogue.sales.data)
+            k = len(request.pool)
+        elif len(request.also):  # they may be anywhere in the order
+            barred = barred.copy()
+            barred[request.also] = False
+            k = len(barred)
+        for user, found in self._chances(request._replace(barred=barred, k=k), users):
+            is_all = len(found) < k or k != request.k or request.pool is not None
+            explain = partial(_explain, found, request.time)
+            yield Offer(user, found["item"], found["chance"], is_all, explain, partial(_due_times, found))
+
+    def _chances(self, request: Resolved, users: Sequence[str]) -> Iterator[tuple[str, Array]]:
+        """Each user's k likeliest items, as `CHANCE`."""
+        k = min(request.k, len(self._work.best))
+        asked = Question(request.time, float(request.days), k, request.barred, self.shop.catalogue.sales.data)
         for names, shoppers, slots in self.shop.cache.chunks(users):
-            sizes, found = np.empty(len(names), np.int32), np.empty(len(names) * k, CHANCE)
-            yield names, sizes, found[: rank(work, shoppers, slots, asked, sizes, found)]
-
-    def boosted(self, request: Resolved, scores: Array, factors: Array) -> Array:
-        return scores * factors / (scores * factors + 1 - scores)
-
-
-def explain(found: Array, time: int) -> tuple[list[str], list[str | None]]:
-    """A reason for each, and when it falls due if it has a rhythm."""
-    habits = [Habit(*fields[2:]) for fields in found.tolist()]
-    return [_reason(habit, time) for habit in habits], [*map(_due_at, habits)]
+            sizes = np.empty(len(names), np.int32)
+            found = np.empty(len(names) * k, CHANCE)
+            rank(self._work, shoppers, slots, asked, sizes, found)
+            start = 0
+            for name, size in zip(names, sizes.tolist(), strict=True):
+                yield name, found[start : start + size]
+                start += size
 
 
-def _reason(habit: Habit, time: int) -> str:
+def _habits(found: Array, places: Array) -> list[Habit]:
+    return [Habit(*fields[2:]) for fields in found.take(places).tolist()]
+
+
+def _explain(found: Array, time: int, places: Array) -> list[Why]:
+    return [_reason(habit, time) for habit in _habits(found, places)]
+
+
+def _due_times(found: Array, places: Array) -> list[str | None]:
+    return [_due_at(habit) for habit in _habits(found, places)]
+
+
+def _reason(habit: Habit, time: int) -> Why:
     days_since = (time - habit.last_time) / DAY_MS
     is_early = days_since < habit.rhythm_days and not is_due(habit.rhythm_days, days_since)
-    return say_rhythm(habit.rhythm_days, due=False) if is_early else say_habit(habit, time)
+    return Why("rhythm", days=spoken_days(habit.rhythm_days)) if is_early else why_habit(habit, time)
 
 
 def _due_at(habit: Habit) -> str | None:

@@ -1,9 +1,11 @@
 """Which items are worth scoring: the visitor's own, their context's, what sells now, their categories' best, links."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tiderec.compiled.jit import inline, jitable
-from tiderec.compiled.numerics import Array, f32, fast_exp2
+from tiderec.compiled.numerics import Array, f32, fast_exp2, i64
 from tiderec.compiled.simd import prefetch
 from tiderec.models.purchases.context import is_seen, met_of
 from tiderec.models.purchases.neighbours import vote_of
@@ -17,17 +19,94 @@ from tiderec.models.purchases.profile import (
 )
 from tiderec.models.purchases.ranker.item_features import CATEGORY_ITEMS, category_sales
 from tiderec.models.purchases.ranker.workspace import Workspace
-from tiderec.models.ranking.candidates import take_best
+from tiderec.models.ranking.candidates import add_row, take_best
 from tiderec.schema.events import DAY_MS
 from tiderec.state.catalogue import STEADY, TRENDING, sales_at, sales_before
+from tiderec.state.history import latest_of
 from tiderec.state.shop import ShopArrays
+from tiderec.state.shoppers import older_lines
 
 FAVOURITE_CATEGORIES = 24  # of the shopper's favourite categories
 _AHEAD = 24  # items whose notes are fetched meanwhile
+_QUOTAS = {"products": (64, 112), "buy-again": (192, 0), "discover": (0, 256)}  # own items, and all
+_NEAR = 64
+_LEAST_NEW = 32
+
+
+class Quotas(NamedTuple):
+    """How many candidates to retrieve."""
+
+    own: int  # that the shopper has bought; 0 if the feed has none
+    total: int  # 0 if the feed has only those
+    near: int  # further ones from the context, if there is one
+    least: int  # with fewer new ones from the usual sources, all the rows that are left are looked at
+
+
+def quotas_for(feed: str, k: int) -> Quotas:
+    own, total = _QUOTAS.get(feed, (0, 0))
+    return Quotas(own and max(own, k), total and max(total, 2 * k), max(_NEAR, k), max(_LEAST_NEW, k))
 
 
 @jitable
-def retrieve_own(work: Workspace, older: Array, barred: Array, quota: int) -> None:
+def retrieve(shop: ShopArrays, work: Workspace, slot: int, barred: Array, left: Array, quotas: Quotas) -> int:
+    """Adds candidates, and closes them. Returns how many, which come first, the visitor has bought or seen before.
+
+    `left` holds all the rows that are not barred.
+    """
+    candidates = work.candidates
+    first = candidates.size[0]
+    if quotas.own:
+        _retrieve_own(work, older_lines(shop.shoppers, slot), barred, quotas.own)
+    if quotas.own and quotas.total:
+        _retrieve_seen(work, barred, quotas.own // 2)
+    own = candidates.size[0] - first
+    rest = quotas.total - own
+    near = 0
+    if quotas.total and work.task[0].has_context:
+        _retrieve_near(shop, work, barred, quotas.near, False)
+        if shop.content.described[0]:
+            _retrieve_near(shop, work, barred, quotas.near // 3, True)
+        near = candidates.size[0] - first - own
+        rest = max(rest - near // 2, quotas.least - near, 16)
+    if quotas.total:
+        _retrieve_new(shop, work, barred, left, rest, quotas.least - near)
+    close(work, candidates.rows[first : candidates.size[0]])
+    return own
+
+
+@inline
+def close(work: Workspace, rows: Array) -> None:
+    """Keeps these rows from being retrieved for the list that is being made."""
+    for row in rows:
+        if row > 0:
+            note_on(work.profile.items, row).listed = 1
+
+
+@jitable
+def close_viewed(shop: ShopArrays, work: Workspace, user: int, time: int) -> None:
+    """The context has read only the visitor's latest views, and this goes through them all."""
+    views = shop.view_history
+    place = latest_of(views, user)
+    while place >= 0:
+        if views.entries[place].time <= time:
+            note_on(work.profile.items, views.entries[place].item).listed = 1
+        place = i64(views.nodes[place].older)
+
+
+@jitable
+def add_eligible(work: Workspace, rows: Array, barred: Array, quotas: Quotas) -> None:
+    """Adds and closes those of these rows that the feed can hold. Row 0 stands for unknown items."""
+    for row in rows:
+        note = note_on(work.profile.items, max(row, 0))
+        is_in_feed = quotas.total if note.habit == NEVER_BOUGHT else quotas.own
+        is_open = row == 0 or (row > 0 and not (barred[row] or note.listed))
+        if is_in_feed and is_open and (quotas.own or not is_seen(met_of(work.context, row))):
+            add_row(work.candidates, row)
+            note.listed = 1
+
+
+@jitable
+def _retrieve_own(work: Workspace, older: Array, barred: Array, quota: int) -> None:
     own, candidates, offers = work.profile.items, work.candidates, 0
     for place in range(LONG_AGO + 1, own.size[0]):
         habit, counts, gap = own.habits[place], own.counts[place], usual_gap_days(own, place)
@@ -35,16 +114,16 @@ def retrieve_own(work: Workspace, older: Array, barred: Array, quota: int) -> No
         priority = counts[Way.trips_50] + counts[Way.trips_14] + f32(0.5) * counts[Way.tiny] + f32(0.5) * due
         priority += f32(8) * counts[Way.like_cart] if work.context.state[0].given else f32(0)
         candidates.pool[offers], candidates.priorities[offers] = habit.label, priority
-        offers += not (barred[habit.label] or met_of(work.context, habit.label).is_given)
+        offers += not (barred[habit.label] | (own.notes[habit.label].listed != 0))
     for line in older[: len(older) if offers < quota else 0]:
         candidates.pool[offers], candidates.priorities[offers] = line.item, 0
-        is_long_ago = note_on(own, line.item).habit == LONG_AGO
-        offers += is_long_ago and not (barred[line.item] or met_of(work.context, line.item).is_given)
+        note = note_on(own, line.item)
+        offers += note.habit == LONG_AGO and not (barred[line.item] or note.listed)
     take_best(candidates, offers, quota)
 
 
 @jitable
-def retrieve_seen(work: Workspace, barred: Array, quota: int) -> None:
+def _retrieve_seen(work: Workspace, barred: Array, quota: int) -> None:
     """What the visitor has viewed or carted, and never bought."""
     candidates, offers = work.candidates, 0
     for met in work.context.met[1 : work.context.state[0].own]:
@@ -52,13 +131,12 @@ def retrieve_seen(work: Workspace, barred: Array, quota: int) -> None:
         candidates.priorities[offers] = (
             met.views / np.sqrt(met.views_since + f32(1)) + f32(100) * met.is_in_cart + f32(0.01)
         )
-        is_new = note_on(work.profile.items, met.item).habit == NEVER_BOUGHT
-        offers += is_seen(met) and is_new and not (met.is_given or barred[met.item])
+        offers += is_seen(met) and is_unlisted_and_new(work.profile.items, met.item) and not barred[met.item]
     take_best(candidates, offers, quota)
 
 
 @jitable
-def retrieve_near(shop: ShopArrays, work: Workspace, barred: Array, quota: int, by_content: bool) -> None:
+def _retrieve_near(shop: ShopArrays, work: Workspace, barred: Array, quota: int, by_content: bool) -> None:
     """New items that others chose around the sources, or that are like them."""
     context, candidates, offers, first = work.context, work.candidates, 0, work.candidates.size[0]
     for place in range(context.state[0].own, context.state[0].size):
@@ -70,13 +148,12 @@ def retrieve_near(shop: ShopArrays, work: Workspace, barred: Array, quota: int, 
         candidates.pool[offers], candidates.priorities[offers] = item, priority
         offers += (priority > 0) & _is_on_offer(work, barred, item)
     take_best(candidates, offers, quota)
-    for item in candidates.rows[first : candidates.size[0]]:
-        note_on(work.profile.items, item).listed = 1
+    close(work, candidates.rows[first : candidates.size[0]])
 
 
 @jitable
-def retrieve_new(shop: ShopArrays, work: Workspace, barred: Array, quota: int, least: int) -> None:
-    """Items that the shopper has never bought. If the sources give fewer than `least`, all items are looked at."""
+def _retrieve_new(shop: ShopArrays, work: Workspace, barred: Array, left: Array, quota: int, least: int) -> None:
+    """Items that the shopper has never bought. If the sources give fewer than `least`, all of `left` are looked at."""
     candidates, categories, items, offers = work.candidates, work.profile.categories, shop.items, 0
     first = candidates.size[0]
     for place in range(LONG_AGO + 1, categories.size[0]):
@@ -106,9 +183,11 @@ def retrieve_new(shop: ShopArrays, work: Workspace, barred: Array, quota: int, l
             views.trending.rows[at] if work.profile.trips[0].epoch < 0 else views.earlier_top[at],
             offers,
         )
-    for item in range(items.visible[0] + 1 if offers < least else 0):
-        offers = offers if barred[item] else _pool(shop, work, barred, item, offers)
+    for item in left[: len(left) if offers < least else 0]:
+        offers = _pool(shop, work, barred, item, offers)
     _prioritise(shop, work, offers)
+    for item in candidates.pool[:offers]:  # a later round may take those that this one leaves
+        work.profile.items.notes[item].listed = 0
     take_best(candidates, offers, quota)
 
 
@@ -129,7 +208,7 @@ def _pool(shop: ShopArrays, work: Workspace, barred: Array, item: int, offers: i
     met = met_of(work.context, item if work.task[0].has_context else 0)
     prefetch(shop.items.sales, item)
     prefetch(shop.items.category, item)
-    is_offered = _is_on_offer(work, barred, item) & (met.is_given == 0) & ~is_seen(met)
+    is_offered = _is_on_offer(work, barred, item) & ~is_seen(met)
     note = note_on(work.profile.items, item)
     note.listed, work.candidates.pool[offers] = note.listed | is_offered, item
     return offers + is_offered

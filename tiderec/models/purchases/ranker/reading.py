@@ -8,6 +8,7 @@ from tiderec.models.purchases.context import read_context
 from tiderec.models.purchases.likeness import Lane, add_to_query, find_alike, start_over
 from tiderec.models.purchases.neighbours import find_neighbours, vote_of
 from tiderec.models.purchases.profile import read_profile
+from tiderec.models.purchases.ranker.candidates import close
 from tiderec.models.purchases.ranker.embeddings import embed_shopper
 from tiderec.models.purchases.ranker.item_features import read_memberships
 from tiderec.models.purchases.ranker.links import find_links
@@ -37,6 +38,7 @@ def read_visitor(shop: ShopArrays, work: Workspace, visitor: Visitor, epoch: int
     read_profile(
         work.profile, older_lines(shop.shoppers, visitor.slot), lines, shop.items.category, context, visitor.time, epoch
     )
+    close(work, visitor.given)
     embed_shopper(work.item_features.factors, lines, work.item_features.taste)
     read_memberships(shop, work.item_features, visitor.slot, lines)
     find_links(shop, work.profile, work.links, lines)

@@ -3,27 +3,24 @@
 A reason speaks of the shopper's own purchases, or of sums over several people. It never tells of one other person.
 """
 
-from collections.abc import Iterable
-from functools import lru_cache
-
 from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, i64
 from tiderec.compiled.vectors import inner
 from tiderec.models.purchases.context import met_of
-from tiderec.models.purchases.habits import as_spoken, is_due, read_habit, say_last, say_rhythm, say_share
+from tiderec.models.purchases.habits import as_spoken, is_due, read_habit, spoken_days, why_last
 from tiderec.models.purchases.likeness import most_alike
-from tiderec.models.purchases.neighbours import best_source, say_together
+from tiderec.models.purchases.neighbours import best_source, why_together
 from tiderec.models.purchases.profile import NEVER_BOUGHT, note_on
 from tiderec.models.purchases.ranker.signals import SIGNALS
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.credit import credit_reasons, reasons_by_signal, strongest
 from tiderec.models.ranking.names import numbered
 from tiderec.schema.events import DAY_MS
+from tiderec.schema.lists import Why
 from tiderec.state.catalogue import STEADY, TRENDING, Catalogue, sales_at
 from tiderec.state.prices import markdown
 from tiderec.state.shop import ShopArrays
 from tiderec.state.views import OFTEN
-from tiderec.wording import duration
 
 _FAMILIES = {
     "due": ("due", "quantity"),
@@ -39,54 +36,44 @@ _FAMILIES = {
     "like": ("content",),
     "viewed": ("views",),
 }
-Why = numbered([*_FAMILIES, "other", "last", "long_ago", "rising"])
+Cause = numbered([*_FAMILIES, "other", "last", "long_ago", "rising"])
 _OWNERS = reasons_by_signal(SIGNALS, list(_FAMILIES.values()))
 _MINUTES = 1440  # in a day
 _LEAST_MARKDOWN = 0.05
-
-
-def in_words(facts: Iterable[int], catalogue: Catalogue) -> list[str]:
-    return [_in_words(fact) or _in_words(fact, _name_in(fact, catalogue)) for fact in facts]
-
-
-def _name_in(fact: int, catalogue: Catalogue) -> str:
-    return (catalogue.categories.name if fact & 31 == Why.category else catalogue.label)(fact >> 32)
-
-
-@lru_cache(16_384)
-def _in_words(fact: int, name: str | None = None) -> str:
-    """Empty if the fact needs a name, and has not been given it."""
-    why, amount, about = fact & 31, (fact & 0xFFFFFFFF) >> 5, fact >> 32
-    match why:
-        case Why.habit:
-            return say_share(amount, about)
-        case Why.due:
-            return say_rhythm(amount / _MINUTES, due=True)
-        case Why.last:
-            return say_last(amount / _MINUTES, is_only=bool(about))
-        case Why.after:
-            return f"usually bought {duration(amount / _MINUTES)} after {name}" if name else ""
-        case Why.cheaper:
-            return f"{amount}% below its usual price"
-        case Why.category:
-            return f"you buy from {name}" if name else ""
-        case Why.together:
-            return say_together(name, is_view=amount > 1, is_one_visit=bool(amount & 1)) if name else ""
-        case Why.like:
-            return f"like {name}" if name else ""
-    return _FIXED_WORDS[why]
-
-
-_FIXED_WORDS = {
-    Why.long_ago: "you have bought this before",
-    Why.taste: "liked by shoppers with your taste",
-    Why.rising: "selling faster than usual",
-    Why.popular: "popular",
-    Why.in_cart: "you left this in your cart",
-    Why.seen: "you looked at this",
-    Why.viewed: "often viewed",
-    Why.other: "worth a look",
+_PLAIN_CODES = {
+    Cause.long_ago: "bought_long_ago",
+    Cause.taste: "taste",
+    Cause.rising: "selling_faster",
+    Cause.popular: "popular",
+    Cause.in_cart: "in_cart",
+    Cause.seen: "viewed",
+    Cause.viewed: "often_viewed",
+    Cause.other: "other",
 }
+
+
+def why_of(fact: int, catalogue: Catalogue) -> Why:
+    """Unpacks what `find_fact` has found."""
+    amount = (fact & 0xFFFFFFFF) >> 5
+    about = fact >> 32
+    match fact & 31:
+        case Cause.together:
+            return why_together(catalogue.vocabulary.name(about), is_view=amount > 1, is_one_visit=bool(amount & 1))
+        case Cause.habit:
+            return Why("bought_often", count=amount, of=about)
+        case Cause.due:
+            return Why("due", days=spoken_days(amount / _MINUTES))
+        case Cause.last:
+            return why_last(amount / _MINUTES, is_only=bool(about))
+        case Cause.after:
+            return Why("bought_after", catalogue.vocabulary.name(about), spoken_days(amount / _MINUTES))
+        case Cause.cheaper:
+            return Why("cheaper", percent=amount)
+        case Cause.category:
+            return Why("your_category", category=catalogue.categories.name(about))
+        case Cause.like:
+            return Why("like", catalogue.vocabulary.name(about))
+    return Why(_PLAIN_CODES[fact & 31])
 
 
 @inline
@@ -111,7 +98,7 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
     is_new, is_common = note.habit == NEVER_BOUGHT, sales.firsts >= work.links.table.support
     habit = read_habit(work.profile, lines, item)
     days_since = (time - habit.last_time) / DAY_MS
-    credits[Why.due] = max(credits[Why.due], 0) + credits[Why.habit]  # being due says that it is a habit, too
+    credits[Cause.due] = max(credits[Cause.due], 0) + credits[Cause.habit]  # being due says that it is a habit, too
     met = met_of(work.context, item)
     source, is_view, is_one_visit = best_source(shop, work.context, item, work.links.table.support)
     may_be_alike = is_new and work.task[0].has_context and shop.content.described[0]
@@ -130,24 +117,24 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
         alike != 0,
         is_new and shop.view_counts.sales[item].total >= OFTEN,
     )
-    why = Why.in_cart if met.is_in_cart else strongest(credits, holds)
-    if why == Why.together:
+    why = Cause.in_cart if met.is_in_cart else strongest(credits, holds)
+    if why == Cause.together:
         return _fact(why, 2 * is_view + is_one_visit, source)
-    if why == Why.like:
+    if why == Cause.like:
         return _fact(why, 0, alike)
-    if why == Why.due:
+    if why == Cause.due:
         return _fact(why, _minutes(habit.rhythm_days), 0)
-    if why == Why.habit and habit.held:
+    if why == Cause.habit and habit.held:
         return _fact(why, habit.held, habit.visits)
-    if why == Why.habit:
-        return _fact(Why.last, _minutes(days_since), habit.times == 1) if habit.times else Why.long_ago
-    if why == Why.after:
+    if why == Cause.habit:
+        return _fact(Cause.last, _minutes(days_since), habit.times == 1) if habit.times else Cause.long_ago
+    if why == Cause.after:
         return _fact(why, _minutes(link.usual_days), link.source)
-    if why == Why.cheaper:
+    if why == Cause.cheaper:
         return _fact(why, 100 * markdown(sales), 0)
-    if why == Why.category:
+    if why == Cause.category:
         return _fact(why, 0, category)
-    return Why.rising if why == Why.popular and _is_rising(work, sales, time) else why
+    return Cause.rising if why == Cause.popular and _is_rising(work, sales, time) else why
 
 
 @inline

@@ -17,9 +17,11 @@ from tiderec.models.ranking.network import BATCH_ROWS, Network, twin_of
 from tiderec.schema.settings import Purchases
 from tiderec.state.columns import Column, view
 from tiderec.state.intervals import IntervalTable
-from tiderec.state.shop import Shop
+from tiderec.state.shop import Shop, ShopArrays
+from tiderec.state.shopper_cache import ShopperCache
 from tiderec.state.shoppers import Span
 
+MOST_LOANS = 128
 _TASK = np.dtype(
     [
         ("has_context", "<i8"),  # whether the context's neighbours and content have been read
@@ -38,7 +40,6 @@ class Workspace(NamedTuple):
     profile: Profile
     links: Links
     candidates: Candidates
-    scores: Array  # by candidate
     context: Context
     likeness: Likeness
     task: Array
@@ -64,6 +65,28 @@ class WorkspaceOwner:
         self._notes, self._marks = (items.scratch(NOTE), categories.scratch(NOTE)), items.scratch(np.int32)
         self._places, self._content = items.scratch(np.int32), shop.content
         self._context = new_context(np.zeros(0, np.int32))
+        self._shop = shop
+        self._loans: ShopperCache | None = None
+        self._lent: ShopArrays | None = None
+
+    def borrow(self, name: bytes, loan: int) -> int:
+        """Reads the record of a shopper who is not cached. Returns its slot among the loans, or 0 if there is none."""
+        self._loans = self._loans or self._shop.cache.for_loans(MOST_LOANS)
+        return self._loans.borrow(name, loan + 1)
+
+    def arrays(self) -> tuple[ShopArrays, ShopArrays, Workspace]:
+        """The shop, the same with the records on loan in place of the cached ones, and the workspace."""
+        shop, work = self._gathered
+        if self._loans is None:
+            return shop, shop, work
+        if self._lent is None or self._lent.shoppers is not self._loans.arrays:
+            self._lent = shop._replace(shoppers=self._loans.arrays)
+        return shop, self._lent, work
+
+    @view
+    def _gathered(self) -> tuple[ShopArrays, Workspace]:
+        self._lent = None
+        return self._shop.arrays, self.work
 
     @view
     def work(self) -> Workspace:
@@ -82,7 +105,6 @@ class WorkspaceOwner:
             profile,
             links,
             new_candidates(most, most),
-            np.empty(most, np.float32),
             self._context._replace(places=self._places.data),
             new_likeness(self._content.arrays),
             np.zeros(1, _TASK),

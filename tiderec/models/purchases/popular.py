@@ -7,10 +7,11 @@ import numpy as np
 from tiderec.compiled.jit import kernel
 from tiderec.compiled.numerics import Array, fill
 from tiderec.compiled.topk import distinct
-from tiderec.models.base import Ranked, Resolved, Threads
+from tiderec.models.base import Offer, Resolved
 from tiderec.models.purchases.context import Context, new_context, read_context
-from tiderec.models.purchases.neighbours import best_source, find_neighbours, say_together, vote_of
+from tiderec.models.purchases.neighbours import best_source, find_neighbours, vote_of, why_together
 from tiderec.models.purchases.top_pop import TopPop
+from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY, sales_at
 from tiderec.state.columns import view
@@ -21,7 +22,7 @@ from tiderec.state.views import OFTEN
 _TELLING_SALES = 1000
 
 
-class Trending(TopPop):
+class Popular(TopPop):
     """Purchases fade the faster, the busier the shop is.
 
     An item's share of sales at each half-life is drawn towards its share at the next longer one, by as much as
@@ -37,9 +38,9 @@ class Trending(TopPop):
     def _context(self) -> Context:
         return new_context(self._places.data)
 
-    def rank(self, request: Resolved, users: Sequence[str], threads: Threads | None) -> Iterator[Ranked]:
-        for ranked in super().rank(request, users, threads):
-            yield ranked._replace(model="together") if len(request.items) else ranked
+    def offers(self, request: Resolved, users: Sequence[str]) -> Iterator[Offer]:
+        for offer in super().offers(request, users):
+            yield offer._replace(model="together") if len(request.items) else offer
 
     def propose(self, request: Resolved) -> Array:
         shop = self.shop.arrays
@@ -62,15 +63,15 @@ class Trending(TopPop):
             _add_votes(self._walked, rows, sales)
         return sales
 
-    def explain(self, request: Resolved, rows: Array, best: Array) -> list[str]:
+    def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         reasons, catalogue = super().explain(request, rows, best), self.shop.catalogue
         support = self.settings.purchases.pair_support
         for rank, row in enumerate(rows[best].tolist()):
             source, *how = _best_source(self.shop.arrays, self._walked, row, support) if len(request.items) else (0,)
             if source:
-                reasons[rank] = say_together(catalogue.label(source), *how)
+                reasons[rank] = why_together(self.items.name(source), *how)
             elif not catalogue.sales.data["total"][row] and self.shop.views.counts.sales["total"][row] >= OFTEN:
-                reasons[rank] = "often viewed"
+                reasons[rank] = Why("often_viewed")
         return reasons
 
 

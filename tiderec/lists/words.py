@@ -1,0 +1,81 @@
+"""Turns rows and reasons into entries."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import msgspec
+
+from tiderec.domains import Domain
+from tiderec.models.purchases.ranker.reasons import why_of
+from tiderec.schema.lists import Entry, Why
+from tiderec.schema.reasons import say
+
+_Listing = tuple[str, str | None, str | None, bytes | None]
+"""An id, with its title, its group, and its attributes as JSON."""
+
+_MOST_KEPT = 65_536
+_UNKNOWN = Why("unknown")
+_decode = msgspec.json.Decoder().decode
+
+
+class _Memo(dict[Any, Any]):
+    """Works out each value when it is first asked for. A hit costs no call of Python's."""
+
+    def __init__(self, find: Callable[[Any], Any]) -> None:
+        self._find = find
+
+    def __missing__(self, key: Hashable) -> Any:
+        if len(self) >= _MOST_KEPT:
+            self.clear()
+        value = self[key] = self._find(key)
+        return value
+
+
+class Words:
+    """One domain's. It remembers what it has worked out until the catalogue changes."""
+
+    def __init__(self, domain: Domain) -> None:
+        self._domain = domain
+        self._stamp: Hashable = None
+        self._catalogue: Any = None
+        self._listings = _Memo(self._listing)
+        self._by_why = _Memo(self._reason)
+        self._by_fact = _Memo(lambda fact: self._reason(why_of(fact, self._catalogue)))
+
+    def refresh(self) -> None:
+        """Must be called before the first list after an event."""
+        filters = self._domain.filters
+        if filters and (stamp := filters.stamp) != self._stamp:
+            self._stamp = stamp
+            self._catalogue = filters.catalogue
+            for memo in (self._listings, self._by_why, self._by_fact):
+                memo.clear()
+
+    def entries(self, found: Iterable[tuple[int, float, Any]], unknown: dict[str, int], are_facts: bool) -> list[Entry]:
+        """Each is found as a row, a score, and a `Why` or else one of the ranker's facts."""
+        listings = self._listings
+        reasons = self._by_fact if are_facts else self._by_why
+        names = list(unknown)
+        entries = []
+        for row, score, fact in found:
+            name, title, group, encoded = listings[row] if row > 0 else self._listing_of(names[-1 - row])
+            reason, why = reasons[fact] if row > 0 else self._by_why[_UNKNOWN]
+            attributes = _decode(encoded) if encoded else None  # afresh, since a caller may change it
+            entries.append(Entry(name, score, reason, title, None, why, group, attributes))
+        return entries
+
+    def _listing(self, row: int) -> _Listing:
+        vocabulary = self._domain.vocabulary
+        is_shop = self._catalogue is not None and self._catalogue.vocabulary is vocabulary
+        return self._listing_of(vocabulary.name(row), row if is_shop else 0)
+
+    def _listing_of(self, name: str, item: int = 0) -> _Listing:
+        catalogue = self._catalogue
+        if catalogue is None or not (item := item or catalogue.vocabulary.row(name)):
+            return name, None, None, None
+        return name, catalogue.title_of(item), catalogue.group_of(item), catalogue.attributes[item].tobytes() or None
+
+    def _reason(self, why: Why) -> tuple[str, Why]:
+        catalogue = self._catalogue
+        has_title = why.item is not None and catalogue is not None and catalogue.titles.index.size > 1
+        return say(why, catalogue.title_of(catalogue.vocabulary.row(why.item)) if has_title else None), why
