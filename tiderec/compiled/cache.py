@@ -32,11 +32,18 @@ _IMPLICIT = ("jit.py", "pipeline.py", "public.py", "references.py", "simd.py")
 class KernelCache(caching.NullCache):
     """A file that is missing, damaged or cannot be written only costs a compilation."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
         self._function = function
+        self._options = options
 
     def _path(self, argument_types: Any, codegen: Any) -> Path:
-        parts = (_toolchain(), codegen.magic_tuple(), fingerprint(self._function), [*map(layout_of, argument_types)])
+        parts = (
+            _toolchain(),
+            codegen.magic_tuple(),
+            self._options,
+            fingerprint(self._function),
+            [*map(layout_of, argument_types)],
+        )
         return _folder() / f"{self._function.__name__}-{_digest(parts)}.kernel"
 
     def load_overload(self, argument_types: Any, context: Any) -> Any:

@@ -26,8 +26,18 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: Function) -> Function:
     """Compiles a function that Python calls. It releases the GIL, and its machine code is kept between runs."""
-    compiled = make_kernel(function, _OPTIONS | {"nogil": True})
-    compiled._cache = KernelCache(function)
+    return _cached_kernel(function, releases_gil=True)
+
+
+def brief_kernel(function: Function) -> Function:
+    """A kernel that takes microseconds, and so keeps the GIL. Beside other threads, getting it back takes longer."""
+    return _cached_kernel(function, releases_gil=False)
+
+
+def _cached_kernel(function: Function, releases_gil: bool) -> Function:
+    options = _OPTIONS | {"nogil": releases_gil}
+    compiled = make_kernel(function, options)
+    compiled._cache = KernelCache(function, options)
     return cast(Function, compiled)
 
 
@@ -61,7 +71,7 @@ def unchecked(compiled: Any) -> Any:
 
 def jitable(function: Function) -> Function:
     """Marks a function that only kernels call. From Python it runs as it stands."""
-    register_fragment(function, _OPTIONS)
+    register_fragment(function, _OPTIONS | {"forceinline": False})  # or it would inherit its first caller's
     return function
 
 

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import NativeValue, lower_getattr_generic, models, register_model, typeof_impl, unbox
+from numba.extending import NativeValue, intrinsic, lower_getattr_generic, models, register_model, typeof_impl, unbox
 
 Tuple = TypeVar("Tuple", bound=type)
 _WORD = ir.IntType(64)
@@ -120,3 +120,18 @@ def _load(context: Any, builder: Any, kind: Any, pointer: Any, first: int) -> An
         return word(0, _WORD.as_pointer())
     stored = types.float64 if isinstance(kind, types.Float) else types.int64
     return context.cast(builder, word(0, context.get_value_type(stored)), stored, kind)
+
+
+def address_of(reference: Any) -> int:
+    """Where kernels find a tuple that is `by_reference`. It holds for as long as the tuple is kept."""
+    return reference._address
+
+
+@intrinsic
+def reference_at(_: Any, like: Any, address: Any) -> Any:
+    """The tuple at an address from `address_of`. Its members must have the same types as those of `like`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.inttoptr(args[1], context.get_value_type(like))
+
+    return like(like, types.int64), emit

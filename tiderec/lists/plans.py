@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiderec.compiled.calls import address_of, brief_kernel
+from tiderec.compiled.jit import brief_kernel
 from tiderec.compiled.numerics import Array
+from tiderec.compiled.references import address_of
 from tiderec.domains import Domain
 from tiderec.domains.filters import Filter
 from tiderec.lists.rows import AMOUNTS, CHANCES, LOG_ODDS, PLANNED

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tiderec.compiled.calls import brief_kernel
-from tiderec.compiled.jit import unchecked
+from tiderec.compiled.jit import brief_kernel, unchecked
 from tiderec.compiled.numerics import Array
 from tiderec.domains.base import FALLBACK
 from tiderec.lists.desk import Desk

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiderec.compiled.calls import reference_at
 from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, i64, mix
-from tiderec.compiled.references import by_reference
+from tiderec.compiled.references import by_reference, reference_at
 from tiderec.compiled.topk import choose_best
 from tiderec.lists.rows import AMOUNTS, CHANCES, Named, Sheet, named_in
 from tiderec.lists.scopes import Limit, Scope

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tiderec.compiled.calls import brief_kernel
-from tiderec.compiled.jit import inline, kernel
+from tiderec.compiled.jit import brief_kernel, inline, kernel
 from tiderec.compiled.numerics import Array, fill, i64, u64
 from tiderec.state.columns import ColumnStore
 

@@ -5,8 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from tiderec.compiled.calls import brief_kernel
-from tiderec.compiled.jit import inline, kernel, unchecked
+from tiderec.compiled.jit import brief_kernel, inline, kernel, unchecked
 from tiderec.compiled.numerics import Array, Record, copy
 from tiderec.compiled.simd import prefetch
 from tiderec.errors import StateError

@@ -11,8 +11,7 @@ import math
 
 import numpy as np
 
-from tiderec.compiled.calls import brief_kernel
-from tiderec.compiled.jit import jitable, unchecked, unchecked_kernel
+from tiderec.compiled.jit import brief_kernel, jitable, unchecked, unchecked_kernel
 from tiderec.compiled.numerics import Array, count_bits
 from tiderec.models.base import NO_ROWS, Resolved
 from tiderec.models.purchases.feeds.base import FeedModel
