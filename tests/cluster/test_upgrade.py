@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from tests.cluster.simulation import Cluster
-from tests.cluster.test_faults import EAGER, assert_like_a_replay, restart_from_kafka, stream
+from tests.cluster.test_faults import EAGER, USERS, assert_like_a_replay, restart_from_kafka, stream
 
 PREFIX = "upgrade-test"
 
@@ -46,3 +46,19 @@ def test_new_workers_go_on_from_old_topics(disks, calls_before_a_kill):
     restart_from_kafka(cluster)
     assert_like_a_replay(cluster, sent + later)
     assert cluster.owner("u1").settings.purchases.window_days == 20
+
+
+def test_workers_on_an_old_folder_and_on_an_empty_one_go_on_from_the_same_shared_state():
+    (old, _, _), cluster = old_cluster(), Cluster(0, {"kafka.prefix": PREFIX})
+    cluster.now = old["now_ms"]
+    for topic, partition, *message in old["records"]:
+        cluster.partition((topic, partition)).append(*message)
+    cluster.disks["a"].values = old["disks"]["a"]
+    for name in ("a", "empty"):
+        cluster.start(name)
+    cluster.settle()
+    engines = [node.worker.replica.engine for node in cluster.nodes.values()]
+    items = [[engine.describe_item(f"i{number}") for number in range(30)] for engine in engines]
+    follows = [[engine.describe(user)["following_since"] for user in USERS] for engine in engines]
+    assert items[0] == items[1] and follows[0] == follows[1]
+    assert len({node.worker.replica.progress.baseline for node in cluster.nodes.values()} - {""}) == 1

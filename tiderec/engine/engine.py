@@ -25,7 +25,6 @@ from tiderec.engine.parts import between_marks, parts_of
 from tiderec.engine.publishing import Maker, Publisher, Steps, first_places, timely_places
 from tiderec.engine.questions import Questions
 from tiderec.lists import Answer
-from tiderec.migrations.format2 import as_parcels
 from tiderec.people.people import Outcome, People, Workers
 from tiderec.people.purchases import Orders
 from tiderec.people.store import Holdings
@@ -223,7 +222,7 @@ class Engine(Questions):
         self.close_baskets()
         if mark.record is not None:
             self.counters.events["merge"] -= 1  # the mark that sent it has been counted
-        for event in as_parcels(mark, self.ledger):
+        for event in self._old_handovers.upgraded(mark, self.ledger):
             outcome = People(self._holdings).obey(event, self.latest, Workers(self._owns, self.hand_over))
             self.erasures += [(key_of(name.encode()), time) for name, time in outcome.erased.items()]
             if outcome.erased:

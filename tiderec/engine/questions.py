@@ -73,7 +73,7 @@ class Questions(Answers):
             self._seen_ids = SeenIds(self._columns, settings.stream.id_horizon)
             self.arrivals = Arrivals(self._columns, settings)
             self._tie_log = TieLog(self._columns)
-        migrations.upgrade_engine(self._columns, self.sign_ins)
+            self._old_handovers = migrations.upgrade_engine(self._columns, self.sign_ins, self._seen_ids)
         self.ledger = self._upgraded.ledger = Ledger(self._source, settings, self.sign_ins)
         self._reader = Reader(settings, self._domains)
         self._refits: dict[str, Refits] = {}

@@ -18,6 +18,7 @@ from tiderec.state.checksums import add_crc, verify_crc
 from tiderec.state.columns import ColumnStore
 from tiderec.state.manifest import MANIFEST_KEY, Manifest
 from tiderec.state.records import format_of, put_together
+from tiderec.state.seen_ids import SeenIds
 from tiderec.state.sign_ins import SignIns
 from tiderec.state.store import COUNTERS_KEY, FORMAT, IMPRESSIONS, USER, Source
 
@@ -46,11 +47,13 @@ def _decode(stored: bytes) -> Manifest:
     return manifest
 
 
-def upgrade_engine(columns: ColumnStore, sign_ins: SignIns) -> None:
-    """Call it when an engine has declared its own columns."""
+def upgrade_engine(columns: ColumnStore, sign_ins: SignIns, seen_ids: SeenIds) -> format2.Handovers:
+    """Call it as an engine declares the last of its own columns. Every mark must then pass through the result."""
+    handovers = format2.Handovers(columns)
     if columns.manifest.format < FORMAT:
         format1.upgrade_clock(columns)
-        format2.upgrade_sign_ins(columns, sign_ins)
+        handovers.note_sent(format2.upgrade_sign_ins(columns, sign_ins), seen_ids)
+    return handovers
 
 
 def upgrade_domain(domain: Domain) -> None:

@@ -21,6 +21,7 @@ from tiderec.schema.events import Event
 from tiderec.state.columns import Column, ColumnStore
 from tiderec.state.keys import as_spans, key_of, keys_of
 from tiderec.state.records import LINE, STORED_LINE, ItemList, Parts, take_apart
+from tiderec.state.seen_ids import SeenIds
 from tiderec.state.sign_ins import SignIns
 from tiderec.state.timelines import ERASURE, MARK, SIGN_IN, SIGN_OUT
 
@@ -55,7 +56,8 @@ class _Impressions(msgspec.Struct, array_like=True):
 class _GuestsRecord(msgspec.Struct):
     """What one worker sent another after a merge."""
 
-    store: str | None = None  # only a parcel of today's has one
+    store: str | None = None  # only a parcel of today's has this, and the next
+    new_guest: int = 0
     purchases: list[_Line] = []
     refunds: list[_Line] = []
     summed: int = 0
@@ -67,8 +69,8 @@ def record(stored: bytes) -> Parts:
     return parts._replace(lines=recast(parts.lines, STORED_LINE))
 
 
-def upgrade_sign_ins(columns: ColumnStore, sign_ins: SignIns) -> None:
-    """Makes marks of the merges and the erasures."""
+def upgrade_sign_ins(columns: ColumnStore, sign_ins: SignIns) -> Array:
+    """Makes marks of the merges and the erasures. Returns those of the merges."""
 
     def stored(name: str, dtype: np.dtype | type) -> Array:
         return Column(columns, name, dtype, (), 1).data
@@ -91,6 +93,7 @@ def upgrade_sign_ins(columns: ColumnStore, sign_ins: SignIns) -> None:
     # The sign-out keeps an erasure from spreading to anyone whom an older merge, sent again, makes the id stand for.
     erasures = [_marks(kind, erased[is_real], times[is_real]) for kind in (SIGN_OUT, ERASURE)]
     sign_ins.load(np.concatenate([signed_in, *erasures]), count)
+    return signed_in
 
 
 def _marks(kind: int, ids: Array, times: Array) -> Array:
@@ -187,17 +190,45 @@ def _missing_repeats(seen: _Impression, showings: list[tuple[int, str]]) -> int:
     return min(max(round((seen.ignored - counted) / WITHIN_VISIT), 0), _MOST_REPEATS)
 
 
-def as_parcels(event: Event, ledger: Ledger) -> Iterator[Event]:
-    """A mark as it is or, for a guest's record in an old journal, today's parcels."""
-    if event.record is None or (old := msgspec.json.decode(event.record, type=_GuestsRecord)).store:
-        yield event
-        return
-    guest = ledger.sign_ins.id_of(event.target or "")
+class Handovers:
+    """Guests' records that the workers of format 2 sent each other.
+
+    Such a worker may have been killed after it sent one, and before it saved. Its successor then sends the same facts
+    again, as parcels. So the guests whose records have been sent are noted.
+    """
+
+    def __init__(self, columns: ColumnStore) -> None:
+        self._is_sent = columns.column("format2.handed-over", bool, length=1)  # by the id's number
+
+    def note_sent(self, merges: Array, seen_ids: SeenIds) -> None:
+        """Notes the guests of those merges whose records have come through the journal."""
+        sent = seen_ids.has(keys_of(*as_spans([f"\0merge {number}" for number in merges["number"].tolist()])))
+        self._note(merges["id"][sent])
+
+    def _note(self, guests: Array) -> None:
+        self._is_sent.reserve(guests.max(initial=0) + 1)
+        self._is_sent.data[guests] = guests > 0
+
+    def upgraded(self, event: Event, ledger: Ledger) -> Iterator[Event]:
+        """A mark or a parcel as it is, unless it repeats an old record. Such a record becomes parcels."""
+        old = msgspec.json.decode(event.record, type=_GuestsRecord) if event.record else None
+        if old is None or (old.store and not self._is_sent.data[old.new_guest :][:1].any()):
+            yield event
+        elif not old.store:
+            guest = ledger.sign_ins.id_of(event.target or "")
+            self._note(np.array([guest]))
+            yield from _parcels(old, guest, event.target or "", ledger)
+
+
+def _parcels(old: _GuestsRecord, guest: int, name: str, ledger: Ledger) -> Iterator[Event]:
     purchases = _lines(old.purchases)
     orders = recast(np.concatenate([purchases, in_order_of_purchase(_lines(old.refunds))]), Orders.row)
     orders["summed"][: min(old.summed, 1)] = 1 + old.summed
-    held = _impressions(old.impressions, purchases, event.target or "", ledger) if old.impressions else Record()
-    for store, rows in ((Sights, held.sights), (CarriedSums, held.carried), (Orders, orders)):
+    held = _impressions(old.impressions, purchases, name, ledger) if old.impressions else Record()
+    carried = held.carried.copy()
+    if not old.summed:  # its sales may have been out of date, and can all be read off its purchases
+        carried[["purchases", "unpriced", "money"]] = 0
+    for store, rows in ((Sights, held.sights), (CarriedSums, carried), (Orders, orders)):
         rows = rows.copy()
         rows["via"] = guest
         yield parcel_event(Parcel(store.__name__, rows.tobytes(), held.names), None)

@@ -29,6 +29,7 @@ class Parcel(msgspec.Struct):
     store: str
     rows: bytes
     texts: tuple[str, ...] = ()
+    new_guest: int = 0  # the id that they come from, if they do because it has signed in for the first time
 
 
 class Workers(msgspec.Struct):
@@ -45,6 +46,7 @@ class Outcome:
     gained: dict[str, set[type[PersonalStore]]] = field(default_factory=dict)  # people, with the stores
     lost: dict[str, set[type[PersonalStore]]] = field(default_factory=dict)
     erased: dict[str, int] = field(default_factory=dict)  # each id of an erased person, with the time
+    new_guest: int = 0  # the id that has signed in, if it never had before
 
 
 class People:
@@ -85,6 +87,8 @@ class People:
         guest = sign_ins.enrol(event.user or "")
         target = sign_ins.enrol(event.target or "") if kind == SIGN_IN else 0
         holders = self._holders(guest, event.time)
+        if kind == SIGN_IN and len(holders) == 1:
+            outcome.new_guest = guest
         sign_ins.count_event()
         sign_ins.add_mark(guest, kind, event.time, target)
         if len(sign_ins.marks(target)):
@@ -175,7 +179,7 @@ class People:
             if store.is_shared or workers.send is None:
                 self._deal(store, moving, owners[is_leaving & (owners != NOBODY)], workers, outcome)
             else:
-                self._post(store, holder, moving, workers.send)
+                self._post(store, holder, moving, workers.send, outcome)
 
     def _deal(self, store: PersonalStore, facts: Facts, owners: Array, workers: Workers, outcome: Outcome) -> None:
         """Gives facts to their owners."""
@@ -186,10 +190,12 @@ class People:
                 store.add(name, Facts(rows, facts.texts))
                 outcome.gained.setdefault(name, set()).add(type(store))
 
-    def _post(self, store: PersonalStore, holder: int, facts: Facts, send: Callable[[Event], None]) -> None:
+    def _post(
+        self, store: PersonalStore, holder: int, facts: Facts, send: Callable[[Event], None], outcome: Outcome
+    ) -> None:
         """Every worker would give a parcel the same id, so it counts once however often it is sent."""
         for number, rows in enumerate(in_parts(facts.rows, _FACTS_A_PARCEL)):
-            parcel = Parcel(type(store).__name__, rows.tobytes(), facts.texts)
+            parcel = Parcel(type(store).__name__, rows.tobytes(), facts.texts, holder * (holder == outcome.new_guest))
             name = f"\0parcel {self._sign_ins.count} {holder} {parcel.store} {number}"
             send(parcel_event(parcel, name))
 

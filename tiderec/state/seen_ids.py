@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tiderec.compiled.numerics import Array
 from tiderec.schema.batch import Batch
 from tiderec.schema.kinds import Kind
 from tiderec.state.columns import ColumnStore
@@ -29,6 +30,9 @@ class SeenIds:
         keys[0] = count - self._forgotten.data[0]
         keys[keys[0] + 1 :] = 0
         self._index.reindex()
+
+    def has(self, keys: Array) -> Array:
+        return self._index.find(keys) > 0
 
     def drop_repeats(self, batch: Batch) -> Batch:
         spans = batch.rows["id"]
