@@ -7,53 +7,30 @@ import logging
 import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache, cached_property, partial
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from tiderec.compiled.numerics import Array
-from tiderec.domains import Domain
-from tiderec.domains.export import Export, Note, Rows
-from tiderec.domains.purchases import Purchases
-from tiderec.domains.shop_export import export_catalogue
 from tiderec.engine.arrivals import Known, Part
 from tiderec.engine.cursor import DomainCursor
 from tiderec.engine.parts import between_marks, parts_of
-from tiderec.engine.publishing import Maker, Publisher, Steps, first_places, timely_places
-from tiderec.engine.questions import Questions
-from tiderec.lists import Answer
-from tiderec.people.people import Outcome, People, Workers
-from tiderec.people.purchases import Orders
-from tiderec.people.store import Holdings
-from tiderec.people.ties import Ties
+from tiderec.engine.persons import IsRemote, Persons, none_remote
+from tiderec.engine.publishing import Steps, first_places
+from tiderec.engine.walk import Walk
+from tiderec.people.people import People
 from tiderec.schema import settings as configuration
-from tiderec.schema.batch import IS_COMMAND, Batch
-from tiderec.schema.events import Event, Request
-from tiderec.schema.feeds import FEEDS
+from tiderec.schema.batch import Batch
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Recommendations
 from tiderec.schema.settings import Settings
-from tiderec.state.clock import NEVER, WALL_CLOCK
-from tiderec.state.keys import key_of
 from tiderec.state.manifest import MANIFEST_KEY
 from tiderec.state.store import COUNTERS_KEY, Changes, Source
-from tiderec.state.timers import stored_states
-
-ERASED = "erased"
-"""The `model` of the empty list that tells readers to forget a user's feed."""
-
-MERGED = "merged"
-"""The same for a guest who has signed in, and whose lists are now the person's."""
-
-IsRemote = Callable[[Batch], Array]
 
 log = logging.getLogger(__name__)
 
 
-class Engine(Questions):
+class Engine(Persons):
     def __init__(
         self,
         settings: Settings,
@@ -66,28 +43,10 @@ class Engine(Questions):
 
         An existing state goes on with the learning settings that it has, until `configure`.
         """
-        self.publishes, self._schedules_refits = publish, schedules_refits
+        self._schedules_refits = schedules_refits
         self.fires_timers = True  # between events, each at its own time; else the driver calls `due_lists`
-        self.around_list: Callable[[Request | None], AbstractContextManager] = nullcontext  # it may swallow an error
-        self.hand_over: Callable[[Event], None] | None = None  # in a cluster, sends facts that move to every worker
-        self.erasures: list[tuple[int, int]] = []  # the key of each id erased since the last commit, and the time
-        self._is_remote: IsRemote = _none_remote  # for the batch that is being applied
         self.unsaved = 0  # events, rejects and other changes since the last commit
-        super().__init__(settings, source, executor)
-
-    @cached_property
-    def _publisher(self) -> Publisher:
-        """It reads everyone's timers, so a question never calls for it."""
-        return Publisher(self._source, self.settings, self._domains, Maker(self._answer, self._issue, self.around_list))
-
-    @property
-    def _holdings(self) -> Holdings:
-        parts = self.sign_ins, self._domains, self._controls, self.ledger, self._tie_log
-        return Holdings(*parts, self._published, lambda: self._publisher.timers, self._learn_again, self.finish_refits)
-
-    def _published(self) -> Source:
-        """Where the state of the published lists is read."""
-        return self._publisher.timers.source if "_publisher" in vars(self) else self._source
+        super().__init__(settings, source, executor, publish)
 
     def configure(self, settings: Settings) -> None:
         """Goes on with these settings. A model whose own have changed is replaced by one that is warmed up."""
@@ -140,7 +99,7 @@ class Engine(Questions):
             if count and not part.is_implied:
                 name = Kind(kind).name.lower()
                 self.counters.events[name] = self.counters.events.get(name, 0) + count
-        self._is_remote = is_remote or _none_remote
+        self._is_remote = is_remote or none_remote
         for stretch, mark in between_marks(fresh, People(self._holdings)):
             yield from self._take(stretch, most)
             if mark:
@@ -158,38 +117,24 @@ class Engine(Questions):
             pass
 
     def _walk(self, batch: Batch, remote: Array, most: int) -> Steps:
-        """Runs the kernels over stretches of events, stopping for commands, refit checks and timers."""
-        clock, clocks, kinds = self._clock.moment, self._clock.walk(batch), batch.rows["kind"]
+        clock_before = self._clock.moment
+        clocks = self._clock.walk(batch)
         cursors = [
-            DomainCursor(domain, self._refits[name], self._hit_rates[name], batch, clocks, remote)
-            for name, domain in self._domains.items()
+            DomainCursor(domain, self._refits[family], self._hit_rates[family], self._schedules_refits)
+            for family, domain in self._domains.items()
         ]
-        commands = iter(np.flatnonzero(IS_COMMAND[kinds] | (kinds == Kind.DISMISS.value)).tolist())
-        at, command = 0, next(commands, len(batch))
-        fires = self.publishes and self.fires_timers
-        timely = timely_places(batch, clocks, remote) if fires else []
-        for place in first_places(batch, remote) if self.publishes and not fires else ():
-            self._publisher.set_one(batch, place, clocks.item(place), remote.item(place))
-        while at < len(batch):
-            if fires and clocks[at] > clock and self._publisher.timers.is_due(clocks.item(at)):
-                for cursor in cursors:
-                    cursor.advance(at, clocks.item(at), self._schedules_refits)
-                is_wall_clock = kinds[at] == Kind.TICK.value and batch.rows["amount"][at] == WALL_CLOCK
-                yield from self._publisher.fire(clocks.item(at), only_latest=is_wall_clock)
-            for cursor in cursors:
-                cursor.test_hits(at)
-            stop = at + 1 if at == command else min([command, at + most, *(cursor.next_check() for cursor in cursors)])
-            due_at = self._publisher.set_for(batch, clocks, at, stop, remote, timely) if fires else None
-            stop = due_at or stop
-            clock = clocks.item(stop - 1)
-            for cursor in cursors:  # straight on to the time of the timers, if they are next
-                cursor.advance(stop, clocks.item(due_at) if due_at else clock, self._schedules_refits)
-            self.counters.version += stop - at - (kinds[at] == Kind.REQUEST.value).item()
-            if at == command:
-                yield from self._obey(batch, at, clock, remote.item(at))
-                command = next(commands, len(batch))
-            at = stop
-            yield None
+        for cursor in cursors:
+            cursor.prepare(batch, clocks, remote)
+        if self.publishes and not self.fires_timers:
+            for place in first_places(batch, remote):
+                self._publisher.set_one(batch, place, clocks.item(place), remote.item(place))
+        walk = Walk(batch, clocks, remote, cursors, self._publisher if self.publishes and self.fires_timers else None)
+        return walk.run(
+            clock_before, most, self._raise_version, lambda at: self._obey(batch, at, clocks.item(at), remote.item(at))
+        )
+
+    def _raise_version(self, events: int) -> None:
+        self.counters.version += events
 
     def _obey(self, batch: Batch, at: int, clock: int, remote: bool) -> Steps:
         kind = batch.rows["kind"][at]
@@ -214,69 +159,6 @@ class Engine(Questions):
         """Closes the open baskets now."""
         for domain in self._domains.values():
             domain.close_baskets()
-
-    # People
-
-    def _obey_mark(self, mark: Event) -> Steps:
-        """Applies a sign-in, a sign-out or an erasure, or takes in the facts that one has set on their way."""
-        self.close_baskets()
-        if mark.record is not None:
-            self.counters.events["merge"] -= 1  # the mark that sent it has been counted
-        for event in self._old_handovers.upgraded(mark, self.ledger):
-            outcome = People(self._holdings).obey(event, self.latest, Workers(self._owns, self.hand_over))
-            self.erasures += [(key_of(name.encode()), time) for name, time in outcome.erased.items()]
-            if outcome.erased:
-                self.arrivals.orders.erase([key_of(name.encode()) for name in outcome.erased])
-                for hit_rate in self._hit_rates.values():
-                    hit_rate.forget_baskets()
-            time = self._clock.moment if self._clock.moment > NEVER else mark.time or self.latest
-            yield from self._withdraw_lists(outcome, event.user or "", time)
-            self._renew_lists(outcome, time)
-
-    def _owns(self, user: str) -> bool:
-        return self._is_remote is _none_remote or not self._is_remote(Batch.of([Event("tick", 0, user=user)]))[0]
-
-    def _withdraw_lists(self, outcome: Outcome, guest: str, time: int) -> Steps:
-        """An erased person's lists go, and so do those of an id that has come to stand for someone else."""
-        for user in filter(self._owns, dict.fromkeys([*outcome.erased, guest])):
-            states = stored_states(self._published(), user)
-            is_erased = user in outcome.erased and (user in outcome.lost or not states)
-            if states and (is_erased or self.sign_ins.resolve(user) != user):
-                self._publisher.timers.forget(user)
-            elif not is_erased:
-                continue
-            feeds, model = (FEEDS, ERASED) if is_erased else (states, MERGED)
-            yield from [self._list(user, feed, time, None, model, []) for feed in feeds if self.publishes]
-        if wiped := {user for user, stores in outcome.lost.items() if Ties in stores}:
-            is_gone = {"follows": wiped.__contains__, **self.forgetful_feeds()}
-            yield from self._publisher.timers.retract(is_gone, time + 1)
-
-    def _renew_lists(self, outcome: Outcome, time: int) -> None:
-        """Has the lists made again of whoever has gained or lost anything."""
-        for user in filter(self._owns, outcome.gained | outcome.lost) if self.publishes else ():
-            self._publisher.after_move(user, Orders in outcome.gained.get(user, ()), time)
-
-    def describe(self, user: str) -> dict[str, Any]:
-        """Everything held about a user, or about the person whom their id stands for."""
-        return People(self._holdings).describe(user)
-
-    def export(self) -> Export:
-        """All that is held, as rows of a log."""
-        yield from People(self._holdings).export(self.clock or 0)
-        if isinstance(purchases := self._domains.get(Purchases.family), Purchases):
-            yield from export_catalogue(purchases.shop, self.clock or 0)
-        if self.clock is not None:
-            yield Rows("tick", {"time": [self.clock]})
-        yield Note(self.id_count, "{} event ids are held only as hashes, so a new state will not know their repeats.")
-
-    def forgetful_feeds(self) -> dict[str, Callable[[str], bool]]:
-        """Those in which an erasure takes along the items that nobody else has named, each with a test for that."""
-        feeds = [feed for feed in ("ratings", "sites") if feed in self._domains]
-        return {feed: cache(partial(_is_gone, self._domains[feed])) for feed in feeds}
-
-    def held(self, events: Batch) -> Array:
-        """For each event, how many like it the state holds."""
-        return People(self._holdings).count_held(events)
 
     def count_rejected(self, count: int) -> None:
         self.counters.rejected += count
@@ -318,9 +200,8 @@ class Engine(Questions):
         self._refits[family].load_shared(self.clock or 0, result)
         self.unsaved += 1
 
-    # Event ids and merges, for a worker that goes over a stretch of events again
-
     def rewind(self, ids: int, merges: int, orders: int) -> None:
+        """Goes back to these counts of event ids, marks and orders, for a worker that applies events again."""
         self.arrivals.orders.rewind(orders)
         self._seen_ids.rewind(ids)
         self.sign_ins.rewind(merges)
@@ -349,10 +230,6 @@ class Engine(Questions):
         self.unsaved += lists is not None
         return lists or []
 
-    def _issue(self, user: str, feed: str, time: int, answer: Answer) -> Recommendations:
-        self.counters.version += 1
-        return self._list(user, feed, time, None, *answer)
-
     # Saving
 
     def changes(self) -> Changes:
@@ -361,7 +238,8 @@ class Engine(Questions):
         for family, domain in self._domains.items():
             changes |= domain.changes() | self._refits[family].changes()
         changes |= self.ledger.changes() | self._columns.changes()
-        changes[COUNTERS_KEY], changes[MANIFEST_KEY] = map(msgspec.json.encode, (self.counters, self._columns.manifest))
+        changes[COUNTERS_KEY] = msgspec.json.encode(self.counters)
+        changes[MANIFEST_KEY] = msgspec.json.encode(self._columns.manifest)
         changes |= self._publisher.timers.changes() if "_publisher" in vars(self) else {}
         self._source.changes = changes  # for questions that are put during the write
         return dict(changes)
@@ -381,11 +259,3 @@ class Engine(Questions):
         has_many_timers = "_publisher" in vars(self) and self._publisher.timers.is_full
         has_many_sights = self.ledger.bytes_used > self.settings.cache_mb * 2**20
         return has_many_timers or has_many_sights or any(domain.is_full() for domain in self._domains.values())
-
-
-def _none_remote(batch: Batch) -> Array:
-    return np.zeros(len(batch), bool)
-
-
-def _is_gone(domain: Domain, item: str) -> bool:
-    return not domain.vocabulary.row(item)
