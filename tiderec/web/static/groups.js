@@ -4,10 +4,13 @@ import { get } from "./api.js";
 import { $, el, fill } from "./dom.js";
 import { familyOf } from "./feeds.js";
 import { chosen, linkIn } from "./link.js";
-import { longRest, Panel } from "./panel.js";
+import { Panel } from "./panel.js";
 import { counted, percent, whole } from "./words.js";
 
 const SHOWN = 5;
+
+/** The server counts the traits afresh for each load, and takes no events meanwhile. */
+const rest = (ms) => Math.min(50 * ms, 30_000);
 
 const times = (lift) => el("span.quiet", `${lift.toFixed(1)}×`);
 
@@ -35,5 +38,5 @@ new Panel(
     fill($("groups"), (await get("groups"))[family] ?? [], (groups) =>
       groups.length ? draw(groups, family) : el("p.card.empty", "None yet. A model that has groups finds them when it is refitted."),
     ),
-  longRest,
+  rest,
 );
