@@ -64,6 +64,7 @@ def test_the_slider_changes_the_list_and_text_stays_text(page, server):
         expect(page.locator("#list .title").first).to_have_text(due)
         expect(page.locator("#list .reason").first).to_contain_text("device-0")
     expect(page.locator("#compared")).to_contain_text("the list as it is now")
+    expect(page.locator("#list .cause").first).to_contain_text("17 days since they last bought device-0")
     page.go_back()
     for _ in range(2):  # as it was left, and from its link alone
         expect(page.locator("#when")).to_contain_text("in 3 days")

@@ -141,7 +141,8 @@ def test_each_route_with_each_token(server, route):
             "/sign-in": {"token": signed("bea")},
         }
         reply = caller.call(route.method, path, bodies.get(path), origin=SHOP)
-        assert reply.status_code in ((200,) if kind in allowed else (401, 403)), (kind, reply.text)
+        let_in = (200,) if name in ALLOWED else (200, 415)  # only the open routes are given their bodies
+        assert reply.status_code in (let_in if kind in allowed else (401, 403)), (kind, reply.text)
         assert reply.headers.get("access-control-allow-origin") == (SHOP if has_cors and kind not in SERVERS else None)
 
     for origin in (SHOP, f"{SHOP}.evil.example", "null"):
@@ -161,12 +162,13 @@ def test_each_route_with_each_token(server, route):
         signed("ann", exp=[]),
         signed(None),
         signed(""),
+        signed("erased:0123456789abcdef"),
         signed("a" * 3000),
         signed("ann", algorithm="HS512"),
         signed("ann", secret=None, algorithm="none"),
         "a.b.c",
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_token_is_refused(server, token):
     assert Caller(server, token).call("POST", "/recommend", {}).status_code == 401
@@ -244,14 +246,25 @@ def test_a_guests_token_is_spent_once_its_id_has_signed_in(server, by_browser):
         assert visitor.call("POST", "/sign-in", {"token": person.token}).json() == {"user": person.user}
     else:
         server.post({"type": "merge", "user": visitor.user, "target": person.user})
-    for _ in ("signed in", "signed out"):
+    assert Caller(server, signed(visitor.user)).call("POST", "/recommend", {}).status_code == 401
+    assert guest(server).call("POST", "/sign-in", {"token": signed(visitor.user)}).status_code == 403
+    for owner in (person.user, visitor.user):  # while it is signed in, and once it has signed out
+        assert visitor.held()["user"] == owner
         assert visitor.call("POST", "/recommend", {}).status_code == 401
         assert visitor.send(view("tea")).status_code == 401
         assert visitor.call("POST", "/sign-in", {"token": signed("mallory")}).status_code == 401
-        assert guest(server).call("POST", "/sign-in", {"token": signed(visitor.user)}).status_code == 403
+        time.sleep(0.002)
         assert visitor.call("POST", "/sign-out").status_code == 200
     assert [seen["item"] for seen in person.held()["views"]] == ["jam"]
     assert person.call("POST", "/recommend", {}).status_code == 200
+
+
+def test_either_spelling_of_a_customers_email_keeps_its_token(server):
+    spellings = "Cy@Shop.example", "cy@shop.example"
+    server.post(*({"type": "purchase", "user": email, "item": "jam"} for email in spellings))
+    for email in spellings:
+        assert guest(server).call("POST", "/sign-in", {"token": signed(email)}).status_code == 200
+        assert customer(server, email).call("POST", "/recommend", {"feed": "buy-again"}).json()["items"]
 
 
 def test_signing_in_takes_a_guests_token_and_a_customers(server):

@@ -65,15 +65,24 @@ PRODUCTS = {line["item"]: _product(line) for line in _ORDERS}
 
 
 def _visits(end: datetime) -> Iterator[tuple[datetime, str, str, str]]:
-    """Guests who each look at some of a kit, and often buy them. Each event is a time, a type, a user and an item."""
+    """Guests who each look at some of a kit and put some in the cart. Most come back for those, and buy them.
+
+    Each event is a time, a type, a user and an item.
+    """
     draw = random.Random(0)
     for number in range(_VISITS):
+        user = f"visitor-{number}"
         time = end - timedelta(days=draw.uniform(1, 180))
+        later = time + timedelta(hours=draw.choice([0.1, 2, 20]))
+        comes_back = draw.random() < 0.7
         items = draw.sample(draw.choice(_KITS), draw.randint(2, 3))
         for minute, item in enumerate(items):
-            yield time + timedelta(minutes=minute), "view", f"visitor-{number}", item
-        if draw.random() < 0.6:
-            yield from ((time + timedelta(minutes=5), "purchase", f"visitor-{number}", item) for item in items)
+            yield time + timedelta(minutes=minute), "view", user, item
+            if draw.random() < 0.8:
+                yield time + timedelta(minutes=minute + 0.5), "cart", user, item
+                if comes_back:
+                    yield later + timedelta(seconds=minute), "view", user, item
+                    yield later + timedelta(minutes=1), "purchase", user, item
 
 
 def write_history(path: Path) -> None:

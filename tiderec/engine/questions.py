@@ -49,6 +49,7 @@ class Counters(msgspec.Struct):
 class Standing(msgspec.Struct):
     """What decides whether a visitor's token still holds, and which items it may name."""
 
+    person: str  # whom the id stands for now
     has_signed_in: bool  # ever, as someone else
     unknown_items: list[str]
 
@@ -116,7 +117,7 @@ class Questions(Answers):
     def standing(self, user: str, items: list[str]) -> Standing:
         known = [domain.vocabulary for family, domain in self._domains.items() if family != "follows"]
         unknown = [item for item in items if not any(vocabulary.row(item) for vocabulary in known)]
-        return Standing(self.sign_ins.has_signed_in(user), unknown)
+        return Standing(self.sign_ins.resolve(user), self.sign_ins.has_signed_in(user), unknown)
 
     def count_offered(self) -> int:
         """How many of the items that `item` events have described are available."""

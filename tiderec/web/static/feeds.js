@@ -8,7 +8,7 @@ const acts = (verb, lines = [], note = () => null) =>
 /** A family's `verb` is what its lists try to foresee, among its `acts`, and the rest are `lesser`. An act with no `id` has only a `title`. */
 export const FAMILIES = {
   products: {
-    feeds: ["products", "buy-again", "discover", "due"],
+    feeds: ["products", "buy-again", "discover", "due", "recent", "trending", "new"],
     verb: "bought",
     lesser: "viewed or carted",
     things: "Items",

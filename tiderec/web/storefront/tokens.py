@@ -46,8 +46,8 @@ class Tokens:
             user = parse_request({"user": claims["sub"]}, 0).user
         except (jwt.InvalidTokenError, EventError, OverflowError, TypeError) as error:  # the last two: an odd `exp`
             raise TokenError(str(error)) from None
-        if user is None:
-            raise TokenError("its `sub` is empty")
+        if user is None or user.startswith("erased:"):  # a merge reads that form as the digest of another id
+            raise TokenError("its `sub` is no user's id")
         return Visitor(user, claims.get("guest") is True)
 
     def event_id(self, visitor: Visitor, given: str) -> str:

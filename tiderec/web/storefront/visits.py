@@ -1,8 +1,8 @@
 """One request from a visitor, and all that it can reach of the backend.
 
-A guest's id comes to stand for the person who signs in with it. Its token must not then reach that person, so a token
-is spent for good once its id has signed in. That can never be undone, which is why it is safe to check it after a list
-has been made: a sign-in that the list reflects is one that the check sees.
+A guest's id comes to stand for the person who signs in with it. Its token must not then reach that person, so it is
+spent for good once its id has signed in. That can never be undone, which is why it is safe to check it after a list has
+been made: a sign-in that the list reflects is one that the check sees.
 """
 
 import time
@@ -14,6 +14,7 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
+from tiderec.engine.questions import Standing
 from tiderec.errors import EventError
 from tiderec.schema.events import Event, Request, shown
 from tiderec.schema.lists import Recommendations
@@ -111,7 +112,7 @@ class Visit:
         if not self._visitor.is_guest or customer.is_guest or customer.user == self._visitor.user:
             raise HTTPException(403, "signing in takes a guest's token as the bearer, and a customer's in the body")
         await self._check_standing()
-        if (await self._desk.backend.standing(customer.user, [])).has_signed_in:
+        if _is_spent(customer, await self._desk.backend.standing(customer.user, [])):
             raise HTTPException(403, "the customer's token is spent, since its id has been merged into another")
         await self._desk.backend.submit([Event("merge", _now_ms(), user=self._visitor.user, target=customer.user)])
         return customer.user
@@ -121,14 +122,14 @@ class Visit:
         user = self._visitor.user
         if not self._visitor.is_guest:
             raise HTTPException(403, "signing out takes the token of the guest who signed in")
-        if (await self._desk.backend.standing(user, [])).has_signed_in:
+        if (await self._desk.backend.standing(user, [])).person != user:  # each sign-out is kept for good
             await self._desk.backend.submit([Event("sign_out", _now_ms(), user=user)])
         return user
 
     async def _check_standing(self, items: Iterable[str] = ()) -> set[str]:
         """Raises 401 if the token is spent. Returns those of the items that the shop does not have."""
         standing = await self._desk.backend.standing(self._visitor.user, list(set(items)))
-        if standing.has_signed_in:
+        if _is_spent(self._visitor, standing):
             raise unauthorised("this token is spent, since its id has signed in; use the customer's, or a new guest's")
         return set(standing.unknown_items)
 
@@ -150,6 +151,11 @@ class Visit:
         if event.id:
             event.id = self._desk.tokens.event_id(self._visitor, event.id)
         return event
+
+
+def _is_spent(visitor: Visitor, standing: Standing) -> bool:
+    """A customer's token holds while its id stands for nobody else. An email address stands for its other spellings."""
+    return standing.has_signed_in if visitor.is_guest else standing.person.lower() != visitor.user.lower()
 
 
 def _items(event: Event) -> list[str]:
