@@ -1,4 +1,4 @@
-# Kafka, two workers and a generated shop. See docs/kafka.md.
+# Kafka, two workers and a generated shop. See docs/tasks/kafka.md.
 name: tiderec
 
 x-worker: &worker

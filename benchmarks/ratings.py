@@ -2,7 +2,7 @@
 
 Speed is that of a whole `tiderec replay` process into a new RocksDB folder, from start-up to its last commit, against
 the bare `learn_one` loop of river's BiasedMF over ratings already in memory. The two take turns, and each keeps its
-best round. With `--accuracy` it prints the figures of docs/rating-models.md and docs/site-models.md instead.
+best round. With `--accuracy` it prints the figures of the rating and site models in docs/models/ instead.
 """
 
 import argparse

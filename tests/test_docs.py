@@ -147,10 +147,10 @@ def test_its_links_and_paths_resolve(page):
 
 
 def test_every_command_method_and_model_is_described():
-    described = {re.split(r"\W", span)[0] for span in manual.spans("docs/commands.md")}
+    described = {re.split(r"\W", span)[0] for span in manual.spans("docs/reference/commands.md")}
     assert {*COMMANDS, *(name for name in vars(Recommender) if name[0] != "_")} <= described
     for feed, models in MODELS.items():
-        row = re.search(rf"^\| `{feed}` .*\|(.*)\|$", manual.prose("docs/lists.md"), re.MULTILINE)
+        row = re.search(rf"^\| `{feed}` .*\|(.*)\|$", manual.prose("docs/reference/lists.md"), re.MULTILINE)
         assert re.findall(r"`(.+?)`", row[1]) == list(models)
 
 
@@ -165,7 +165,7 @@ def test_the_example_config_has_every_setting_at_its_default(tmp_path):
 
 
 def test_the_recipe_adds_a_model(checkout, monkeypatch):
-    page = "docs/architecture.md"
+    page = "docs/reference/architecture.md"
     name, path = re.search(r'`"(.+)": "(.+)"`', manual.prose(page)).groups()
     module = ModuleType("tiderec.models." + path.rpartition(".")[0])
     exec(dict(manual.blocks(page))["python"], vars(module))

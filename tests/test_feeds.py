@@ -130,7 +130,7 @@ def test_an_entry_has_its_reason_as_data_and_the_catalogues_facts():
 
 
 def test_the_manual_has_every_feed_and_every_code():
-    manual = text_of("docs/lists.md") + text_of("docs/reasons.md")
+    manual = text_of("docs/reference/lists.md") + text_of("docs/reference/reasons.md")
     assert [name for name in (*ASKABLE, *SENTENCES) if f"`{name}`" not in manual] == []
 
 

@@ -1,4 +1,4 @@
-"""TLS with SCRAM, and the least ACLs that docs/kafka.md lists."""
+"""TLS with SCRAM, and the least ACLs that docs/tasks/kafka.md lists."""
 
 from contextlib import suppress
 

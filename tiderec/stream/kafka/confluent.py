@@ -107,7 +107,7 @@ class ConfluentLog:
                 return 0
             deadline = deadline or time.monotonic() + _MISSING_TOPIC_SECONDS
             if time.monotonic() > deadline:
-                raise ClusterError(f"there is no topic {topic}; create it (docs/kafka.md lists what workers need)")
+                raise ClusterError(f"there is no topic {topic}; create it as docs/tasks/kafka.md describes")
             self.check_patience()
             time.sleep(0.2)
 

@@ -1,4 +1,4 @@
-// Puts tiderec's lists on a shop's pages, and reports what visitors do with them. See docs/storefront.md.
+// Puts tiderec's lists on a shop's pages, and reports what visitors do with them. See docs/tasks/storefront.md.
 //
 // A page gives commands with `(window.tiderec ??= []).push(["view", "tea"])`, which is harmless if this never loads.
 // Nothing is stored or sent before the command `agree`.

@@ -1,4 +1,4 @@
-"""Workers that share one stream through Kafka. docs/guarantees.md gives the argument in full.
+"""Workers that share one stream through Kafka. docs/reference/guarantees.md gives the argument in full.
 
 Each worker packs its partitions of the input into one journal (intake, order). Every worker applies the whole
 journal (journal, replica): its own users' events in full, and the others' to shared state only. So what is held
