@@ -147,13 +147,14 @@ class Handlers:
 
     async def health(self, request: Request) -> Response:
         status = await self._backend.status()
-        return Json(Health(True, status.ready, status.detail), 200 if status.ready else 503)
+        return Json(Health(self._backend.is_alive, status.ready, status.detail), 200 if status.ready else 503)
 
     async def metrics(self, request: Request) -> Response:
         return Response(self._backend.monitor.exposition(await self._backend.status()), media_type=CONTENT_TYPE_LATEST)
 
     async def alive(self, request: Request) -> Response:
-        return Json({"alive": True})
+        is_alive = self._backend.is_alive
+        return Json({"alive": is_alive}, 200 if is_alive else 503)
 
     async def openapi(self, request: Request) -> Response:
         return Json(self._description)

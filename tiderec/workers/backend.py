@@ -40,6 +40,10 @@ class Backend(Protocol):
     monitor: Monitor
     broadcast: Broadcast
 
+    @property
+    def is_alive(self) -> bool:
+        """False once only a restart can help."""
+
     async def submit(self, events: Sequence[Event], rejects: Sequence[Reject] = ()) -> Taken:
         """Returns once the events would survive a crash. `rejects` came with them, and are for the record."""
 

@@ -85,6 +85,7 @@ def _wall_ms() -> int:
 class Live:
     """A `Backend`, for as long as `run` is running."""
 
+    is_alive = True  # a failure ends the process
     _durable: DurableEngine
 
     def __init__(self, folder: Path, overrides: Mapping[str, Any]) -> None:

@@ -3,25 +3,24 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, KafkaError, KafkaException, Producer, TopicPartition
 
 from tiderec.errors import ClusterError
 from tiderec.schema.settings import Kafka
 from tiderec.stream.kafka.connection import connect, note_wait, raise_if_final
-from tiderec.stream.kafka.packing import compress, decompress
+from tiderec.stream.kafka.packing import compress
+from tiderec.stream.kafka.reader import ConfluentReader
 from tiderec.stream.kafka.topics import MAX_MESSAGE_BYTES, Topics
-from tiderec.stream.kafka.transport import OffsetGoneError, Place, Record
+from tiderec.stream.kafka.transport import Place
 from tiderec.stream.kafka.watchdog import Watchdog
 
 Result = TypeVar("Result")
 
-LATEST = OFFSET_END
-"""As an offset to read from."""
-
 _TRY_SECONDS = 2.0
+_FLUSH_SECONDS = 15.0
 _MISSING_TOPIC_SECONDS = 15.0
 PRODUCER = {
     "enable.idempotence": True,  # which keeps the order of a partition through retries
@@ -33,23 +32,8 @@ PRODUCER = {
     "message.max.bytes": MAX_MESSAGE_BYTES,
     "queue.buffering.max.kbytes": 2**18,
 }
-_CONSUMER = {
-    "enable.auto.commit": False,
-    "enable.auto.offset.store": False,
-    "enable.partition.eof": True,
-    "auto.offset.reset": "error",
-    "isolation.level": "read_committed",
-    "fetch.wait.max.ms": 20,
-    "fetch.queue.backoff.ms": 10,
-    "max.partition.fetch.bytes": 2**19,
-    "queued.max.messages.kbytes": 2**15,
-}
 
 log = logging.getLogger(__name__)
-
-
-def group_id(kafka: Kafka) -> str:
-    return f"{kafka.prefix}.workers"
 
 
 class ConfluentLog:
@@ -58,6 +42,7 @@ class ConfluentLog:
         self._failure: str | None = None
         self._watchdog = Watchdog(kafka, [Topics.of(kafka).events, *self._internal])
         self.give_up_at = math.inf
+        self.waited_at = self._flushed_at = time.monotonic()
         producer = PRODUCER | {"on_delivery": self._undelivered}
         self._public = connect(Producer, kafka, producer | {"allow.auto.create.topics": not kafka.create_topics})
         self._private = connect(Producer, kafka, producer)
@@ -78,18 +63,21 @@ class ConfluentLog:
     def check_patience(self) -> None:
         """For every loop that waits."""
         self._watchdog.check()
-        if time.monotonic() > self.give_up_at:
+        self.waited_at = time.monotonic()
+        if self.waited_at > self.give_up_at:
             raise ClusterError(f"no answer from Kafka at {self._kafka.brokers}; the next start goes on from here")
 
     def _insist(self, ask: Callable[[], Result]) -> Result:
+        began = time.monotonic()
         while True:
             try:
                 return ask()
             except KafkaException as error:
                 raise_if_final(error.args[0])
                 note_wait(error.args[0].str())
-                self.poll()
+                self._take_reports()
                 self.check_patience()
+                self._watchdog.check_wait(began)
                 time.sleep(0.2)
 
     def partitions(self, topic: str, is_needed: bool = True) -> int:
@@ -151,12 +139,25 @@ class ConfluentLog:
             log.error("a message for %s was not published: it is over %d bytes", topic, MAX_MESSAGE_BYTES)
 
     def flush(self) -> None:
-        while self._public.flush(_TRY_SECONDS) + self._private.flush(_TRY_SECONDS):
+        moved_at = time.monotonic()
+        before = math.inf
+        while left := self._public.flush(_TRY_SECONDS) + self._private.flush(_TRY_SECONDS):
+            if left < before:
+                moved_at = time.monotonic()
+            before = left
             note_wait("it has not confirmed what was sent")
             self.check_patience()
-        self.poll()
+            self._watchdog.check_wait(moved_at)
+        self._flushed_at = time.monotonic()
+        self._take_reports()
 
     def poll(self) -> None:
+        """It also flushes now and then, since that is what finds out a producer that is stuck."""
+        if time.monotonic() - self._flushed_at > _FLUSH_SECONDS:
+            self.flush()
+        self._take_reports()
+
+    def _take_reports(self) -> None:
         try:
             self._public.poll(0)
             self._private.poll(0)
@@ -166,7 +167,7 @@ class ConfluentLog:
             raise ClusterError(self._failure)
         self._watchdog.check()
 
-    def reader(self, name: str) -> "ConfluentReader":
+    def reader(self, name: str) -> ConfluentReader:
         if name not in self._readers:
             self._readers[name] = ConfluentReader(self._kafka, self.check_patience)
         return self._readers[name]
@@ -177,58 +178,3 @@ class ConfluentLog:
             producer.purge()
         for reader in self._readers.values():
             reader.close()
-
-
-class ConfluentReader:
-    def __init__(self, kafka: Kafka, check_patience: Callable[[], None] = lambda: None) -> None:
-        self.consumer = connect(Consumer, kafka, _CONSUMER | {"group.id": group_id(kafka)})  # it never joins
-        self._check_patience = check_patience
-        self._internal = Topics.of(kafka).internal
-        self._held: set[Place] = set()
-
-    def assign(self, offsets: Mapping[Place, int]) -> None:
-        self.hold(())
-        self.consumer.assign([TopicPartition(*place, offset) for place, offset in offsets.items()])
-
-    def hold(self, places: Collection[Place]) -> None:
-        if stop := set(places) - self._held:
-            self.consumer.pause([TopicPartition(*place) for place in stop])
-        if go := self._held - set(places):
-            self.consumer.resume([TopicPartition(*place) for place in go])
-        self._held = set(places)
-
-    def poll(self, most: int, wait_seconds: float) -> list[Record]:
-        """Waits only for the first message, which `consume` cannot do."""
-        if (first := self.consumer.poll(wait_seconds)) is None:
-            self._check_patience()
-            return []
-        records = []
-        for message in [first, *self.consumer.consume(most - 1, 0)]:
-            place = message.topic(), message.partition()
-            if (error := message.error()) is None:
-                value = message.value()
-                if value and place[0] in self._internal:
-                    value = decompress(value)
-                records.append(Record(place, message.offset(), message.timestamp()[1], message.key(), value))
-            elif error.code() == KafkaError._PARTITION_EOF:
-                records.append(Record(place, message.offset(), is_end=True))
-            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-                raise OffsetGoneError(error.str())
-            elif error.code() in (KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED):
-                raise ClusterError(f"cannot read {place[0]}: {error.str()}")  # librdkafka would skip it
-            else:
-                raise_if_final(error)
-                note_wait(error.str())
-        return records + self._ends(records)
-
-    def _ends(self, records: list[Record]) -> list[Record]:
-        """librdkafka tells of an end only after a fetch that brings nothing, which a steady stream never has."""
-        return [
-            Record(place, last.offset + 1, is_end=True)
-            for place, last in {record.place: record for record in records}.items()
-            if not last.is_end
-            and self.consumer.get_watermark_offsets(TopicPartition(*place), cached=True)[1] == last.offset + 1
-        ]
-
-    def close(self) -> None:
-        self.consumer.close()

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from threading import Thread
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -53,6 +54,10 @@ for _one in (log, _library_log):
     _one.addFilter(NowAndThen())
 
 
+def group_id(kafka: Kafka) -> str:
+    return f"{kafka.prefix}.workers"
+
+
 def note_wait(cause: str) -> None:
     log.warning("waiting for Kafka", extra={"cause": cause})
 
@@ -74,6 +79,13 @@ def connect(kind: Any, kafka: Kafka, properties: Mapping[str, Any]) -> Any:
         return kind(security.for_librdkafka(kafka) | common | dict(properties) | kafka.librdkafka)
     except KafkaException as error:
         raise SettingsError(f"bad Kafka setting: {error.args[0].str()}") from None
+
+
+def discard(consumer: Any) -> Thread:
+    """Begins to close a consumer that may be stuck."""
+    closing = Thread(target=consumer.close, name="closing", daemon=True)
+    closing.start()
+    return closing
 
 
 def raise_if_final(error: KafkaError) -> None:

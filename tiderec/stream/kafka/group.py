@@ -1,19 +1,23 @@
 """Membership of the workers' consumer group, on librdkafka."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
 
 from tiderec.schema.settings import Kafka
-from tiderec.stream.kafka.confluent import group_id
-from tiderec.stream.kafka.connection import connect, raise_if_final
+from tiderec.stream.kafka.connection import connect, discard, group_id, raise_if_final
 from tiderec.stream.kafka.topics import Topics
 from tiderec.stream.kafka.transport import Place
 
 _WAKING_SECONDS = 1.0
+_JOINING_SECONDS = 60.0  # and three sessions, after which a consumer that has not got in is taken to be stuck
+
+log = logging.getLogger(__name__)
 
 
 class ConfluentGroup:
@@ -29,13 +33,19 @@ class ConfluentGroup:
             "heartbeat.interval.ms": min(session_ms // 4, 1000),
             "max.poll.interval.ms": max(session_ms, 600_000),
         }
-        self._consumer = connect(Consumer, kafka, properties)
+        self._connect = partial(connect, Consumer, kafka, properties)
+        self._consumer = self._connect()
+        self._member_at = time.monotonic()  # when it last had an assignment
         self._topic = Topics.of(kafka).events
         self._partitions: frozenset[int] | None = None
         self._on_revoke: Callable[[], None] = lambda: None
         self._on_lost = self._on_revoke
         self._has_joined, self._polled_at, self._session_seconds = False, time.monotonic(), kafka.session_seconds
         self._reported: Mapping[Place, int] = {}
+
+    def _if_current(self, callback: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+        """A consumer that has been discarded may still call back."""
+        return lambda consumer, partitions: callback(consumer, partitions) if consumer is self._consumer else None
 
     def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
         consumer.incremental_assign([TopicPartition(self._topic, one.partition, OFFSET_END) for one in partitions])
@@ -55,14 +65,25 @@ class ConfluentGroup:
         self._on_revoke, self._on_lost = on_revoke, on_lost
         if not self._has_joined:
             self._has_joined = True
-            self._consumer.subscribe([self._topic], self._assigned, self._revoked, self._lost)
+            self._consumer.subscribe([self._topic], *map(self._if_current, (self._assigned, self._revoked, self._lost)))
         # After a pause, librdkafka needs a moment to notice that the session has ended.
         may_have_slept = time.monotonic() - self._polled_at > self._session_seconds / 2
         message = self._consumer.poll(_WAKING_SECONDS if may_have_slept else 0)
         if message is not None and (error := message.error()):
             raise_if_final(error)
         self._polled_at = time.monotonic()
+        if self._partitions is not None or may_have_slept:
+            self._member_at = self._polled_at
+        elif self._polled_at - self._member_at > _JOINING_SECONDS + 3 * self._session_seconds:
+            self._start_over()
         return self._partitions
+
+    def _start_over(self) -> None:
+        log.warning("still not in the consumer group; trying a new consumer")
+        discard(self._consumer)
+        self._consumer = self._connect()
+        self._has_joined = False
+        self._member_at = time.monotonic()
 
     def report(self, offsets: Mapping[Place, int]) -> None:
         self._reported, is_news = offsets, offsets != self._reported
@@ -72,4 +93,4 @@ class ConfluentGroup:
 
     def close(self) -> None:
         self._on_revoke = self._on_lost = lambda: None
-        self._consumer.close()
+        discard(self._consumer).join(_JOINING_SECONDS)

@@ -1,10 +1,11 @@
 """Sends messages on behalf of many threads at once, each of which learns what became of its own."""
 
 from collections.abc import Sequence
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from confluent_kafka import KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from tiderec.errors import ClusterError
 from tiderec.schema.settings import Kafka
@@ -18,33 +19,40 @@ _TIMEOUT_MS = 30_000
 class Poster:
     def __init__(self, kafka: Kafka) -> None:
         reported = {"delivery.timeout.ms": _TIMEOUT_MS, "delivery.report.only.error": False}
-        self._producer = connect(Producer, kafka, PRODUCER | reported)
+        self._connect = partial(connect, Producer, kafka, PRODUCER | reported)
+        self._producer = self._connect()
 
     def post(self, messages: Sequence[tuple[str, bytes, bytes]]) -> dict[Place, int]:
         """Takes topics, keys and values. Returns the offset after the last in each place, once Kafka has them all."""
         reports, ends = SimpleQueue[tuple[Any, Any]](), dict[Place, int]()
+        producer = self._producer
         try:
             for topic, key, value in messages:
-                self._produce(topic, key, value, reports)
+                _produce(producer, topic, key, value, reports)
             for _ in messages:
-                error, message = self._next(reports)
+                error, message = _next(producer, reports)
                 if error:
                     raise KafkaException(error)
                 ends[message.topic(), message.partition()] = message.offset() + 1
         except KafkaException as error:
-            raise ClusterError(f"Kafka may have taken only some of the events: {error.args[0].str()}") from None
+            cause = error.args[0]
+            if producer is self._producer and (cause.code() == KafkaError._MSG_TIMED_OUT or cause.fatal()):
+                self._producer = self._connect()  # that one may be stuck
+            raise ClusterError(f"Kafka may have taken only some of the events: {cause.str()}") from None
         return ends
 
-    def _produce(self, topic: str, key: bytes, value: bytes, reports: SimpleQueue) -> None:
-        while True:
-            try:
-                return self._producer.produce(topic, value, key, on_delivery=lambda *report: reports.put(report))
-            except BufferError:
-                self._producer.poll(0.05)
 
-    def _next(self, reports: SimpleQueue) -> tuple[Any, Any]:
-        while True:
-            try:
-                return reports.get_nowait()
-            except Empty:
-                self._producer.poll(0.005)
+def _produce(producer: Any, topic: str, key: bytes, value: bytes, reports: SimpleQueue) -> None:
+    while True:
+        try:
+            return producer.produce(topic, value, key, on_delivery=lambda *report: reports.put(report))
+        except BufferError:
+            producer.poll(0.05)
+
+
+def _next(producer: Any, reports: SimpleQueue) -> tuple[Any, Any]:
+    while True:
+        try:
+            return reports.get_nowait()
+        except Empty:
+            producer.poll(0.005)

@@ -1,10 +1,15 @@
-"""Notices that Kafka has lost a worker's topics, which its other clients would take for an outage."""
+"""Tells an outage, which is waited out, from the two things that look like one and would never end.
 
+Kafka may have lost the worker's topics. Or it may be well again, and one of the worker's clients has failed to notice.
+"""
+
+import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from threading import Event, Thread
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
@@ -15,6 +20,7 @@ from tiderec.stream.kafka.connection import connect
 
 _LOOK_SECONDS = 3.0
 _ANSWER_SECONDS = 1.0
+_STUCK_SECONDS = 60.0  # of waiting for a Kafka that has been well all the while
 _MISSES = 3  # in a row, since one broker may be behind the others
 
 
@@ -22,7 +28,10 @@ class Watchdog:
     """A topic that is made anew gets another id. Asking for ids is an ordinary request for metadata."""
 
     def __init__(self, kafka: Kafka, topics: Sequence[str]) -> None:
-        self._client, self._topics = connect(AdminClient, kafka, {}), list(topics)
+        self._kafka = kafka
+        self._topics = list(topics)
+        self._client = connect(AdminClient, kafka, {})
+        self._well_since: float | None = None
         self._ids: dict[str, str] = {}
         self._misses = Counter[str]()
         self._lost: str | None = None
@@ -37,16 +46,39 @@ class Watchdog:
                 "Give them their disks back, or replay your logs into a new state and start workers from it"
             )
 
+    def check_wait(self, since: float) -> None:
+        """For a client that has been waiting since this time, by the monotonic clock."""
+        well_since = self._well_since
+        if well_since is not None and time.monotonic() - max(since, well_since) > _STUCK_SECONDS:
+            raise ClusterError(
+                f"Kafka has been well for {_STUCK_SECONDS:.0f} seconds, but this worker's connection is still stuck. "
+                "Start it again, and it goes on from where it was"
+            )
+
     def _watch(self) -> None:
+        misses = 0
         while not self._closed.is_set():
-            with suppress(KafkaException):
-                self._client.poll(0)
-                # This finds a broker that is up. The next call would dial one that is down without a pause.
-                self._client.list_topics(self._topics[0], _ANSWER_SECONDS)
-                answers = self._client.describe_topics(TopicCollection(self._topics), request_timeout=_ANSWER_SECONDS)
-                for topic, answer in answers.items():
-                    self._judge(topic, answer)
+            try:
+                is_well = self._look()
+                misses = 0
+            except (KafkaException, ClusterError):
+                is_well = False
+                misses += 1
+            self._well_since = (self._well_since or time.monotonic()) if is_well else None
+            if misses and misses % _MISSES == 0:  # this client may be stuck too
+                with suppress(ClusterError):
+                    self._client = connect(AdminClient, self._kafka, {})
             self._closed.wait(_LOOK_SECONDS)
+
+    def _look(self) -> bool:
+        """Judges each topic. Returns whether every partition can be written to."""
+        self._client.poll(0)
+        # This finds a broker that is up. The next call would dial one that is down without a pause.
+        self._client.list_topics(self._topics[0], _ANSWER_SECONDS)
+        answers = self._client.describe_topics(TopicCollection(self._topics), request_timeout=_ANSWER_SECONDS)
+        for topic, answer in answers.items():
+            self._judge(topic, answer)
+        return all(not answer.exception() and _is_writable(answer.result()) for answer in answers.values())
 
     def _judge(self, topic: str, answer: Future) -> None:
         try:
@@ -61,3 +93,7 @@ class Watchdog:
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
+
+
+def _is_writable(topic: Any) -> bool:
+    return all(one.leader and len(one.isr) >= min(len(one.replicas), 2) for one in topic.partitions)

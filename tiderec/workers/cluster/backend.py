@@ -21,8 +21,8 @@ from tiderec.schema.lists import Item, Recommendations
 from tiderec.schema.report import Report
 from tiderec.schema.requests import Page
 from tiderec.stream.codec import Reject, encode
-from tiderec.stream.kafka.confluent import LATEST, ConfluentReader
 from tiderec.stream.kafka.poster import Poster
+from tiderec.stream.kafka.reader import LATEST, ConfluentReader
 from tiderec.stream.kafka.topics import Topics
 from tiderec.stream.kafka.transport import Place, key_of_event
 from tiderec.workers.backend import Taken, UnavailableError
@@ -172,7 +172,7 @@ class ClusterBackend:
         if process is None or self._is_stopping:
             return Status(detail="stopping" if self._is_stopping else "starting")
         if not self._is_ready:
-            detail = process.worker.detail if process.worker.replica is None else "busy, or waiting for Kafka"
+            detail = "busy, or waiting for Kafka" if process.worker.is_serving else process.worker.detail
             return msgspec.structs.replace(self._status, ready=False, detail=detail)
         if time.monotonic() - self._status_at > _STATUS_SECONDS:
             self._status_at = time.monotonic()
@@ -184,9 +184,13 @@ class ClusterBackend:
         self._status = status_of(replica.engine, self._running.folder, intake.order.lag if intake else 0)
 
     @property
+    def is_alive(self) -> bool:
+        return self._process is None or self._process.is_alive
+
+    @property
     def _is_ready(self) -> bool:
         process = self._process
-        return bool(process and process.worker.replica and time.monotonic() - process.stepped_at < _STUCK_SECONDS)
+        return bool(process and process.worker.is_serving and time.monotonic() - process.stepped_at < _STUCK_SECONDS)
 
     @property
     def _running(self) -> Process:

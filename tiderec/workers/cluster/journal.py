@@ -73,6 +73,10 @@ class Reply(msgspec.Struct, tag=True):
     error: str = ""  # why there is no answer
 
 
+class Ready(msgspec.Struct, tag=True):
+    """A worker has taken users on. Questions about them may have come too early for it, and are to be put again."""
+
+
 class TotalsAsked(msgspec.Struct, tag=True):
     """For every worker."""
 
@@ -104,7 +108,17 @@ class AudiencePart(msgspec.Struct, tag=True):
 
 
 Entry = (
-    Events | Saved | Fitted | Configured | Question | Reply | TotalsAsked | TotalsGiven | AudienceAsked | AudiencePart
+    Events
+    | Saved
+    | Fitted
+    | Configured
+    | Question
+    | Reply
+    | Ready
+    | TotalsAsked
+    | TotalsGiven
+    | AudienceAsked
+    | AudiencePart
 )
 
 
@@ -149,9 +163,9 @@ def append_if_it_fits(context: Context, entry: Entry) -> bool:
 class Journal:
     """Reads on from a state, and keeps it up to date."""
 
-    def __init__(self, context: Context, journal_state: JournalState) -> None:
+    def __init__(self, context: Context, journal_state: JournalState, reader: str = "journal") -> None:
         self._context, self.journal_state = context, journal_state
-        self._reader = context.log.reader("journal")
+        self._reader = context.log.reader(reader)
         self._reader.assign({(context.topics.journal, 0): journal_state.position})
         self.is_at_end = False
         self.awaited: bytes | None = None  # the key of an entry of ours; None once it has been read

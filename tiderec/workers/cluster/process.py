@@ -22,6 +22,7 @@ from tiderec.workers.cluster.context import Context
 from tiderec.workers.cluster.worker import WAIT_SECONDS, Watcher, Worker
 from tiderec.workers.durable import CLUSTER_KEY, DurableEngine
 
+_FROZEN_SECONDS = 600.0  # in one step. Compiling kernels or warming up a model may take minutes
 _GRACE_SECONDS = 20.0  # for a last checkpoint, if Kafka does not answer
 
 
@@ -46,6 +47,7 @@ class Process:
         if kafka.since:
             parse_time(kafka.since)
         self.stepped_at, self._is_stopping = time.monotonic(), False
+        self._has_failed = False
         with ExitStack() as stack:
             store = stack.enter_context(closing(_open(self.folder, overrides)))
             settings = configuration.resume(stored_settings(store), overrides)
@@ -58,11 +60,21 @@ class Process:
 
     def run(self) -> None:
         """Until `stop`, and then saves."""
-        while not self._is_stopping:
-            if not self.worker.step():
-                time.sleep(WAIT_SECONDS)
-            self.stepped_at = time.monotonic()
-        self.worker.stop()
+        try:
+            while not self._is_stopping:
+                if not self.worker.step():
+                    time.sleep(WAIT_SECONDS)
+                self.stepped_at = time.monotonic()
+            self.worker.stop()
+        except BaseException:
+            self._has_failed = True
+            raise
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether the loop is turning, or is waiting for a Kafka that is really away."""
+        active_at = max(self.stepped_at, self._log.waited_at)
+        return not self._has_failed and time.monotonic() - active_at < _FROZEN_SECONDS
 
     def stop(self) -> None:
         """For a signal handler or another thread."""

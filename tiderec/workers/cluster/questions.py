@@ -17,7 +17,7 @@ from tiderec.workers.cluster.audiences import Audiences
 from tiderec.workers.cluster.census import Census
 from tiderec.workers.cluster.context import Context
 from tiderec.workers.cluster.guard import NOT_THE_INPUT
-from tiderec.workers.cluster.journal import Entry, Question, Reply, append, append_if_it_fits
+from tiderec.workers.cluster.journal import Entry, Question, Ready, Reply, append, append_if_it_fits
 from tiderec.workers.cluster.replica import Replica
 from tiderec.workers.ticks import date_undated, present
 
@@ -34,7 +34,8 @@ class Questions:
     def __init__(self, context: Context) -> None:
         self._context, self._census, self._audiences = context, Census(context), Audiences(context)
         self._calls: SimpleQueue[tuple[Callable[[Replica], Any], Future]] = SimpleQueue()
-        self._asked: dict[str, tuple[int, Future[bytes]]] = {}
+        self._asked: dict[str, tuple[Question, Future[bytes]]] = {}
+        self._served_to = 0  # in the journal. A replica that takes over must get here before it serves
 
     def call(self, work: Callable[[Replica], Any]) -> Future:
         """Has the worker's thread do something, once it is ready."""
@@ -59,7 +60,7 @@ class Questions:
 
     def _pass_on(self, question: Question, answer: Future[bytes]) -> None:
         if append_if_it_fits(self._context, question):
-            self._asked[question.name] = question.asked_ms, answer
+            self._asked[question.name] = question, answer
         else:
             _settle(answer, Reply(question.name, b"", _TOO_LARGE))
 
@@ -83,9 +84,12 @@ class Questions:
                     append(self._context, Reply(entry.name, b"", _TOO_LARGE))
             elif isinstance(entry, Reply) and entry.name in self._asked:
                 _settle(self._asked.pop(entry.name)[1], entry)
-        while self._asked and self._asked[name := next(iter(self._asked))][0] < oldest_ms:
+            elif isinstance(entry, Ready):
+                self._ask_again()
+        while self._asked and self._asked[name := next(iter(self._asked))][0].asked_ms < oldest_ms:
             del self._asked[name]  # whoever asked has given up
-        for _ in range(self._calls.qsize()):
+        self._served_to = max(self._served_to, replica.position)
+        for _ in range(self._calls.qsize() if replica.position == self._served_to else 0):
             work, outcome = self._calls.get()
             if outcome.set_running_or_notify_cancel():
                 try:
@@ -94,6 +98,11 @@ class Questions:
                     raise
                 except Exception as error:
                     outcome.set_exception(error)
+
+    def _ask_again(self) -> None:
+        for question, answer in self._asked.values():
+            if not answer.cancelled():
+                append(self._context, question)
 
     def _reply(self, replica: Replica, question: Question) -> Reply:
         try:

@@ -1,7 +1,7 @@
 """An engine that follows the journal."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
@@ -272,6 +272,18 @@ class Replica:
             if self.guard.wants_checkpoint:
                 self.checkpoint()
         self.checkpoint()
+
+    def stand_in_for(self, partitions: Collection[int]) -> None:
+        """From now on it owns no others of its partitions than these, and leaves the usual reader to its successor."""
+        self.owned = {partition: start for partition, start in self.owned.items() if partition in partitions}
+        self._owned_from[[one not in self.owned for one in range(self.partition_count)]] = _NEVER
+        self.journal = Journal(self._context, self.progress.journal_state, "stand-in")
+        self.on_applied = lambda batch, sent_ms: None
+
+    def drop_output(self) -> None:
+        """Forgets what it would have published."""
+        for pending in (self._answers, self._unpublished, self._handovers, self._baskets):
+            pending.clear()
 
 
 def _configure(changed: Mapping[str, Any], engine: Engine) -> None:

@@ -1,7 +1,8 @@
 """The worker's loop. It is the same code under librdkafka, in a Faust app and in the simulation."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import closing
 from typing import Any, Protocol
 
 from tiderec.schema import settings as configuration
@@ -13,13 +14,14 @@ from tiderec.workers.cluster import bootstrap
 from tiderec.workers.cluster.changelog import drop_others
 from tiderec.workers.cluster.context import Context, Every, GoneError, Steps
 from tiderec.workers.cluster.intake import Intake
-from tiderec.workers.cluster.journal import Configured, Entry, append
+from tiderec.workers.cluster.journal import Configured, Entry, Journal, Ready, append
 from tiderec.workers.cluster.leader import Background, lead
 from tiderec.workers.cluster.metadata import ClusterConfig
 from tiderec.workers.cluster.output import Mender
 from tiderec.workers.cluster.questions import Questions
 from tiderec.workers.cluster.replica import Replica
 from tiderec.workers.cluster.restore import restore
+from tiderec.workers.cluster.stand_in import StandIn
 from tiderec.workers.ticks import debounce_tick, next_tick, tick_to
 
 WAIT_SECONDS = 0.005  # on the input or on the journal, while the other may have news
@@ -51,6 +53,7 @@ class Worker:
         self.context, self._group, self._background, self._watcher = context, group, background, watcher
         self.questions = Questions(context)
         self.replica: Replica | None = None  # while it is ready
+        self._stand_in: StandIn | None = None
         self.intake: Intake | None = None
         self.detail = "starting"
         self._config: ClusterConfig | None = None
@@ -58,6 +61,10 @@ class Worker:
         self._partitions: frozenset[int] | None = None
         self._overrides = overrides  # until the cluster has been asked to take those that it lacks
         self._work: Steps[None] | None = self._join(overrides)
+
+    @property
+    def is_serving(self) -> bool:
+        return self.replica is not None or (self._stand_in is not None and self._work is not None)
 
     def step(self) -> bool:
         """Does a moment's work. False if there was none to do, and the caller should wait a little."""
@@ -97,13 +104,15 @@ class Worker:
     def _hand_over(self) -> None:
         if self.replica is not None and self.replica.is_dirty:
             self.replica.checkpoint()
+        stand_in = StandIn(self.context, self.replica) if self.replica else self._stand_in
         self.abandon()
+        self._stand_in = stand_in
 
     def abandon(self) -> None:
         """Drops what has happened since the last checkpoint, lists that have not been sent included."""
         if self._work is not None:
             self._work.close()
-        self._work = self._partitions = self.replica = self.intake = None
+        self._work = self._partitions = self.replica = self._stand_in = self.intake = None
         self.detail = "waiting for its partitions"
 
     def _join(self, overrides: Mapping[str, Any]) -> Steps[None]:
@@ -116,7 +125,7 @@ class Worker:
         while True:
             self.replica, self.intake, self.detail = None, None, "restoring"
             log.info("restoring", extra={"partitions": partitions})
-            replica = yield from restore(self.context, config, partitions)
+            replica = yield from self._restore(config, partitions)
             log.info(
                 "ready with %d partitions",
                 len(partitions),
@@ -127,10 +136,26 @@ class Worker:
             except GoneError as error:
                 log.warning("fell behind", extra={"cause": str(error)})
 
+    def _restore(self, config: ClusterConfig, partitions: list[int]) -> Steps[Replica]:
+        """Takes turns with the stand-in, if there is one."""
+        if self._stand_in:
+            self._stand_in.replica.stand_in_for(partitions)
+            intake = self._new_intake(config, self._stand_in.replica.journal, self._survey(config), partitions)
+        with closing(restore(self.context, config, partitions)) as restoring:
+            while True:
+                if self._stand_in and not self._stand_in.step(intake, self.questions):
+                    self._stand_in = None
+                try:
+                    next(restoring)
+                except StopIteration as end:
+                    self.context.log.reader("stand-in").assign({})
+                    return end.value
+                yield
+
     def _follow(self, config: ClusterConfig, replica: Replica) -> Steps[None]:
         """Each turn ends between applying and publishing, where `step` finds out whether the users are still ours."""
         context, journal = self.context, replica.journal
-        intake = self._new_intake(config, replica, self._survey(config))
+        intake = self._new_intake(config, journal, self._survey(config), replica.owned)
         leading = lead(context, config, replica, self._background) if 0 in replica.owned else iter(())
         if watcher := self._watcher:
             replica.on_applied, replica.on_lists, replica.on_rejects = (
@@ -138,7 +163,11 @@ class Worker:
                 watcher.published,
                 watcher.rejected,
             )
-        self.replica, self.detail = replica, "ready"
+        self.replica = replica
+        self._stand_in = None
+        self.detail = "ready"
+        if replica.owned:
+            append(context, Ready())
         report, survey, spare = (Every(context, ms) for ms in (_REPORT_MS, _SURVEY_MS, _SPARE_MS))
         entries: list[tuple[int, Entry]] = []
         while True:
@@ -158,7 +187,7 @@ class Worker:
             if report.is_due():
                 self._report(replica, intake)
             if survey.is_due() and (places := self._survey(config)) != list(intake.order.ends):
-                intake = self._new_intake(config, replica, places)
+                intake = self._new_intake(config, journal, places, replica.owned)
             if not replica.owned and spare.is_due():
                 yield from drop_others(context, config.partitions, ())
 
@@ -189,8 +218,10 @@ class Worker:
         bootstrap.check_partitions(context, config.partitions, counts[context.topics.events])
         return [(topic, partition) for topic, count in counts.items() for partition in range(count)]
 
-    def _new_intake(self, config: ClusterConfig, replica: Replica, places: list[Place]) -> Intake:
-        self.intake = Intake(self.context, config, replica.journal, places, replica.owned)
+    def _new_intake(
+        self, config: ClusterConfig, journal: Journal, places: list[Place], partitions: Collection[int]
+    ) -> Intake:
+        self.intake = Intake(self.context, config, journal, places, partitions)
         if self._watcher:
             self.intake.on_rejects = self._watcher.rejected
         return self.intake
