@@ -220,6 +220,7 @@ def test_a_token_sends_only_what_its_own_user_has_just_done(server):
 
 def test_a_token_adds_nothing_to_the_catalogue_or_the_slots(server):
     one = guest(server)
+    server.post({"type": "visit", "user": "ann", "item": "spam"})  # a site is no product
     shown = {"type": "shown", "items": ["spam", "tea"], "slot": "home"}
     named = [{"type": kind, "item": "spam"} for kind in ("view", "cart", "click", "dismiss")]
     receipt = one.send(*named, shown, shown | {"slot": "spam"}, 7).json()

@@ -115,8 +115,8 @@ class Questions(Answers):
         return shop.describe_item(name) if isinstance(shop, Purchases) else None
 
     def standing(self, user: str, items: list[str]) -> Standing:
-        known = [domain.vocabulary for family, domain in self._domains.items() if family != "follows"]
-        unknown = [item for item in items if not any(vocabulary.row(item) for vocabulary in known)]
+        shop = self._domains.get(Purchases.family)
+        unknown = [item for item in items if shop is None or not shop.vocabulary.row(item)]
         return Standing(self.sign_ins.resolve(user), self.sign_ins.has_signed_in(user), unknown)
 
     def count_offered(self) -> int:
