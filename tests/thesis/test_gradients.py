@@ -10,10 +10,10 @@ from tiderec.models.factors import bpr
 from tiderec.models.factors.als import Weights, fit_squares, solve_squares, step_squares
 from tiderec.models.factors.bpr import step_pairs
 from tiderec.models.groups.documents import documents_of
-from tiderec.models.purchases import descent, vectors
-from tiderec.models.purchases.descent import EXAMPLE, balance, descend
-from tiderec.models.purchases.utility import SurplusInputs, slopes, surplus
-from tiderec.models.purchases.vectors import step_vectors
+from tiderec.models.purchases.thesis import descent, vectors
+from tiderec.models.purchases.thesis.descent import EXAMPLE, balance, descend
+from tiderec.models.purchases.thesis.utility import SurplusInputs, slopes, surplus
+from tiderec.models.purchases.thesis.vectors import step_vectors
 
 FACTORS = 11
 WEIGHTS = Weights(confidence=4.0, regularization=0.5)

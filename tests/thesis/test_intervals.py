@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tests.worlds import buy, command, day, trained
 from tiderec.compiled.jit import kernel
 from tiderec.models.base import Resolved
-from tiderec.models.purchases.features import Origin
-from tiderec.models.purchases.timing import own_days
+from tiderec.models.purchases.thesis.features import Origin
+from tiderec.models.purchases.thesis.timing import own_days
 from tiderec.state.intervals import usual_days
 
 WINDOW = 20

@@ -10,12 +10,12 @@ from tiderec.schema.settings import Settings, arms
 MODELS: dict[str, dict[str, str]] = {
     "products": {
         "ranker": "purchases.ranker.model.Ranker",
-        "c-pimf": "purchases.c_pimf.ClusteredPIMF",
-        "pimf": "purchases.pimf.PIMF",
-        "utmf": "purchases.utmf.UTMF",
-        "mf": "purchases.mf.MF",
-        "if-mf": "purchases.if_mf.ImplicitMF",
-        "bpr-mf": "purchases.bpr_mf.BPRMF",
+        "c-pimf": "purchases.thesis.c_pimf.ClusteredPIMF",
+        "pimf": "purchases.thesis.pimf.PIMF",
+        "utmf": "purchases.thesis.utmf.UTMF",
+        "mf": "purchases.thesis.mf.MF",
+        "if-mf": "purchases.thesis.if_mf.ImplicitMF",
+        "bpr-mf": "purchases.thesis.bpr_mf.BPRMF",
         "top-pop": "purchases.top_pop.TopPop",
     },
     "follows": {

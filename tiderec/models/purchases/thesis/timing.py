@@ -14,7 +14,7 @@ from tiderec.compiled.numerics import Array, Record, f32, fast_log2, fill, i64, 
 from tiderec.compiled.simd import prefetch
 from tiderec.compiled.vectors import blend
 from tiderec.models.groups.topics import ASKING_SWEEPS, TopicArrays, infer_memberships
-from tiderec.models.purchases.features import (
+from tiderec.models.purchases.thesis.features import (
     FeatureArrays,
     Origin,
     add_label,

@@ -9,8 +9,8 @@ from tiderec.compiled.jit import inline, unchecked_kernel
 from tiderec.compiled.numerics import Array, f32, fast_log2, new_stamp
 from tiderec.compiled.simd import prefetch
 from tiderec.compiled.vectors import inner
-from tiderec.models.purchases.features import features_of, timing_of
-from tiderec.models.purchases.parameters import (
+from tiderec.models.purchases.thesis.features import features_of, timing_of
+from tiderec.models.purchases.thesis.parameters import (
     BIAS,
     GAMMA,
     MU,
@@ -21,9 +21,9 @@ from tiderec.models.purchases.parameters import (
     load_shopper,
     recent_sales,
 )
-from tiderec.models.purchases.timing import read_asker
-from tiderec.models.purchases.training import LATEST, SurplusArrays
-from tiderec.models.purchases.utility import surplus
+from tiderec.models.purchases.thesis.timing import read_asker
+from tiderec.models.purchases.thesis.training import LATEST, SurplusArrays
+from tiderec.models.purchases.thesis.utility import surplus
 from tiderec.state.shop import ShopArrays
 from tiderec.state.shoppers import numbers_of, recent_lines
 

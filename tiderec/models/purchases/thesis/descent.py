@@ -6,8 +6,8 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, f32
 from tiderec.compiled.vectors import blend, inner, logistic
 from tiderec.models.groups.mixture import MixtureArrays
-from tiderec.models.purchases.features import FeatureArrays
-from tiderec.models.purchases.parameters import (
+from tiderec.models.purchases.thesis.features import FeatureArrays
+from tiderec.models.purchases.thesis.parameters import (
     ALPHA,
     BIAS,
     COVARIATES,

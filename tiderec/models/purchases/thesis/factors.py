@@ -11,9 +11,9 @@ from tiderec.models.groups.blocks import GroupFactors
 from tiderec.models.groups.config import FactorConfig
 from tiderec.models.groups.mixture import Mixture
 from tiderec.models.purchases.base import PurchaseModel
-from tiderec.models.purchases.features import FeatureArrays, FeatureCache
 from tiderec.models.purchases.intervals import count_intervals
-from tiderec.models.purchases.reasons import reasons_for
+from tiderec.models.purchases.thesis.features import FeatureArrays, FeatureCache
+from tiderec.models.purchases.thesis.reasons import reasons_for
 from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
 from tiderec.state.baskets import closing_slots, is_not_bot

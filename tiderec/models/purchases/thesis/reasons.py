@@ -7,9 +7,9 @@ from tiderec.compiled.numerics import Array, Record, f32
 from tiderec.compiled.vectors import inner
 from tiderec.models.base import Resolved
 from tiderec.models.groups.blocks import GroupFactors, block_in
-from tiderec.models.purchases.features import RECENT, FeatureArrays, Origin, features_of, label_of, timing_of
 from tiderec.models.purchases.habits import as_spoken, spoken_days, steady_gap, steady_pair_gap
-from tiderec.models.purchases.timing import paired_with
+from tiderec.models.purchases.thesis.features import RECENT, FeatureArrays, Origin, features_of, label_of, timing_of
+from tiderec.models.purchases.thesis.timing import paired_with
 from tiderec.schema.events import DAY_MS
 from tiderec.schema.lists import Why
 from tiderec.state.catalogue import Catalogue

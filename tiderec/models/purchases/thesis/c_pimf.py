@@ -9,9 +9,9 @@ from typing import Any
 
 from tiderec.models.factors.preference import BASES
 from tiderec.models.groups.config import FactorConfig
-from tiderec.models.purchases.factors import FactorModel, plain_config
-from tiderec.models.purchases.preferences import PreferenceModel
-from tiderec.models.purchases.surplus import SurplusModel
+from tiderec.models.purchases.thesis.factors import FactorModel, plain_config
+from tiderec.models.purchases.thesis.preferences import PreferenceModel
+from tiderec.models.purchases.thesis.surplus import SurplusModel
 from tiderec.schema.settings import Settings
 from tiderec.state.hits import HitRecord
 from tiderec.state.shop import Shop

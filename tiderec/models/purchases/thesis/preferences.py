@@ -13,10 +13,10 @@ from tiderec.models.groups.blocks import GroupFactors
 from tiderec.models.groups.mixture import MixtureArrays
 from tiderec.models.groups.refit import fit_mixture
 from tiderec.models.groups.topics import TopicArrays
-from tiderec.models.purchases.corpus import corpus_of
-from tiderec.models.purchases.factors import FactorModel, count_closing
-from tiderec.models.purchases.features import FeatureArrays
-from tiderec.models.purchases.timing import read_asker
+from tiderec.models.purchases.thesis.corpus import corpus_of
+from tiderec.models.purchases.thesis.factors import FactorModel, count_closing
+from tiderec.models.purchases.thesis.features import FeatureArrays
+from tiderec.models.purchases.thesis.timing import read_asker
 from tiderec.schema.settings import Settings
 from tiderec.state.baskets import closing_slots, is_not_bot
 from tiderec.state.hits import HitRecord, Hits

@@ -9,13 +9,13 @@ from tiderec.compiled.observers import Hook
 from tiderec.models.base import Arrays, Resolved
 from tiderec.models.groups.blocks import GroupFactors
 from tiderec.models.groups.refit import fit_groups
-from tiderec.models.purchases.corpus import corpus_of
-from tiderec.models.purchases.descent import EXAMPLE
-from tiderec.models.purchases.factors import FactorModel
-from tiderec.models.purchases.parameters import BIAS_PRIOR, COVARIATES, EXTRAS, MEANS, Parameters
-from tiderec.models.purchases.scoring import retrieve_items, score_labels, score_roughly
-from tiderec.models.purchases.training import LATEST, Sampler, SurplusArrays, observe_baskets
-from tiderec.models.purchases.vectors import fit_vectors
+from tiderec.models.purchases.thesis.corpus import corpus_of
+from tiderec.models.purchases.thesis.descent import EXAMPLE
+from tiderec.models.purchases.thesis.factors import FactorModel
+from tiderec.models.purchases.thesis.parameters import BIAS_PRIOR, COVARIATES, EXTRAS, MEANS, Parameters
+from tiderec.models.purchases.thesis.scoring import retrieve_items, score_labels, score_roughly
+from tiderec.models.purchases.thesis.training import LATEST, Sampler, SurplusArrays, observe_baskets
+from tiderec.models.purchases.thesis.vectors import fit_vectors
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import view
 from tiderec.state.hits import HitRecord

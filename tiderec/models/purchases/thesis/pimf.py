@@ -4,8 +4,8 @@ US = utility x ((X + 1)^gamma - X^gamma) x (1 + max PI)^mu - alpha x price
 """
 
 from tiderec.models.groups.config import FactorConfig
-from tiderec.models.purchases.factors import plain_config
-from tiderec.models.purchases.surplus import SurplusModel
+from tiderec.models.purchases.thesis.factors import plain_config
+from tiderec.models.purchases.thesis.surplus import SurplusModel
 from tiderec.schema.settings import Settings
 
 

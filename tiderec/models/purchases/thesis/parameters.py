@@ -19,8 +19,8 @@ from tiderec.compiled.references import by_reference
 from tiderec.compiled.vectors import blend, inner
 from tiderec.models.groups.blocks import has_block
 from tiderec.models.groups.mixture import MixtureArrays, share_of
-from tiderec.models.purchases.features import RECENT, FeatureArrays, Origin, features_of, label_of, timing_of
-from tiderec.models.purchases.utility import SurplusInputs, cost_of
+from tiderec.models.purchases.thesis.features import RECENT, FeatureArrays, Origin, features_of, label_of, timing_of
+from tiderec.models.purchases.thesis.utility import SurplusInputs, cost_of
 from tiderec.schema.events import DAY_MS
 from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY, TRENDING, sales_before
 from tiderec.state.shop import ShopArrays

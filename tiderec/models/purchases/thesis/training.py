@@ -17,12 +17,12 @@ from tiderec.compiled.references import by_reference
 from tiderec.models.groups.blocks import has_block
 from tiderec.models.groups.mixture import MixtureArrays, block_of_choice, main_group, weight_in
 from tiderec.models.groups.topics import add_token, infer_memberships
-from tiderec.models.purchases.descent import descend
-from tiderec.models.purchases.factors import count_closing
-from tiderec.models.purchases.features import FeatureArrays, add_label, clear, label_of, list_recent, timing_of
-from tiderec.models.purchases.parameters import Parameters, has_sold, inputs_of, load_shopper
-from tiderec.models.purchases.timing import Shopper, read_record
-from tiderec.models.purchases.utility import slopes, surplus
+from tiderec.models.purchases.thesis.descent import descend
+from tiderec.models.purchases.thesis.factors import count_closing
+from tiderec.models.purchases.thesis.features import FeatureArrays, add_label, clear, label_of, list_recent, timing_of
+from tiderec.models.purchases.thesis.parameters import Parameters, has_sold, inputs_of, load_shopper
+from tiderec.models.purchases.thesis.timing import Shopper, read_record
+from tiderec.models.purchases.thesis.utility import slopes, surplus
 from tiderec.state.baskets import closing_slots, is_not_bot
 from tiderec.state.hits import Hits, record_hit
 from tiderec.state.shop import MAX_BASKET_LINES, ShopArrays
