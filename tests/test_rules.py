@@ -169,6 +169,6 @@ def test_accounts_can_be_boosted_and_paged_and_ignore_the_catalogues_filters():
 def test_variants_of_one_title_make_way_unless_nothing_else_is_left():
     events = [buy(f"u{user}", f"shirt-{size}", 0, title="Shirt") for size in range(5) for user in range(20 - size)]
     host = trained([*events, buy("ann", "hat", 1), buy("bob", "scarf", 1)], models__products="top-pop")
-    assert ids(ask(host, k=4)) == ["shirt-0", "shirt-1", "hat", "scarf"]
-    assert ids(ask(host, k=4, offset=4)) == ["shirt-2", "shirt-3", "shirt-4"]
+    assert ids(ask(host, k=3)) == ["shirt-0", "hat", "scarf"]
+    assert ids(ask(host, k=4, offset=3)) == ["shirt-1", "shirt-2", "shirt-3", "shirt-4"]
     assert len(ids(ask(host, k=6))) == 6

@@ -6,6 +6,8 @@ from collections import Counter
 
 import pytest
 
+from tests.cluster.simulation import Cluster
+from tests.cluster.test_faults import restart_from_kafka, storm
 from tests.input.test_exports import MAY_1, NOW_MS, as_lines, read, told
 from tests.input.test_replay import facts, replay, scratch_folder, write  # noqa: F401
 from tests.worlds import buy, command, day, feed, trained
@@ -188,21 +190,32 @@ def versions(draw):
 def test_whatever_the_order_of_arrival_each_orders_latest_version_is_what_is_held(seed):
     draw = random.Random(seed)
     events = list(versions(draw))
-    expected = {"a": Counter(), "b": Counter()}
-    for version in {event["order"]: event for event in events}.values():
-        for line in version["lines"]:
-            expected[version["user"]][line["item"], format_time(version["time"])] += line["quantity"]
     arriving = draw.sample(events * 2, 2 * len(events))
     host = new_host()
     for start in range(0, len(arriving), 7):
         feed(host, arriving[start : start + 7])
         host.commit()
         host.engine = Engine(host.settings, host.store)
-    for user, units in expected.items():
-        held = Counter()
-        for line in host.engine.describe(user)["history"]:
-            held[line["item"], line["time"]] += line["quantity"]
-        assert held == +units
+    assert_latest_are_held(events, lambda user: host.engine)
+
+
+def test_the_same_holds_on_a_cluster_in_a_storm():
+    draw, cluster = random.Random(0), Cluster(0, {"models.products": "top-pop"})
+    events = list(versions(draw))
+    storm(cluster, draw.sample(events * 2, 2 * len(events)), lambda some: cluster.send(some, 0))
+    restart_from_kafka(cluster)
+    assert_latest_are_held(events, cluster.owner)
+
+
+def assert_latest_are_held(events, owner):
+    expected, held = Counter(), Counter()
+    for version in {event["order"]: event for event in events}.values():
+        for line in version["lines"]:
+            expected[version["user"], line["item"], format_time(version["time"])] += line["quantity"]
+    for user in "ab":
+        for line in owner(user).describe(user)["history"]:
+            held[user, line["item"], line["time"]] += line["quantity"]
+    assert held == +expected
 
 
 def order(number, units, user="ann", on=0, **more):

@@ -79,7 +79,8 @@ class Model:
 
     def is_dismissed(self, user, item):
         bought = [line["time"] for line in self.purchases(user) if line["item"] == item]
-        return self.last(user, "dismiss", item=item)["time"] > max(bought, default=0)
+        fact = self.last(user, "dismiss", "undismiss", item=item)
+        return fact["type"] == "dismiss" and fact["time"] > max(bought, default=0)
 
     def report(self, people):
         """By arm, and by slot or None for all of them together."""

@@ -44,6 +44,7 @@ def expected(model, user):
         "refunds": dated("refund"),
         "views": dated("view", "click"),
         "carts": dated("cart"),
+        "uncarts": dated("uncart"),
         "clicks": dated("click"),
         "shown": {(item, one["slot"]) for one in model.of(person, "shown") for item in one["items"]},
         "following": {other for other in others if model.follows(person, other)},
@@ -65,7 +66,8 @@ def followed(model):
 
 
 def may_offer(model, person, other):
-    is_unwanted = model.of(person, "unfollow", "dismiss", target=other) or model.trust(person, other) < 0
+    is_dismissed = model.last(person, "dismiss", "undismiss", target=other)["type"] == "dismiss"
+    is_unwanted = is_dismissed or model.of(person, "unfollow", target=other) or model.trust(person, other) < 0
     is_hidden = model.is_blocked(person, other) or not model.last(other, "account").get("available", True)
     return not (is_unwanted or is_hidden or model.follows(person, other))
 
@@ -96,7 +98,7 @@ def found(engine, model, user):
     }
 
 
-DATED = ("refunds", "views", "carts", "clicks")
+DATED = ("refunds", "views", "carts", "uncarts", "clicks")
 
 
 def assert_like_the_model(events, engines, owner=None):

@@ -137,9 +137,13 @@ class Domain(ABC):
             return self.by_row(filters.barred(wanted))
         return np.zeros(self.vocabulary.index.size, bool)
 
+    def as_ranked(self, wanted: Filter) -> Filter:
+        """The same filters, over the rows that its models rank."""
+        return wanted
+
     def popular(self, user: str, time: int, k: int) -> list[str]:
         """The ids that popularity alone would list for this user."""
-        request = Resolved(self.family, time, k, self.barred(NO_FILTER), serves_strangers=True)
+        request = Resolved(self.family, time, k, self.barred(self.as_ranked(NO_FILTER)), serves_strangers=True)
         (offer,) = self.models.fallback.offers(request, [user])
         return self.vocabulary.names(offer.rows[top(offer.scores, k)].tolist())
 

@@ -30,12 +30,16 @@ class Controls:
         held = self.dismissals.of(user)
         if family != Follows.family:
             return self._items(user, held[held["item"] > 0]) if len(held) else []
-        names = list(filter(None, self.accounts(held))) if len(held) else []
+        is_lifted = dict(zip(self.accounts(held), held["is_lifted"].tolist(), strict=True)) if len(held) else {}
+        names = [name for name in is_lifted if name and not is_lifted[name]]
         ratings = self._domains.get(Ratings.family)
         return names + ratings.distrusted(user) if isinstance(ratings, Ratings) else names
 
     def _items(self, user: str, held: Array) -> list[str]:
         """A purchase lifts a dismissal from before it. A follow need not: it keeps the account out by itself."""
+        if held["is_lifted"].any():
+            held = held[list({item: at for at, item in enumerate(held["item"].tolist())}.values())]
+            held = held[held["is_lifted"] == 0]
         if isinstance(shop := self._domains.get(Purchases.family), Purchases):
             held = held[~_bought_later(shop, user, held)]
         return self.dismissals.items.names(held["item"].tolist())
@@ -62,5 +66,6 @@ class Controls:
 def _bought_later(shop: Purchases, user: str, dismissals: Array) -> Array:
     lines = shop.cache.lines(shop.cache.find(user))
     latest = dict(zip(lines["item"].tolist(), lines["time"].tolist(), strict=True))  # they are in order of time
-    items = shop.vocabulary.index.find(dismissals["key"]).tolist()
+    rows = shop.vocabulary.index.find(dismissals["key"]).tolist()
+    items = [shop.catalogue.product.data.item(row) or row for row in rows]
     return np.array([latest.get(item, -1) for item in items], np.int64) > dismissals["time"]

@@ -26,6 +26,7 @@ class Filter(NamedTuple):
     max_price: float | None = None
     store: str | None = None
     since: int | None = None  # the earliest that an item may have first appeared
+    by_product: bool = False  # a product then passes if any of its variants does, and no other variant's row does
 
     @classmethod
     def of(cls, request: Request) -> "Filter":
@@ -58,10 +59,22 @@ class Filters:
         catalogue, size = self.catalogue, self.catalogue.vocabulary.index.size
         if wanted == NO_FILTER:
             return catalogue.withdrawn.data[:size]
+        if wanted.by_product and wanted.since is not None:
+            return self._find_barred_products(wanted)
+        if wanted.by_product:
+            return self._keep(wanted, lambda: self._find_barred_products(wanted))
         if wanted.since is not None:  # which moves with each request
             first_times = self._keep("first times", lambda: catalogue.first_times(slice(size)))
             return self.barred(wanted._replace(since=None)) | (first_times < max(wanted.since, 1))
         return self._keep(wanted, lambda: self._find_barred(wanted, size))
+
+    def _find_barred_products(self, wanted: Filter) -> Array:
+        by_variant = self.barred(wanted._replace(by_product=False))
+        products = self.catalogue.product.data[: len(by_variant)]
+        is_variant = products > 0
+        barred = by_variant | is_variant
+        barred[products[is_variant & ~by_variant]] = False
+        return barred
 
     def _find_barred(self, wanted: Filter, size: int) -> Array:
         catalogue = self.catalogue
@@ -88,6 +101,16 @@ class Filters:
         items, local_prices = self.catalogue.local_prices(store)
         prices[items] = local_prices
         return prices
+
+    def titles_without_groups(self) -> Array:
+        """By item. An equal title marks variants only where no group says what they are."""
+        titles, groups = self.catalogue.title.data, self.catalogue.group.data
+        size = self.catalogue.vocabulary.index.size
+        return (
+            self._keep("titles", lambda: titles[:size] * (groups[:size] == 0))
+            if self.catalogue.has_variants
+            else titles
+        )
 
     def tagged(self, tag: str) -> Array:
         row = self.catalogue.tag_names.row(tag)

@@ -1,5 +1,6 @@
 """Purchases, refunds and the catalogue, for the feeds `products`, `buy-again`, `discover` and `due`."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from math import isnan
 
@@ -44,6 +45,7 @@ class Purchases(ShopLists):
         self.vocabulary = self.catalogue.vocabulary
         self.models = Models(self.family, self.shop, settings, ingest_loop, Popular)
         self._steps, self._stated = np.zeros(0, STEP), NOTHING_STATED
+        self._after_listings: list[int] = []
         self._due = Due(self.shop, settings, self.model.hits)
         self.models.beside.append(self._due)
         self._reopen(msgspec.json.decode(columns.source.get(_OPEN_BASKETS) or b"[]"))
@@ -82,7 +84,11 @@ class Purchases(ShopLists):
     def _make_room(self) -> None:
         self.cache.make_room(self._steps["slot"])
         refunds.make_room(self.cache, self._steps)
-        views = int(np.count_nonzero(IS_BROWSING[self._steps["kind"]] & (self._steps["kind"] != Kind.CART.value)))
+        kinds = self._steps["kind"]
+        views = int(np.count_nonzero((kinds == Kind.VIEW.value) | (kinds == Kind.CLICK.value)))
+        is_item = np.append(kinds == Kind.ITEM.value, False)
+        ends = np.flatnonzero(is_item[:-1] & ~is_item[1:]) + 1 if self._steps["group"].any() else np.zeros(0, int)
+        self._after_listings = ends.tolist()  # the places where lines may have to be relabelled
         self.shop.history.make_room(len(self._steps) - views)
         self.shop.views.history.make_room(views)
         self.shop.content.make_room()
@@ -104,7 +110,7 @@ class Purchases(ShopLists):
         )
         parts = {Kind.VIEW: views[views["user"] != 0], Kind.CART: carts, Kind.PURCHASE: lines}
         steps = np.zeros(sum(map(len, parts.values())), STEP)
-        for field in ("time", "item", "quantity", "price"):
+        for field in ("time", "item", "variant", "quantity", "price"):
             steps[field] = np.concatenate([part[field] for part in parts.values()])
         steps["kind"], steps["clock"] = np.repeat(list(parts), [*map(len, parts.values())]), steps["time"]
         steps["user"] = np.concatenate([parts[Kind.VIEW]["user"], carts["user"], users[owners]])
@@ -114,10 +120,19 @@ class Purchases(ShopLists):
         return len(steps)
 
     def learn(self, start: int, stop: int, clock: int) -> None:
+        ends = self._after_listings
+        for end in ends[bisect_right(ends, start) : bisect_left(ends, stop)] if ends else ():
+            self._ingest(start, end, self._steps["clock"].item(end - 1))
+            start = end
+        self._ingest(start, stop, clock)
+
+    def _ingest(self, start: int, stop: int, clock: int) -> None:
         steps = self._steps[start:stop]
         self.due.expect(steps["clock"].item(-1) if len(steps) else self.shop.state.data["clock"].item(0), len(steps))
         cursor = EventCursor(self.shop.ingest, steps, self._stated, np.zeros(1, np.int64), clock)
         self.models.ingest(self.shop.arrays, cursor)
+        if self._after_listings:
+            self.shop.relabel()
 
     def begin_recount(self, share: float) -> Callable[[], Arrays]:
         """A worker counts intervals and repeats from its own shoppers only, but the history is everyone's."""

@@ -15,18 +15,23 @@ from tiderec.state.facts import read_stamps
 from tiderec.state.ragged import spread_out
 from tiderec.state.records import LISTS, ItemList
 from tiderec.state.shop import Shop
+from tiderec.state.variants import variants_of
 
 _LATEST_LINE = np.dtype([("time", "<i8"), ("price", "<f4"), ("is_sold", "?")])
 
 
 def everyones_lines(shop: Shop, which: ItemList) -> Iterator[tuple[Array, Array, int]]:
-    """One list of every shopper's record, some at a time: whose each line is, the lines, and how many are summed."""
+    """One list of every shopper's record, some at a time: whose each line is, the lines, and how many are summed.
+
+    Each line's `item` is the variant here.
+    """
     everyone = shop.cache.everyone(which)
     while some := list(islice(everyone, ROWS_AT_ONCE)):
         for users, shoppers, slots in shop.cache.chunks(some):
             spans = shoppers.lines.spans[slots * LISTS + which]
             heads = shoppers.heads[slots]
             lines = shoppers.lines.cells[spread_out(spans["start"], spans["size"])]
+            lines["item"] = variants_of(lines)
             summed = (heads["purchases"] - spans["size"] + heads["older"]).sum()
             yield np.repeat(np.array(users, object), spans["size"]), lines, summed
 

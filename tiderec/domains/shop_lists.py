@@ -5,7 +5,7 @@ from functools import cached_property
 
 from tiderec.compiled.numerics import Array
 from tiderec.domains.base import Domain
-from tiderec.domains.filters import Filters
+from tiderec.domains.filters import Filter, Filters
 from tiderec.models.base import Model
 from tiderec.models.purchases.due.feed import Due
 from tiderec.schema.feeds import DUE
@@ -30,6 +30,9 @@ class ShopLists(Domain):
     @cached_property
     def filters(self) -> Filters:
         return Filters(self.catalogue)
+
+    def as_ranked(self, wanted: Filter) -> Filter:
+        return wanted._replace(by_product=True) if self.catalogue.has_variants else wanted
 
     def items_at(self, rows: Array) -> Array:
         return rows

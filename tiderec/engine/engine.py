@@ -143,7 +143,7 @@ class Engine(Persons):
             with self.around_list(request := batch.detail(at)):
                 answer = self.answer(request)
             yield answer
-        elif kind == Kind.DISMISS:
+        elif kind in (Kind.DISMISS, Kind.UNDISMISS):
             self._controls.dismissals.add(batch.read(at, "user"), batch.rows["via"].item(at), batch.detail(at))
         elif kind == Kind.REFIT and self._schedules_refits:
             self.close_baskets()

@@ -35,8 +35,8 @@ _ITEM = Kind.ITEM.value
 _CATALOGUE = Kind.CATALOGUE.value
 _WITHDRAWING = {_ITEM, _CATALOGUE, Kind.ACCOUNT.value}
 _FOR_BOTH = {Kind.BLOCK.value, Kind.UNBLOCK.value}  # the target's lists change too
-_FOR_EVERY_FEED = {Kind.DISMISS.value, Kind.TRUST.value}
-_BROWSING = {Kind.VIEW.value, Kind.CART.value, Kind.CLICK.value, Kind.SHOWN.value}
+_FOR_EVERY_FEED = {Kind.DISMISS.value, Kind.UNDISMISS.value, Kind.TRUST.value}
+_BROWSING = {Kind.VIEW.value, Kind.CART.value, Kind.UNCART.value, Kind.CLICK.value, Kind.SHOWN.value}
 _CONCERNS_OTHERS = np.array([kind in _WITHDRAWING | _FOR_BOTH for kind in Kind])
 
 

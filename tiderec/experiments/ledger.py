@@ -26,6 +26,7 @@ from tiderec.state.keys import as_spans, key_of, keys_of
 from tiderec.state.shop import Shop
 from tiderec.state.sign_ins import SignIns
 from tiderec.state.store import IMPRESSIONS, LOCAL, SHARED, Changes, Source
+from tiderec.state.variants import variants_of
 
 MAX_SLOTS = 100
 MAX_SIGHTS = 4096  # that a user keeps, besides those that purchases are credited to
@@ -106,7 +107,7 @@ class Ledger:
     def bought(self, user: str) -> Bought:
         """The purchases that are kept one by one. What older ones added is carried."""
         lines = self.shop.cache.recent_lines(user)
-        return Bought(lines, self.shop.catalogue.vocabulary.keys.take(lines["item"]))
+        return Bought(lines, self.shop.catalogue.vocabulary.keys.take(variants_of(lines)))
 
     def with_sums(self, user: str, record: Record) -> Record:
         """The record with its sums up to date. The user is in the arm that showed them their first list."""
@@ -130,7 +131,7 @@ class Ledger:
         others = self.shop.history.of_user(key)
         carts = others[others["quantity"] == 0]
         chosen = self.shop.cache.recent_lines(user), self.shop.views.history.of_user(key), carts
-        items = self.shop.catalogue.vocabulary.keys.take(np.concatenate([some["item"] for some in chosen]))
+        items = self.shop.catalogue.vocabulary.keys.take(np.concatenate([*map(variants_of, chosen)]))
         return count_ignored(record.sights, items, np.concatenate([some["time"] for some in chosen]))
 
     def arm(self, user: str) -> str | None:

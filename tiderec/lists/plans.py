@@ -14,6 +14,7 @@ from tiderec.domains import Domain
 from tiderec.domains.filters import Filter
 from tiderec.lists.rows import AMOUNTS, CHANCES, LOG_ODDS, PLANNED
 from tiderec.lists.scopes import Scope, Scopes, TagBoosts
+from tiderec.lists.variants import Variants
 from tiderec.lists.words import Words
 from tiderec.models.base import DEFAULT_DAYS, NO_ROWS, Model
 from tiderec.models.purchases.ranker.candidates import quotas_for
@@ -37,6 +38,7 @@ class Plan:
     arm: str | None
     model_name: str
     rules: "Rules | None" = None
+    variants: Variants | None = None  # if the rules are about products, of which a variant is then to be chosen
 
 
 class Ask(NamedTuple):
@@ -64,7 +66,7 @@ class Rules:
         self.offset = request.offset or 0
         self.has_candidates = request.candidates is not None
         self.unknown: dict[str, int] = {}  # the candidates that the domain has not seen, with the rows that they go by
-        wanted = Filter.of(request)
+        wanted = domain.as_ranked(Filter.of(request))
         by_id, by_tag = _split_boosts(request.boost or {}, domain)
         self.scope = scopes.of(wanted, by_tag)
         self.items = self.rows_of(request.items or ())

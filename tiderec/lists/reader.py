@@ -11,10 +11,12 @@ from msgspec.structs import replace
 
 from tiderec.domains import DOMAINS, Domain
 from tiderec.domains.base import FALLBACK
+from tiderec.domains.shop_lists import ShopLists
 from tiderec.lists.desk import MOST_ROWS, Desk
 from tiderec.lists.plans import Answer, Ask, Plan, Rules
 from tiderec.lists.scopes import Scopes
 from tiderec.lists.scored import answer_by_scores
+from tiderec.lists.variants import Groups, Variants
 from tiderec.lists.words import Words
 from tiderec.models.purchases.ranker.model import Ranker
 from tiderec.schema.arms import NO_MODEL
@@ -48,6 +50,7 @@ class Reader:
         self._plans: dict[Hashable, Plan] = {}
         self._planned_at = -1
         self._kept: dict[str, tuple[Scopes, Words]] = {}
+        self._groups: Groups | None = None
         self._free_desks: list[Desk] = []
         self._desk_count = 0
 
@@ -88,9 +91,15 @@ class Reader:
             model = domain.models.by_arm.get(arm, domain.models.main)
             name = domain.models.name_in(model.settings)
         k = request.k or (self.settings.publish.k if request.candidates is None else len(request.candidates))
-        return Plan(
-            feed, family, arm, name, Rules(replace(request, feed=feed, k=k), domain, model, *self._kept_for(domain))
-        )
+        request = replace(request, feed=feed, k=k)
+        scopes, words = self._kept_for(domain)
+        variants = None
+        if isinstance(domain, ShopLists) and domain.catalogue.has_variants:
+            if self._groups is None or self._groups.stamp != domain.filters.stamp:
+                self._groups = Groups(domain.shop, domain.filters)
+            variants = Variants(request, self._groups, words)
+            request = variants.by_product
+        return Plan(feed, family, arm, name, Rules(request, domain, model, scopes, words), variants)
 
     def _family_for(self, feed: str, items: list[str]) -> str:
         """Of several that can serve a feed, the first in which someone has chosen one of these items."""
@@ -110,6 +119,11 @@ class Reader:
     # Answers
 
     def answer(self, ask: Ask, aside: Aside | None = None) -> Answer:
+        if ask.plan.variants:
+            return _by_variant(ask, self._answer(_by_product(ask), aside))
+        return self._answer(ask, aside)
+
+    def _answer(self, ask: Ask, aside: Aside | None) -> Answer:
         if (rules := ask.plan.rules) is None:
             return ask.plan.model_name, []
         desk = self._free_desks.pop() if self._free_desks else self._new_desk()
@@ -124,6 +138,11 @@ class Reader:
 
     def answer_many(self, asks: Sequence[Ask], threads: Threads | None = None) -> list[Answer]:
         """The same answers as one by one. Rows for one ranker share calls of its kernel, whatever their rules."""
+        if self._groups is None:
+            return self._answer_many(asks, threads)
+        return list(map(_by_variant, asks, self._answer_many(list(map(_by_product, asks)), threads)))
+
+    def _answer_many(self, asks: Sequence[Ask], threads: Threads | None) -> list[Answer]:
         answers: list[Any] = [None] * len(asks)
         by_ranker: dict[Ranker, list[int]] = defaultdict(list)
         alike: dict[Hashable, list[int]] = defaultdict(list)
@@ -178,3 +197,15 @@ class Reader:
     def _new_desk(self) -> Desk:
         self._desk_count += 1
         return Desk(self._desk_count - 1)
+
+
+def _by_product(ask: Ask) -> Ask:
+    """To dismiss a variant is to dismiss its product."""
+    if not (variants := ask.plan.variants):
+        return ask
+    unwanted = variants.products(ask.unwanted) + variants.lacking(ask.user)
+    return ask._replace(unwanted=unwanted, factors=ask.factors and variants.fatigue_by_product(ask.factors))
+
+
+def _by_variant(ask: Ask, answer: Answer) -> Answer:
+    return (answer[0], variants.entries(answer[1], ask.user)) if (variants := ask.plan.variants) else answer

@@ -89,13 +89,19 @@ class Scopes:
         if not (filters := domain.filters):
             return new_scope(barred, left, NO_ROWS, BLANK_SCOPE.labels, [])
         catalogue = filters.catalogue
-        labels = catalogue.category.data, catalogue.group.data, catalogue.title.data
+        labels = catalogue.category.data, catalogue.group.data, filters.titles_without_groups()
         if not boosts:
             return new_scope(barred, left, NO_ROWS, labels, [])
         factors = np.ones(catalogue.vocabulary.index.size, np.float32)
         for tag, factor in boosts:
             tagged = np.flatnonzero(filters.tagged(tag))
             factors[tagged] = np.clip(factors[tagged].astype(float) * factor, 1 / _MOST_BOOST, _MOST_BOOST)
+        if wanted.by_product:  # which is boosted as much as the best of its variants that pass
+            is_shown = ~filters.barred(wanted._replace(by_product=False))
+            products = catalogue.product.data[: len(factors)]
+            variants = np.flatnonzero(is_shown & (products > 0))
+            factors[~is_shown & ~barred] = 0
+            np.maximum.at(factors, products[variants], factors[variants])
         return new_scope(barred, left, factors, labels, _tiers(domain.by_row(factors), barred))
 
     def _rows_below(self, size: int) -> Array:

@@ -40,7 +40,7 @@ class Selection(NamedTuple):
 def new_selection(most_offers: int, most_named: int) -> Selection:
     """`most_named` bounds the rows that a request names."""
     passed, deferred, best = np.empty((3, most_offers), np.int32)
-    tallies = np.empty(4 * (len(Limit) * most_offers + most_named), _TALLY)
+    tallies = np.empty(4 * (len(Limit) * most_offers + 2 * most_named), _TALLY)
     offers = np.empty(most_offers, _OFFER)
     return Selection(offers, np.empty(most_offers), passed, deferred, best, tallies, np.zeros(1, _STATE))
 
@@ -79,7 +79,7 @@ def begin(selection: Selection, sheet: Sheet, request: Record) -> None:
     state.offered = state.considered = state.passed = state.deferred = 0
     shunned = named_in(sheet, request, Named.shunned)
     boosted = named_in(sheet, request, Named.boosted)
-    needed = len(Limit) * min(request.offset + request.k, len(selection.offers)) + len(shunned) + len(boosted)
+    needed = len(Limit) * min(request.offset + request.k, len(selection.offers)) + 2 * len(shunned) + len(boosted)
     state.tallies = 2
     while state.tallies < 2 * needed:
         state.tallies *= 2
@@ -90,6 +90,7 @@ def begin(selection: Selection, sheet: Sheet, request: Record) -> None:
         _add_to_tally(selection, _FACTOR, boosted[at], sheet.factors[request.starts[Named.boosted] + at])
     for item in shunned:
         _add_to_tally(selection, Limit.group, scope_of(sheet, request).labels[Limit.group][item], _SHUNNED)
+        _add_to_tally(selection, Limit.title, scope_of(sheet, request).labels[Limit.title][item], _SHUNNED)
 
 
 @jitable
@@ -179,7 +180,13 @@ def _is_full(selection: Selection, scope: Scope, request: Record, limit: int, it
 
 @jitable
 def is_crowded_out(selection: Selection, scope: Scope, request: Record, item: int) -> bool:
-    """Whether the item can no longer enter the list, because its category or its group has had its share."""
+    """Whether the item can no longer enter the list, because its category or its group has had its share.
+
+    Nor can it if it has the title of an item that is shunned.
+    """
+    title = scope.labels[Limit.title][item] if request.limits[Limit.title] else 0
+    if title and _tally(selection, Limit.title, title).value >= _SHUNNED:
+        return True
     is_category_full = _is_full(selection, scope, request, Limit.category, item)
     return is_category_full or _is_full(selection, scope, request, Limit.group, item)
 

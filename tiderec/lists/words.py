@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tiderec.domains import Domain
 from tiderec.models.purchases.ranker.reasons import why_of
@@ -63,6 +64,18 @@ class Words:
             attributes = _decode(encoded) if encoded else None  # afresh, since a caller may change it
             entries.append(Entry(name, score, reason, title, None, why, group, attributes))
         return entries
+
+    def of_variant(self, entry: Entry, row: int) -> Entry:
+        """A product's entry, for the variant with this row."""
+        name, title, group, encoded = self._listings[row]
+        attributes = _decode(encoded) if encoded else None
+        return replace(entry, id=name, title=title or entry.title, group=group, attributes=attributes)
+
+    def because_of(self, entry: Entry, row: int) -> Entry:
+        """An entry whose reason names a product, with the variant of this row in its place."""
+        assert entry.why
+        reason, why = self._by_why[replace(entry.why, item=self._listings[row][0])]
+        return replace(entry, reason=reason, why=why)
 
     def _listing(self, row: int) -> _Listing:
         vocabulary = self._domain.vocabulary

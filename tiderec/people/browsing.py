@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from tiderec.schema.events import format_time
 from tiderec.schema.kinds import Kind
 from tiderec.state.history import ENTRY, History
 from tiderec.state.keys import key_of, keys_of
+from tiderec.state.variants import variants_of
 
 
 class _Ring(ShopStore):
@@ -22,8 +24,7 @@ class _Ring(ShopStore):
 
     row = np.dtype([*ENTRY.descr, ("place", "<i4")])
     is_shared = True
-    kind: ClassVar[Kind]  # of the events that only this ring holds
-    quantity: ClassVar[int]  # by which their entries are known
+    quantities: ClassVar[dict[Kind, float]]  # by which the entries of the events that only this ring holds are known
 
     @property
     @abstractmethod
@@ -43,51 +44,65 @@ class _Ring(ShopStore):
 
     def add(self, person: str, facts: Facts) -> None:
         self.history.restore(key_of(person.encode()), facts.rows["place"], recast(facts.rows, ENTRY))
-        if (facts.rows["quantity"] == self.quantity).any():
+        if any(_has_quantity(facts.rows, quantity).any() for quantity in self.quantities.values()):
             self.shop.views.add_name(person)
+
+    def _by_kind(self, entries: Array) -> Iterator[tuple[Kind, Array]]:
+        """Copies of the entries that only this ring holds, in which `item` is the variant."""
+        for kind, quantity in self.quantities.items():
+            some = entries[_has_quantity(entries, quantity) & (entries["user"] != 0)]
+            some["item"] = variants_of(some)
+            yield kind, some
 
     def describe(self, person: str) -> dict[str, Any]:
         catalogue = self.shop.catalogue
-        entries = self.history.of_user(key_of(person.encode()))
-        entries = entries[entries["quantity"] == self.quantity]
-        described = [
-            {"time": format_time(time), "item": catalogue.vocabulary.name(item)}
-            | ({"title": title} if (title := catalogue.title_of(item)) else {})
-            for time, item in sorted(entries[["time", "item"]].tolist())
-        ]
-        return {f"{self.kind.name.lower()}s": described}
+        return {
+            f"{kind.name.lower()}s": [
+                {"time": format_time(time), "item": catalogue.vocabulary.name(item)}
+                | ({"title": title} if (title := catalogue.title_of(item)) else {})
+                for time, item in sorted(entries[["time", "item"]].tolist())
+            ]
+            for kind, entries in self._by_kind(self.history.of_user(key_of(person.encode())))
+            if len(entries) or kind != Kind.UNCART
+        }
 
     def export(self, clock: int) -> Export:
         entries = self.history.entries()
         oldest = self.history.written % max(len(entries), 1)
-        kind = self.kind.name.lower()
         for part in (*in_parts(entries[oldest:]), *in_parts(entries[:oldest])):
-            some = self._exported(part[(part["quantity"] == self.quantity) & (part["user"] != 0)])
-            users = self.ids_as_sent(self.shop.views.names(some["user"]), some["via"])
-            is_named = users.astype(bool)
-            items = ids(self.shop.catalogue.vocabulary, some["item"][is_named])
-            yield Rows(kind, {"time": some["time"][is_named], "user": users[is_named], "item": items})
-            yield Note((~is_named).sum(), f"{{}} old {kind}s are left out, since their visitors' ids have expired.")
+            for kind, some in self._by_kind(part):
+                some = self._exported(some)
+                name = kind.name.lower()
+                users = self.ids_as_sent(self.shop.views.names(some["user"]), some["via"])
+                is_named = users.astype(bool)
+                items = ids(self.shop.catalogue.vocabulary, some["item"][is_named])
+                yield Rows(name, {"time": some["time"][is_named], "user": users[is_named], "item": items})
+                yield Note((~is_named).sum(), f"{{}} old {name}s are left out, since their visitors' ids have expired.")
 
     def _exported(self, entries: Array) -> Array:
         return entries
 
     def count_held(self, events: Batch) -> Array:
         counts = np.zeros(len(events), np.int64)
-        if len(places := np.flatnonzero(events.rows["kind"] == self.kind.value)):
-            rows = events.rows[places]
-            items = self.shop.catalogue.vocabulary.index.find(keys_of(events.text, rows["object"]))
+        if len(times := events.rows["time"][np.isin(events.rows["kind"], list(self.quantities))]):
             entries = self.history.entries()
-            entries = entries[(entries["time"] >= rows["time"].min()) & (entries["time"] <= rows["time"].max())]
-            entries = entries[entries["quantity"] == self.quantity]
-            held = fact_hashes(entries["user"], entries["time"], entries["item"])
-            counts[places] = count_equal(held, fact_hashes(keys_of(events.text, rows["user"]), rows["time"], items))
+            for kind, some in self._by_kind(
+                entries[(entries["time"] >= times.min()) & (entries["time"] <= times.max())]
+            ):
+                places = np.flatnonzero(events.rows["kind"] == kind.value)
+                rows = events.rows[places]
+                items = self.shop.catalogue.vocabulary.index.find(keys_of(events.text, rows["object"]))
+                held = fact_hashes(some["user"], some["time"], some["item"])
+                counts[places] = count_equal(held, fact_hashes(keys_of(events.text, rows["user"]), rows["time"], items))
         return counts
 
 
+def _has_quantity(entries: Array, quantity: float) -> Array:
+    return np.isnan(entries["quantity"]) if np.isnan(quantity) else entries["quantity"] == quantity
+
+
 class Views(_Ring):
-    kind = Kind.VIEW
-    quantity = 1
+    quantities: ClassVar = {Kind.VIEW: 1.0}
 
     @property
     def history(self) -> History:
@@ -116,8 +131,7 @@ class Views(_Ring):
 class CartsAndSales(_Ring):
     """The purchases and refunds here are copies, for lists and refits to draw on. `Orders` has the shopper's own."""
 
-    kind = Kind.CART
-    quantity = 0
+    quantities: ClassVar = {Kind.CART: 0.0, Kind.UNCART: np.nan}
 
     @property
     def history(self) -> History:

@@ -32,11 +32,18 @@ class Dismissed(PersonalStore):
         controls = self.holdings.controls
         held = controls.dismissals.of(person)
         latest = {}
-        for (time, item), account in zip(held[["time", "item"]].tolist(), controls.accounts(held), strict=True):
+        facts = held[["time", "item", "is_lifted"]].tolist()
+        for (time, item, is_lifted), account in zip(facts, controls.accounts(held), strict=True):
             if item or account:
-                latest[("item", controls.dismissals.items.name(item)) if item else ("target", account)] = time
-        in_order = sorted((time, *what) for what, time in latest.items())
-        return {"dismissed": [{"time": format_time(time), field: name} for time, field, name in in_order]}
+                latest[("item", controls.dismissals.items.name(item)) if item else ("target", account)] = (
+                    time,
+                    is_lifted,
+                )
+        described: dict[str, Any] = {"dismissed": []}
+        for (time, is_lifted), (field, name) in sorted((when, what) for what, when in latest.items()):
+            entries = described.setdefault("undismissed" if is_lifted else "dismissed", [])
+            entries.append({"time": format_time(time), field: name})
+        return described
 
     def export(self, clock: int) -> Export:
         dismissals = self.holdings.controls.dismissals
@@ -49,8 +56,8 @@ class Dismissed(PersonalStore):
         held = controls.dismissals.of(person)
         users = self.ids_as_sent(person, held["via"])
         accounts = controls.accounts(held, as_sent=True)
-        for user, (time, item), account in zip(users, held[["time", "item"]].tolist(), accounts, strict=True):
+        facts = held[["time", "item", "is_lifted"]].tolist()
+        for user, (time, item, is_lifted), account in zip(users, facts, accounts, strict=True):
             if item or account:
-                yield Event(
-                    "dismiss", time, user=user, item=controls.dismissals.items.name(item) or None, target=account
-                )
+                kind = "undismiss" if is_lifted else "dismiss"
+                yield Event(kind, time, user=user, item=controls.dismissals.items.name(item) or None, target=account)

@@ -19,6 +19,7 @@ from tiderec.state.records import LINE, STORED_LINE, ItemList
 from tiderec.state.refunds import PART, REFUND, apply_all, refunds_of
 from tiderec.state.shop import ShopArrays
 from tiderec.state.shoppers import ShopperArrays, lines_until, recent_lines, sum_up_oldest
+from tiderec.state.variants import label_by_product, variants_of
 
 _SUMMED = "{} purchases beyond purchases.lines_per_user are summed up, in one row for each shopper and item."
 
@@ -40,8 +41,9 @@ class Orders(ShopStore):
             return Facts(np.zeros(0, self.row))
         head = cache.heads.data[slot]
         lines = cache.lines(slot)
-        rows = recast(np.concatenate([lines, in_order_of_purchase(cache.lines(slot, ItemList.REFUNDS))]), self.row)
-        rows["item"] = self.shop.catalogue.vocabulary.keys[rows["item"]]
+        every_line = np.concatenate([lines, in_order_of_purchase(cache.lines(slot, ItemList.REFUNDS))])
+        rows = recast(every_line, self.row)
+        rows["item"] = self.shop.catalogue.vocabulary.keys[variants_of(every_line)]
         if older := head["older"]:
             rows["summed"][:older] = 1
             rows["summed"][0] += max(head["purchases"] - len(lines), 0)
@@ -68,8 +70,8 @@ class Orders(ShopStore):
         refunds = rows[rows["weight"] == REFUND]
         older = _one_for_each_item(rows[rows["summed"] > 0])
         recent = rows[(rows["weight"] != REFUND) & (rows["summed"] == 0)]
-        shop.cache.replace_lines(slot, ItemList.PURCHASES, recast(np.concatenate([older, recent]), LINE), 0)
-        shop.cache.replace_lines(slot, ItemList.REFUNDS, recast(refunds, LINE), len(rows) if len(refunds) else 0)
+        shop.cache.replace_lines(slot, ItemList.PURCHASES, self._as_lines(np.concatenate([older, recent])), 0)
+        shop.cache.replace_lines(slot, ItemList.REFUNDS, self._as_lines(refunds), len(rows) if len(refunds) else 0)
         head = shop.cache.heads.data[slot]
         head["older"] = len(older)
         head["purchases"] = rows["summed"].sum() + len(recent)
@@ -81,6 +83,11 @@ class Orders(ShopStore):
             _sum_up(shop.arrays, slot, excess)
         if self.holdings.ledger.is_used:
             self.holdings.ledger.note_buyer(person)
+
+    def _as_lines(self, rows: Array) -> Array:
+        lines = recast(rows, LINE)
+        label_by_product(lines, self.shop.catalogue.product.data)
+        return lines
 
     def describe(self, person: str) -> dict[str, Any]:
         cache = self.shop.cache
@@ -100,12 +107,15 @@ class Orders(ShopStore):
 
     def _describe_lines(self, lines: Array) -> list[dict[str, Any]]:
         catalogue = self.shop.catalogue
+        facts = zip(
+            *(lines[name].tolist() for name in ("time", "quantity", "price")), variants_of(lines).tolist(), strict=True
+        )
         return [
             {"time": format_time(time), "item": catalogue.vocabulary.name(item)}
             | ({"quantity": float(f"{quantity:.7g}")} if quantity else {})
             | ({} if isnan(price) else {"price": float(f"{price:.7g}")})
             | ({"title": title} if (title := catalogue.title_of(item)) else {})
-            for time, quantity, price, item in lines[["time", "quantity", "price", "item"]].tolist()
+            for time, quantity, price, item in facts
         ]
 
     def export(self, clock: int) -> Export:
@@ -192,8 +202,8 @@ def _count(
         lines = recent_lines(shoppers, slots[number])
         line = -1 if is_refund[at] else lines_until(lines, times[at]) - 1
         while line >= 0 and lines[line].time == times[at]:
-            counts[at] += lines[line].item == items[at]
+            counts[at] += (lines[line].variant or lines[line].item) == items[at]
             line -= 1
         for cell in refunds_of(shoppers, slots[number]):  # each refund, and the lines that it took
-            if cell.time == times[at] and cell.item == items[at] and cell.weight != PART:
+            if cell.time == times[at] and (cell.variant or cell.item) == items[at] and cell.weight != PART:
                 counts[at] += (cell.weight == REFUND) == is_refund[at]

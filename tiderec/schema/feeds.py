@@ -24,16 +24,19 @@ class Feed(NamedTuple):
     """Whether what a user keeps passing over sinks in it."""
 
     has_variants: bool = False
-    """Whether it lists any number of items that share a title."""
+    """Whether it lists any number of items that share a title, and of a group the variant last viewed."""
+
+    keeps_to_bought: bool = False
+    """Whether it lists only the variants that its user has bought."""
 
 
 _RATED_ALIKE = "social.similar.RatedAlike"
 
 TABLE = {
     "products": Feed("products", is_personal=True, tires=True),
-    "buy-again": Feed("products", is_personal=True, tires=True),
+    "buy-again": Feed("products", is_personal=True, tires=True, keeps_to_bought=True),
     "discover": Feed("products", is_personal=True, tires=True),
-    DUE: Feed("products", {"products": "purchases.due.feed.Due"}, is_personal=True),
+    DUE: Feed("products", {"products": "purchases.due.feed.Due"}, is_personal=True, keeps_to_bought=True),
     "follows": Feed("follows", is_personal=True),
     "ratings": Feed("ratings", is_personal=True),
     "sites": Feed("sites", is_personal=True),

@@ -49,7 +49,7 @@ class Kind(IntEnum):
     CLICK = 21, Role.ACTION, "products", "user item", "slot"
     MERGE = 22, Role.UPDATE, None, "user target"
     SIGN_OUT = 23, Role.UPDATE, None, "user"
-    UNCART = 24, Role.ACTION, None, "user item"
+    UNCART = 24, Role.ACTION, "products", "user item"
     UNDISMISS = 25, Role.ACTION, None, "user", "item target"  # one of the two
     ORDER_VERSION = 26, Role.ACTION, None, "user order lines", "updated currency"
     CATALOGUE = 27, Role.UPDATE, "products", "", "count"

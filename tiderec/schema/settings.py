@@ -134,7 +134,7 @@ class Publish(Section, frozen=True):
     visitors: bool = False  # whether a view or a cart starts lists for someone who has none
     due_score: Share = 0.5  # the published `due` list holds the entries whose chance is above this
     due_days: Annotated[float, Meta(ge=0.01, le=3660)] = 7.0  # within so many days
-    per_title: Annotated[int, Meta(ge=0, le=MAX_K)] = 2  # in any list, unless nothing else is left. 0: no limit
+    per_title: Annotated[int, Meta(ge=0, le=MAX_K)] = 1  # in any list, unless nothing else is left. 0: no limit
     # As in a request:
     exclude: tuple[str, ...] = ()
     category: tuple[str, ...] = ()

@@ -36,10 +36,11 @@ from tiderec.state.shoppers import (
     sum_up_oldest,
     summed_at_once,
 )
-from tiderec.state.statements import FACT_FIELDS, Stated, apply_facts, apply_whole_catalogue
+from tiderec.state.statements import FACT_FIELDS, FactArrays, Stated, apply_facts, apply_whole_catalogue
+from tiderec.state.variants import as_products_price, regroup, take_by_product
 from tiderec.state.vocabulary import reveal
 
-IS_BROWSING = np.array([kind.name in ("VIEW", "CLICK", "CART") for kind in Kind])
+IS_BROWSING = np.array([kind.name in ("VIEW", "CLICK", "CART", "UNCART") for kind in Kind])
 _STEPS_AHEAD = 6  # whose rows are fetched meanwhile
 
 STEP = np.dtype(
@@ -50,6 +51,7 @@ STEP = np.dtype(
         ("slot", "<i4"),  # 0 if another worker owns the shopper
         ("via", "<i4"),
         ("item", "<i4"),
+        ("variant", "<i4"),  # see `variants`
         ("quantity", "<f4"),
         ("price", "<f4"),
         *FACT_FIELDS,
@@ -139,10 +141,10 @@ def _take(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) 
         if shop.view_history.written[0]:
             begin_epoch(shop.view_counts)
     reveal(items.visible, step.item)
-    if step.item and apply_facts(ingest.facts, stated, step):
-        index_item(shop.content, ingest.facts, step.item)
+    if step.item:
+        _take_facts(shop, ingest.facts, stated, step)
     if step.kind == Kind.ITEM.value:
-        if step.price == ingest.facts.price[step.item]:
+        if step.price == ingest.facts.price[step.item] and not step.variant:
             add_listed_price(sales_to_change(items, step.item, state.epoch), step.price)
     elif step.kind == Kind.CATALOGUE.value:
         apply_whole_catalogue(ingest.facts, step, items.visible[0] + 1)
@@ -150,8 +152,25 @@ def _take(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) 
         _buy(shop, ingest, step)
     elif step.kind == Kind.REFUND.value and step.item:
         _refund(shop, step)
+    elif step.kind == Kind.UNCART.value:
+        remember(shop.history, step, up_to(step.clock, step.time), np.nan, np.nan)
     elif IS_BROWSING[step.kind]:
         _browse(shop, step)
+
+
+@inline
+def _take_facts(shop: ShopArrays, facts: FactArrays, stated: Stated, step: Record) -> None:
+    """Takes in what the event says of its item, and leaves the step with the row of its product."""
+    item = i64(step.item)
+    group = i64(facts.group[item]) if step.group else 0
+    is_new = not facts.stamps[item].appeared and not shop.items.sales[item].time
+    is_changed = apply_facts(facts, stated, step)
+    if step.group and facts.group[item] != group:
+        facts.grouping[0].is_stale |= not is_new or not facts.grouping[0].has_variants
+        regroup(facts, shop.content, shop.items, shop.view_counts, item, group, shop.state[0].epoch)
+    elif is_changed:
+        index_item(shop.content, facts, item)
+    take_by_product(facts, step)
 
 
 @inline
@@ -172,7 +191,7 @@ def _buy(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
     if weight > 0:
         time, epoch = up_to(step.clock, step.time), shop.state[0].epoch
         add_sale(shop.items, step.item, time, weight, epoch)
-        add_paid_price(shop.items.sales[step.item], step.price, step.user)
+        add_paid_price(shop.items.sales[step.item], as_products_price(ingest.facts, step), step.user)
         remember(shop.history, step, time, step.quantity, step.price)
     if step.slot and step.time <= shop.shoppers.heads[step.slot].refund_time:
         settle(shop, step)
@@ -195,6 +214,7 @@ def _add_line(shop: ShopArrays, ingest: IngestArrays, step: Record) -> float:
     weight = _novelty(recent_lines(shoppers, slot), step) if is_not_bot(shop, slot) else 0.0
     line = insert_line(shoppers, slot, step.time)
     line.item = step.item
+    line.variant = step.variant
     line.quantity = step.quantity
     line.price = step.price
     line.weight = weight

@@ -57,7 +57,8 @@ class Catalogue(Facts):
     @view
     def arrays(self) -> CatalogueArrays:
         trending, steady = (TopRows(rows.data, levels.data) for rows, levels in self._top)
-        facts = (self.sales.data, self.earlier.data, self.category.data, self.withdrawn.data)
+        withdrawn = self.untrained if self.has_variants else self.withdrawn
+        facts = (self.sales.data, self.earlier.data, self.category.data, withdrawn.data)
         return CatalogueArrays(*facts, trending, steady, self._earlier_top.data, self.vocabulary.visible.data)
 
 
@@ -111,8 +112,14 @@ def add_sale(items: CatalogueArrays, item: int, time: int, weight: float, epoch:
         sales.decayed[half_life] = max(decayed * fade + weight if time > sales.time else decayed + weight * fade, 0.0)
     sales.time, sales.total = max(sales.time, time), max(sales.total + weight, 0.0)
     if weight > 0:
-        promote(items.trending, item, _level(sales, TRENDING))
-        promote(items.steady, item, _level(sales, STEADY))
+        promote_seller(items, item)
+
+
+@inline
+def promote_seller(items: CatalogueArrays, item: int) -> None:
+    """Puts an item whose sales have risen in its place among the best sellers."""
+    promote(items.trending, item, _level(items.sales[item], TRENDING))
+    promote(items.steady, item, _level(items.sales[item], STEADY))
 
 
 @inline

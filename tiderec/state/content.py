@@ -145,6 +145,8 @@ def index_item(content: ContentArrays, facts: FactArrays, item: int) -> None:
     for term in terms:
         content.terms[term >> 2].items -= term != 0
     fill(terms, 0)
+    if facts.product[item]:  # it is learned, and so found, under another row
+        return
     count = _add_term(content, item, 0, content.category_terms[facts.category[item]], CATEGORY)
     if item < len(content.vectors) and _fold(content, cells_of(facts.vectors, item), content.vectors[item]):
         for table in range(_TABLES):

@@ -11,8 +11,11 @@ from tiderec.state.keys import as_spans, key_of
 from tiderec.state.ragged import SPAN, Ragged
 from tiderec.state.vocabulary import Vocabulary
 
-DISMISSAL = np.dtype([("key", "<i8"), ("time", "<i8"), ("item", "<i4"), ("via", "<i4")])
-"""An account has no `item`. It goes by its key alone, so that nothing of it is left here once it is erased."""
+DISMISSAL = np.dtype([("key", "<i8"), ("time", "<i8"), ("item", "<i4"), ("via", "<i4"), ("is_lifted", "<i4")])
+"""An account has no `item`. It goes by its key alone, so that nothing of it is left here once it is erased.
+
+One that `is_lifted` is an `undismiss`. The latest about an item or an account holds, and at one instant the lifting.
+"""
 
 
 class Dismissals:
@@ -32,7 +35,7 @@ class Dismissals:
     def add(self, user: str, via: int, event: Event) -> None:
         item = self.items.add(*as_spans([event.item or ""])).item()
         key = key_of((event.item or event.target or "").encode())
-        self.extend(user, np.array([(key, event.time, item, via)], DISMISSAL))
+        self.extend(user, np.array([(key, event.time, item, via, event.type == "undismiss")], DISMISSAL))
 
     def extend(self, user: str, dismissals: Array) -> None:
         """Gives a user further dismissals. Their list stays in order of time, and holds none twice."""
@@ -41,7 +44,7 @@ class Dismissals:
         joined = np.unique(np.concatenate([self._lists[row], dismissals]))
         self._lists.make_room(rows, np.array([len(dismissals)]))
         self._lists.spans.data["size"][row] = len(joined)
-        self._lists[row][:] = joined[joined["time"].argsort(kind="stable")]
+        self._lists[row][:] = joined[np.lexsort((joined["is_lifted"], joined["time"]))]
 
     def of(self, user: str) -> Array:
         return self._lists[self._users.index.row(user)]

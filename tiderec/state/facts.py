@@ -20,6 +20,7 @@ from tiderec.state.ragged import SPAN, Ragged
 from tiderec.state.statements import (
     FROM_CATALOGUE,
     FROM_LINE,
+    GROUPING,
     NOTHING_STATED,
     STAMPS,
     STOCK,
@@ -47,6 +48,10 @@ class Facts:
         self._price = by_item("price", np.float32)
         self.withdrawn = by_item("withdrawn", bool)
         self.group = by_item("product-group", np.int32)
+        self.product = by_item("product", np.int32)
+        self.untrained = by_item("untrained", bool)
+        self._first_of_group = self.groups.column("first", np.int32)
+        self.grouping = columns.column("grouping", GROUPING, length=1)
         self.tags = Ragged(by_item("tags", SPAN), columns.column("items.tags.cells", np.int32))
         self.vectors = Ragged(by_item("given-vectors", SPAN), columns.column("items.given-vectors.cells", np.float32))
         self.attributes = Ragged(by_item("attributes", SPAN), columns.column("items.attributes.cells", np.uint8))
@@ -58,12 +63,24 @@ class Facts:
 
     @view
     def fact_arrays(self) -> FactArrays:
-        plain = self._stamps, self.category, self.title, self._price, self.withdrawn, self.group
+        plain = (
+            self._stamps,
+            self.category,
+            self.title,
+            self._price,
+            self.withdrawn,
+            self.group,
+            self.product,
+            self.untrained,
+        )
         lists = self.tags.arrays, self.vectors.arrays, self.attributes.arrays
         stock = self._stock.data, self._stock_by_store.arrays
         words = (one.arrays for one in self.words)
-        counts = self.categories.visible, self.tag_names.visible, self._whole_catalogue, self._revision
-        return FactArrays._make([*(one.data for one in plain), *lists, *stock, *words, *(one.data for one in counts)])
+        counts = self.categories.visible, self.tag_names.visible, self._first_of_group, self.grouping
+        others = self._whole_catalogue, self._revision
+        return FactArrays._make(
+            [*(one.data for one in plain), *lists, *stock, *words, *(one.data for one in (*counts, *others))]
+        )
 
     # Events
 
@@ -114,6 +131,7 @@ class Facts:
         lists = self.tags, self.vectors, self.attributes, self._stock_by_store
         return [
             *(self._stamps, self._price, self.withdrawn, self.group, self._whole_catalogue),
+            *(self.product, self.untrained, self._first_of_group, self.grouping),
             *(self._stock, self._stock_index.keys),
             *(column for one in lists for column in (one.spans, one.cells)),
             *(column for one in self.words for column in (one.of_item, one.spare, one.givers)),
@@ -152,11 +170,9 @@ class Facts:
     def attributes_of(self, item: int) -> dict[str, Any] | None:
         return msgspec.json.decode(text.data) if len(text := self.attributes[item]) else None
 
-    def families(self, by_title: bool = True) -> Array:
-        """By item, a label that the variants of one product share, or 0. With no group, the title may stand in."""
-        size = self.vocabulary.index.size
-        groups, titles = self.group.data[:size], self.title.data[:size]
-        return np.where((groups == 0) & (titles > 0), titles + self.groups.index.size, groups) if by_title else groups
+    @property
+    def has_variants(self) -> bool:
+        return self.grouping.data["has_variants"].item(0)
 
     def prices(self, items: Any) -> Array:
         """NaN where none has been stated."""

@@ -18,7 +18,15 @@ from tiderec.state.store import MemoryStore
 from tiderec.state.vocabulary import Vocabulary
 
 ENTRY = np.dtype(
-    [("user", "<i8"), ("time", "<i8"), ("item", "<i4"), ("quantity", "<f4"), ("price", "<f4"), ("via", "<i4")]
+    [
+        ("user", "<i8"),
+        ("time", "<i8"),
+        ("item", "<i4"),
+        ("variant", "<i4"),  # see `variants`
+        ("quantity", "<f4"),
+        ("price", "<f4"),
+        ("via", "<i4"),
+    ]
 )
 NODE = np.dtype(
     [
@@ -35,7 +43,7 @@ _COUNTS = np.dtype([("places", "<i8"), ("carts", "<i8")])  # of the table that a
 
 @by_reference
 class HistoryArrays(NamedTuple):
-    entries: Array  # a quantity of 0 is a cart, a negative one a refund, and user 0 a blank
+    entries: Array  # a quantity of 0 is a cart, NaN an uncart and a negative one a refund; user 0 is a blank
     written: Array
     closed: Array  # how many had been written when the epoch began
     capacity: int
@@ -96,6 +104,13 @@ class History:
         if not is_linked:
             _link_all(arrays)
         return arrays
+
+    def link_again(self) -> None:
+        """After the entries' items have been changed."""
+        self._table = None
+        self._item_written.data[:] = 0
+        self._counts[:] = 0
+        self.columns.views.clear()
 
     def entries(self) -> Array:
         """In no particular order."""
@@ -227,6 +242,7 @@ def remember(history: HistoryArrays, step: Record, time: int, quantity: float, p
     entry.user = step.user
     entry.via = step.via
     entry.item = step.item
+    entry.variant = step.variant
     entry.time = time
     entry.quantity = quantity
     entry.price = price
@@ -289,19 +305,20 @@ def _deal(entries: Array, order: Array, owners: Array, stops: Array, starts: Arr
         if entry.quantity > 0:
             line = lines[stops[owner]]
             line.time, line.item, line.quantity, line.price = entry.time, entry.item, entry.quantity, entry.price
+            line.variant = entry.variant
             line.weight = 1
             stops[owner] += 1
         elif entry.quantity < 0:
             bought = lines[starts[owner] : stops[owner]]
-            _take_refund(bought, entry.item, entry.time, 0.0 if np.isinf(entry.quantity) else -entry.quantity)
+            _take_refund(bought, entry, 0.0 if np.isinf(entry.quantity) else -entry.quantity)
 
 
 @inline
-def _take_refund(lines: Array, item: int, time: int, quantity: float) -> None:
+def _take_refund(lines: Array, refund: Record, quantity: float) -> None:
     """A line that has been refunded whole is left with a quantity of 0."""
     owed = f32(quantity)
     place = len(lines)
     while owed >= 0:
-        place, units, owed = next_refunded(lines, place, item, time, owed)
+        place, units, owed = next_refunded(lines, place, refund, owed)
         if place >= 0:
             lines[place].quantity -= units

@@ -31,8 +31,8 @@ _LINE_FIELDS = [
     ("weight", "<f4"),  # what the line added to the item's popularity
     ("via", "<i4"),  # the id that it came under, by its number among the sign-ins; 0 for the shopper's own
 ]
-LINE = np.dtype([*_LINE_FIELDS, ("item", "<i4")])
-STORED_LINE = np.dtype([*_LINE_FIELDS, ("item", "<i8")])  # the item's key, so a record can move between workers
+LINE = np.dtype([*_LINE_FIELDS, ("item", "<i4"), ("variant", "<i4")])  # see `variants`
+STORED_LINE = np.dtype([*_LINE_FIELDS, ("item", "<i8")])  # the variant's key, which any worker can read
 HEAD = np.dtype(
     [
         ("purchases", "<i8"),  # ever, less refunds

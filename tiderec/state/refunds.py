@@ -46,6 +46,7 @@ def add_refund(shop: ShopArrays, step: Record) -> None:
     cell = _insert(shoppers, slot, _first_since(refunds_of(shoppers, slot), step.time + 1))
     cell.time = step.time
     cell.item = step.item
+    cell.variant = step.variant
     cell.quantity = step.quantity
     cell.price = np.nan
     cell.weight = REFUND
@@ -125,6 +126,7 @@ def _insert(shoppers: ShopperArrays, slot: int, at: int) -> Record:
 def _copy_line(target: Record, line: Record) -> None:
     target.time = line.time
     target.item = line.item
+    target.variant = line.variant
     target.quantity = line.quantity
     target.price = line.price
     target.weight = line.weight
@@ -140,7 +142,7 @@ def _take_back(shoppers: ShopperArrays, slot: int, place: int) -> None:
     at = len(purchases_of(shoppers, slot))
     while owed >= 0:
         lines = purchases_of(shoppers, slot)
-        at, units, owed = next_refunded(lines, at, refund.item, refund.time, owed)
+        at, units, owed = next_refunded(lines, at, refund, owed)
         if at < 0:
             return
         line = lines[at]
@@ -166,7 +168,8 @@ def _give_back(shoppers: ShopperArrays, slot: int, taken: Record) -> None:
     lines = purchases_of(shoppers, slot)
     if taken.weight == PART:
         for at in range(len(lines) - 1, -1, -1):
-            if lines[at].item == taken.item and (lines[at].time == taken.time or at < head.older):
+            is_same = lines[at].item == taken.item and lines[at].variant == taken.variant
+            if is_same and (lines[at].time == taken.time or at < head.older):
                 lines[at].quantity += taken.quantity
                 return
         taken.weight = 0

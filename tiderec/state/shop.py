@@ -15,6 +15,7 @@ from tiderec.state.records import RecordLayout
 from tiderec.state.shopper_cache import ShopperCache
 from tiderec.state.shoppers import ShopperArrays
 from tiderec.state.statements import FactArrays
+from tiderec.state.variants import label_by_product, variants_of
 from tiderec.state.views import Views
 
 MAX_OPEN_BASKETS = 65_536
@@ -66,7 +67,7 @@ class Shop:
         self.history = History("history", self.catalogue.vocabulary, settings.history)
         self.views, self.content = Views(self.catalogue, settings.views), Content(self.catalogue)
         items, layout = self.catalogue.vocabulary, RecordLayout()
-        self.cache = ShopperCache(columns, items, settings.lines_per_user, layout)
+        self.cache = ShopperCache(columns, self.catalogue, settings.lines_per_user, layout)
         self.state = columns.column("shop", STATE, length=1)
         self.open_slots = np.zeros(MAX_OPEN_BASKETS, np.int32)
         self._marks, self._places = items.scratch(np.int32), items.scratch(np.int32)
@@ -79,7 +80,20 @@ class Shop:
     def forget_words(self, user: int) -> None:
         """Erases the titles and categories that only the user with this key gave. It reads their history."""
         lines = [history.of_user(user) for history in (self.history, self.views.history)]
-        self.content.forget_words(user, np.concatenate(lines))
+        entries = np.concatenate(lines)
+        entries["item"] = variants_of(entries)
+        self.content.forget_words(user, entries)
+
+    def relabel(self) -> None:
+        """Once items have changed their products, brings the lines and entries that name them up to date."""
+        grouping = self.catalogue.grouping.data
+        if grouping["is_stale"][0]:
+            grouping["is_stale"] = False
+            self.cache.relabel()
+            for history in (self.history, self.views.history):
+                if label_by_product(history.entries(), self.catalogue.product.data):
+                    history.link_again()
+            self.columns.views.clear()
 
     def tidy(self) -> None:
         """Before a commit."""

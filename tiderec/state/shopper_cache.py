@@ -11,12 +11,13 @@ from tiderec.compiled.simd import prefetch
 from tiderec.errors import StateError
 from tiderec.state.checksums import add_crc, verify_crc
 from tiderec.state.columns import ColumnStore, view
+from tiderec.state.facts import Facts
 from tiderec.state.keys import KeyIndex, as_spans, keys_of, row_of
 from tiderec.state.ragged import SPAN, Ragged, cells_of
 from tiderec.state.records import HEAD, LINE, LISTS, STORED_LINE, ItemList, RecordLayout
 from tiderec.state.shoppers import MAX_OLDER_ITEMS, ShopperArrays, Span, list_row
 from tiderec.state.store import USER, Changes
-from tiderec.state.vocabulary import Vocabulary
+from tiderec.state.variants import label_by_product
 
 _BORROWED = 1  # the slot for a shopper who is asked about but is not cached, so that questions evict nobody
 _LINES_PACKED_AT_ONCE, _FETCHED_AT_ONCE = 100_000, 256  # so that the cache is never copied whole
@@ -29,8 +30,12 @@ _EACH_LIST = np.arange(LISTS, dtype=np.int32)
 class ShopperCache:
     """Owns a `ShopperArrays`."""
 
-    def __init__(self, columns: ColumnStore, items: Vocabulary, lines_per_user: int, layout: RecordLayout) -> None:
-        self.columns, self._items, self._lines_per_user, self._layout = columns, items, lines_per_user, layout
+    def __init__(self, columns: ColumnStore, facts: Facts, lines_per_user: int, layout: RecordLayout) -> None:
+        self.columns = columns
+        self._facts = facts
+        self._items = facts.vocabulary
+        self._lines_per_user = lines_per_user
+        self._layout = layout
         self._committed = 0  # shoppers in the latest commit
         self.empty()
 
@@ -119,6 +124,10 @@ class ShopperCache:
         self._lines[row][:] = lines
         self._changed.data[slot] = True
 
+    def relabel(self) -> None:
+        """Brings the cached lines up to date with the groups."""
+        label_by_product(self._lines.cells.data, self._facts.product.data)
+
     # For questions
 
     def find(self, name: str) -> int:
@@ -142,7 +151,7 @@ class ShopperCache:
             yield cached[first : first + _SHOPPERS_PER_CHUNK], self.arrays, slots[first : first + _SHOPPERS_PER_CHUNK]
         for first in range(0, len(stored), _SHOPPERS_PER_CHUNK):
             columns, some = ColumnStore(self.columns.source, 0), stored[first : first + _SHOPPERS_PER_CHUNK]
-            cache = ShopperCache(columns, self._items, self._lines_per_user, self._layout)
+            cache = ShopperCache(columns, self._facts, self._lines_per_user, self._layout)
             slots = cache.admit_names(some)
             yield some, cache.arrays, slots
 
@@ -152,7 +161,7 @@ class ShopperCache:
 
     def for_loans(self, slots: int) -> "ShopperCache":
         """An empty cache of the same records, in which one thread can `borrow` into this many slots, from slot 1."""
-        cache = ShopperCache(ColumnStore(self.columns.source, 0), self._items, self._lines_per_user, self._layout)
+        cache = ShopperCache(ColumnStore(self.columns.source, 0), self._facts, self._lines_per_user, self._layout)
         for column in (cache.heads, cache.numbers):
             column.reserve(slots + 1)
         cache._lines.spans.reserve((slots + 1) * LISTS)
@@ -181,7 +190,8 @@ class ShopperCache:
         packed = np.frombuffer(b"".join(bodies), np.uint8)
         if len(packed) != len(bodies) * front_bytes + sum(sizes.tolist()) * _STORED_LINE_BYTES:
             raise StateError("the state is damaged: a shopper's record has the wrong length")
-        while not _restore(self.arrays, slots, sizes, packed, self._items.index.table, self._items.keys):
+        items = self._items.index.table, self._items.keys, self._facts.product.data
+        while not _restore(self.arrays, slots, sizes, packed, *items):
             rows = (slots[:, None] * LISTS + _EACH_LIST).ravel()
             self._lines.make_room(rows, sizes + sizes // 8 + 2 * (sizes > 0))  # or the next line would double the room
 
@@ -228,13 +238,15 @@ def _stow(shoppers: ShopperArrays, slots: Array, keys: Array, stored: Array) -> 
     for slot in slots:
         for which in range(LISTS):
             for line in cells_of(shoppers.lines, list_row(slot, which)):
-                _copy_line(stored[at], line, keys[line.item])
+                _copy_line(stored[at], line, keys[line.variant or line.item])
                 at += 1
 
 
 @unchecked
 @brief_kernel
-def _restore(shoppers: ShopperArrays, slots: Array, sizes: Array, packed: Array, table: Array, keys: Array) -> bool:
+def _restore(
+    shoppers: ShopperArrays, slots: Array, sizes: Array, packed: Array, table: Array, keys: Array, products: Array
+) -> bool:
     """False, with nothing done, if a list lacks room."""
     for at in range(len(sizes)):
         if sizes[at] > shoppers.lines.spans[list_row(slots[at // LISTS], at % LISTS)].room:
@@ -254,5 +266,7 @@ def _restore(shoppers: ShopperArrays, slots: Array, sizes: Array, packed: Array,
             for line in stored:
                 prefetch(keys, table[line.item & (len(table) - 1)])
             for at in range(size):
-                _copy_line(lines[at], stored[at], row_of(table, keys, stored[at].item))
+                row = row_of(table, keys, stored[at].item)
+                _copy_line(lines[at], stored[at], products[row] or row)
+                lines[at].variant = row if products[row] else 0
     return True

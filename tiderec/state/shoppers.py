@@ -95,7 +95,7 @@ def sum_up_oldest(shoppers: ShopperArrays, slot: int, count: int, marks: Array, 
     cells, head, stamp = purchases_of(shoppers, slot), shoppers.heads[slot], new_stamp(marks)
     stop, kept = head.older + count, 0
     for at in range(stop):
-        item = cells[at].item
+        item = cells[at].variant or cells[at].item
         if marks[item] == stamp:
             total = cells[places[item]]
             total.quantity, total.time = total.quantity + cells[at].quantity, max(total.time, cells[at].time)

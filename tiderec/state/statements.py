@@ -49,6 +49,12 @@ STOCK = np.dtype(
     ],
     align=True,
 )
+GROUPING = np.dtype(
+    [
+        ("has_variants", "?"),  # whether any item has had a group
+        ("is_stale", "?"),  # whether an item that lines may name has changed its product: see `Shop.relabel`
+    ]
+)
 GIVERS = 2  # people who are remembered to have given a title or a category. With one more, it is nobody's own
 PUBLIC = -1  # in place of the first giver
 
@@ -81,6 +87,8 @@ class FactArrays(NamedTuple):
     price: Array
     withdrawn: Array
     group: Array
+    product: Array  # the row under which the item is learned, or 0 for its own: see `variants`
+    untrained: Array  # once there are variants, it stands in for `withdrawn` in training, which goes by product
     tags: RaggedArrays  # by item: rows of the vocabulary of tags
     vectors: RaggedArrays
     attributes: RaggedArrays
@@ -90,6 +98,8 @@ class FactArrays(NamedTuple):
     titles: WordArrays
     categories_visible: Array
     tags_visible: Array
+    first_of_group: Array
+    grouping: Array
     whole_catalogue: Array  # the stamp of the latest
     revision: Array
 
@@ -218,6 +228,8 @@ def _settle_listing(facts: FactArrays, item: int) -> None:
     is_said_gone = facts.withdrawn[item] and not stamps.is_only_unlisted
     stamps.is_only_unlisted = stamps.listed < facts.whole_catalogue[0] and not is_said_gone
     facts.withdrawn[item] = is_said_gone or stamps.is_only_unlisted
+    if not facts.group[item]:
+        facts.untrained[item] = facts.withdrawn[item]
 
 
 @jitable

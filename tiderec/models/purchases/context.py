@@ -233,7 +233,7 @@ def _read_carts(history: HistoryArrays, context: Context, user: int, when: When,
         if place < 0:
             break
         entry, place = history.entries[place], i64(history.nodes[place].older)
-        if entry.time <= when[1] and entry.quantity > 0:
+        if entry.time <= when[1] and (entry.quantity > 0 or np.isnan(entry.quantity)):  # bought, or taken out
             _settle_cart(context.met[_own_place(context, entry.item)], entry.time, False)
         elif entry.time <= when[1] and entry.quantity == 0:
             met = _note_seen(context, entry, when[0])

@@ -22,6 +22,8 @@ class New(FeedModel):
         catalogue = self.shop.catalogue
         if (now := (catalogue.revision, self.vocabulary.known)) != self._sorted_at:
             self._first_times = catalogue.first_times(slice(self.vocabulary.known))
+            products = catalogue.product.data[: self.vocabulary.known]
+            np.minimum.at(self._first_times, products[products > 0], self._first_times[products > 0])
             self._newest_first = (self._first_times[1:].argsort(kind="stable")[::-1] + 1).astype(np.int32)
             self._sorted_at = now
         if request.pool is not None:
