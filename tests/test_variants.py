@@ -87,7 +87,7 @@ def test_buy_again_and_due_keep_to_the_variant_that_was_bought():
     for expected in (["p4-M"], []):
         assert ids(ask(host, "bea", feed="buy-again")) == ids(ask(host, "bea", feed="due", at=day(76))) == expected
         feed(host, [command("item", 71, item="p4-M", available=False)])
-    assert "p4-S" in ids(ask(host, "bea"))
+    assert "p4-S" in ids(ask(host, "bea", k=16))
 
 
 def test_a_view_is_of_a_variant_and_a_dismissal_is_of_its_product():
