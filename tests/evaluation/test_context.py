@@ -11,7 +11,7 @@ from tests.evaluation.trials import asked, key, trial_of
 from tests.worlds import command, in_order
 from tiderec.cli import app
 from tiderec.errors import LogError
-from tiderec.evaluation.baselines import BASELINES
+from tiderec.evaluation.baselines import BASELINES, BY_PROTOCOL
 from tiderec.evaluation.metrics import Marks
 from tiderec.evaluation.specs import with_requests
 
@@ -50,6 +50,7 @@ def test_half_of_a_basket_is_named_and_the_rest_is_wanted():
         assert user not in {event.user for event in before}
         assert not set(map(key, cart)) & set(lists[number].tolist())
     assert ndcg(trial, "co-occurrence") > 0.99 and ndcg(trial, "personal-frequency") < 0.3
+    assert ndcg(trial, "recency-cart") > 0.99
 
 
 def test_a_log_of_views_is_tested_on_the_next_one():
@@ -61,17 +62,35 @@ def test_a_log_of_views_is_tested_on_the_next_one():
         assert seen and wanted == f"i{(int(seen[-1][1:]) + 1) % 60}"
         assert not set(map(key, seen)) & set(lists[number].tolist())
     assert ndcg(trial, "co-occurrence") > 0.7 and ndcg(trial, "recency-trending") < 0.3
+    assert ndcg(trial, "sequential-rules") > 0.95 and ndcg(trial, "session-blend") > 0.7
 
 
-@pytest.mark.parametrize(("events", "protocol"), [(kits(), "cart"), (walks(), "next")], ids=["cart", "next"])
-def test_the_baseline_sees_nothing_after_its_question(events, protocol):
+def test_the_blend_finds_an_unsold_item_by_its_title_once_the_title_is_known():
+    def events(titled_on):
+        both = [(n, part) for n in range(200) for part in (0, 1)]
+        known = [command("item", 0, item=f"{n}-{part}") for n, part in both]
+        titles = [command("item", titled_on, item=f"{n}-{part}", title=f"Saga{n} part {part}") for n, part in both]
+        views = [command("view", 1 + n / 10 + part / 30, user=f"u{n}", item=f"{n}-{part}") for n, part in both]
+        return in_order(known + titles + views)
+
+    assert ndcg(trial_of(events(titled_on=0)), "session-blend") > 0.99
+    assert ndcg(trial_of(events(titled_on=99)), "session-blend") < 0.1
+
+
+@pytest.mark.parametrize(
+    ("protocol", "name"),
+    [(protocol, name) for protocol, names in BY_PROTOCOL.items() for name in names if "," not in name],
+)
+def test_a_baseline_sees_nothing_after_its_question(protocol, name):
+    events = kits() if protocol == "cart" else walks()
     trial = trial_of(events, protocol=protocol)
-    lists, cut = BASELINES["products"]["co-occurrence"](trial), int(np.median(trial.scored["place"]))
+    lists = BASELINES["products"][name](trial)
+    cut = int(np.median(trial.scored["place"]))
     last_ms = events[cut]["time"]
     renamed = [event | {"item": "other" + event["item"]} if event["time"] > last_ms else event for event in events]
     other = trial_of(renamed, protocol=protocol)
     early = np.flatnonzero(trial.scored["time"] <= last_ms)
-    later = BASELINES["products"]["co-occurrence"](other)[np.flatnonzero(other.scored["time"] <= last_ms)]
+    later = BASELINES["products"][name](other)[np.flatnonzero(other.scored["time"] <= last_ms)]
     assert len(early) > 20 and (lists[early][:, :2] == later[:, :2]).all()
 
 
@@ -90,4 +109,6 @@ def test_the_ranker_is_compared_with_it(tmp_path, events, flags):
     words = ["evaluate", str(tmp_path / "log"), *flags, "--model", "ranker", "--report", str(tmp_path / "report.html")]
     result = json.loads(CliRunner().invoke(app, [*words, "--json"], catch_exceptions=False).stdout)
     figures = {row["name"]: row["metrics"]["ndcg@10"] for row in result["rows"]}
-    assert result["against"] == "co-occurrence" and figures["ranker"] > 2 * figures["personal-frequency"]
+    rivals = BY_PROTOCOL["cart" if flags else "next"]
+    assert figures[result["against"]] == max(figures[name] for name in rivals)
+    assert figures["ranker"] > 2 * figures["personal-frequency"]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import chain
 from math import isfinite
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from tiderec.compiled.numerics import Array
 from tiderec.engine.groups import GroupView
 from tiderec.errors import SettingsError
-from tiderec.evaluation.baselines import ALWAYS, BASELINES, IN_CONTEXT, SHOWN
+from tiderec.evaluation.baselines import ALWAYS, BASELINES, BY_PROTOCOL, SHOWN
 from tiderec.evaluation.protocols import Split
 from tiderec.models import MODELS, check_models
 from tiderec.schema import settings
@@ -121,8 +122,8 @@ def line_up(
     """The rows asked for and the bar to beat. With none, the configured model, a few others and every baseline."""
     if not texts:
         texts = [getattr(settings.build(given).models, family, DUE), *_BESIDE_THE_DEFAULT[family], *BASELINES[family]]
-        texts = [text for text in texts if text not in (*IN_CONTEXT, SHOWN)]
-    always = (*ALWAYS[family], *(IN_CONTEXT if protocol in ("cart", "next") else ()))
+        texts = [text for text in texts if text not in (*chain(*BY_PROTOCOL.values()), SHOWN)]
+    always = (*ALWAYS[family], *(BY_PROTOCOL.get(protocol or "", ()) if family == "products" else ()))
     if has_shown and SHOWN in BASELINES[family]:
         always += (SHOWN,)
     elif SHOWN in (*texts, against):

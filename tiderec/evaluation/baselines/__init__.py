@@ -6,7 +6,7 @@ A baseline knows every event before its question, as a model does, and none afte
 from collections.abc import Callable
 
 from tiderec.compiled.numerics import Array
-from tiderec.evaluation.baselines import chances, cooccurrence, follows, purchases, shown, values
+from tiderec.evaluation.baselines import chances, cooccurrence, follows, purchases, sessions, shown, values
 
 SHOWN = "shown"  # in every comparison on a log that has such events
 
@@ -22,6 +22,9 @@ BASELINES: dict[str, dict[str, Callable[..., Array]]] = {
         "recency-trending": purchases.recency_trending,
         SHOWN: shown.shown,
         "co-occurrence": cooccurrence.co_occurrence,
+        "recency-cart": cooccurrence.recency_cart,
+        "sequential-rules": sessions.sequential_rules,
+        "session-blend": sessions.session_blend,
     },
     "due": {"fading-count": chances.fading_count, "mean-gap": chances.mean_gap},
     "follows": {"follow-back": follows.follow_back, "follow-back-walk": follows.follow_back_walk},
@@ -35,7 +38,10 @@ ALWAYS = {
     "ratings": ("biases",),
     "sites": ("biases",),
 }
-"""The bar to beat, which is in every comparison."""
+"""The baselines that are in every comparison."""
 
-IN_CONTEXT = ("co-occurrence",)
-"""What joins it where the cart or the next view is tested."""
+BY_PROTOCOL = {
+    "cart": ("co-occurrence", "recency-cart", "recency-cart,weight=0.5"),
+    "next": ("co-occurrence", "sequential-rules", "session-blend"),
+}
+"""The rows that join every comparison under these protocols. Under others, they run only if they are asked for."""

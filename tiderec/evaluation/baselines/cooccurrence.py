@@ -1,73 +1,94 @@
-"""The baseline that counts what goes together: in a basket, or one soon after the other."""
+"""Baselines that count what goes together: in one basket, or one soon after the other."""
 
 import numpy as np
 
 from tiderec.compiled.numerics import Array
+from tiderec.evaluation.baselines.lists import scaled
 from tiderec.evaluation.baselines.purchases import Shop
+from tiderec.evaluation.baselines.sequences import Sequences
 from tiderec.evaluation.log import numbered
 from tiderec.evaluation.protocols import Split
+from tiderec.schema.events import DAY_MS
 from tiderec.state.ragged import spread_out
 
-_LATEST_USES = 500  # of an item, among which its neighbours are counted
-_REACH = 5  # acts before and after one, that are near it
-_MOST_CONTEXT, _WIDEST_BASKET = 20, 200
+_REACH = 5  # acts before and after one, that count as near it
+_MOST_CONTEXT = 20  # items of a cart or of a user's past that are read
+_WIDEST_BASKET = 200
+_BASKET_HALF_LIFE_MS = 180 * DAY_MS
+_SHRINK = 5  # added to an item's count before dividing by it, so that one chance meeting does not dominate
 
 
 def co_occurrence(trial: Split, *, decay: float = 0.6, personal: float = 1.0) -> Array:
-    """What went with the items in the cart or, without a cart, with the user's latest ones.
+    """Lists what went with the items in the cart or, without a cart, with the user's latest items.
 
-    In a cart, an item scores the mean share of those items' baskets that held it, with small baskets counting more,
+    With a cart, an item scores the mean share of those items' baskets that held it, with small baskets counting more,
     plus `personal` times its share of the user's own. Otherwise neighbours in people's sequences count by 1 / distance,
     and each of the user's items `decay` times as much as the next. Recent popularity breaks ties and fills the list.
     """
     shop = Shop(trial)
-    pairs = _Pairs(shop)
+    sequences = Sequences(shop, np.arange(len(shop.items)))
+    baskets = _Baskets(shop, sequences)
 
     def score(user: int) -> Array:
-        scores, own = shop.trend.levels * 1e-6, shop.bought(user)
+        scores = shop.trend.levels * 1e-6
+        own = shop.bought(user)
         if len(cart := shop.cart[:_MOST_CONTEXT]):
             for item in cart.tolist():
-                np.add.at(scores, *pairs.in_baskets(item, 1 / len(cart)))
+                holding = baskets.holding(item)
+                weights = baskets.sizes[holding] ** -0.5
+                baskets.add_to(scores, holding, weights / (weights.sum() or 1) / len(cart))
             np.add.at(scores, shop.items[own], personal / max(len(np.unique(shop.times[own])), 1))
         else:
             for age, item in enumerate(shop.items[own][::-1][:_MOST_CONTEXT].tolist()):
-                np.add.at(scores, *pairs.in_sequences(item, min(decay, 1.0) ** age))
+                near = sequences.around(sequences.uses(item), _REACH)
+                weights = 1 / np.abs(near.steps)
+                np.add.at(scores, near.items, weights * min(decay, 1.0) ** age / (weights.sum() or 1))
         return scores
 
     return shop.answer(score)
 
 
-class _Pairs:
-    """Gives an item's neighbours among the acts learned so far, with weights that are shares of `total`."""
+def recency_cart(trial: Split, *, weight: float = 0.1, decay: float = 0.98) -> Array:
+    """Lists by the share of the user's baskets that held the item, plus `weight` times its fit with the cart.
 
-    def __init__(self, shop: Shop) -> None:
-        self._shop, acts = shop, shop.acts
-        self._by_item = np.argsort(shop.items, kind="stable")
-        self._item_starts = shop.items[self._by_item].searchsorted(np.arange(len(shop.keys) + 1))
-        self._places = np.argsort(shop.by_user)  # of each act, when they are sorted by user and then time
-        self._baskets = numbered(acts.user, acts.time)  # which ascend in that order too
-        self._sizes = np.bincount(self._baskets)
-        self._basket_starts = np.cumsum(self._sizes) - self._sizes
+    The fit has three parts, each scaled so that the top item has 1: how often the item shared a basket with the cart's
+    items, the same over the root of the item's recent sales, and half of its recent popularity. Small baskets and
+    recent ones count more. Each of the user's baskets counts `decay` times as much as the next.
+    """
+    shop = Shop(trial)
+    baskets = _Baskets(shop, Sequences(shop, np.arange(len(shop.items))))
 
-    def _uses(self, item: int) -> Array:
-        acts = self._by_item[self._item_starts[item] : self._item_starts[item + 1]]
-        return acts[: acts.searchsorted(self._shop.done)][-_LATEST_USES:]
+    def score(user: int) -> Array:
+        now = trial.questions["time"][shop.question]
+        shared = np.zeros(len(shop.keys))
+        for item in shop.cart[:_MOST_CONTEXT].tolist():
+            holding = baskets.holding(item)
+            fading = np.exp2((baskets.times[holding] - now) / _BASKET_HALF_LIFE_MS)
+            baskets.add_to(shared, holding, fading / (fading.sum() + _SHRINK) / np.sqrt(baskets.sizes[holding]))
+        shared[shop.cart] = 0
+        cosine = shared / np.sqrt(shop.trend.monthly + _SHRINK)
+        fit = scaled(shared) + scaled(cosine) + shop.trend.levels / 2
+        return shop.basket_shares(user, decay) + max(weight, 1e-9) * fit
 
-    def in_baskets(self, item: int, total: float) -> tuple[Array, Array]:
-        """Questions come between instants, so a basket is learned whole or not at all."""
-        baskets = self._baskets[self._uses(item)]
-        baskets = baskets[self._sizes[baskets] <= _WIDEST_BASKET]
-        sizes = self._sizes[baskets]
-        weights = sizes**-0.5
-        others = self._shop.by_user[spread_out(self._basket_starts[baskets], sizes)]
-        return self._shop.items[others], np.repeat(weights * total / (weights.sum() or 1), sizes)
+    return shop.answer(score)
 
-    def in_sequences(self, item: int, total: float) -> tuple[Array, Array]:
-        shop, uses = self._shop, self._uses(item)
-        steps = np.delete(np.arange(-_REACH, _REACH + 1), _REACH)
-        places = self._places[uses][:, None] + steps
-        others = shop.by_user.take(places, mode="clip")
-        is_near = (places >= 0) & (places < len(shop.by_user)) & (others < shop.done)
-        is_near &= shop.acts.user[others] == shop.acts.user[uses][:, None]
-        weights = (is_near / np.abs(steps))[is_near]
-        return shop.items[others[is_near]], weights * total / (weights.sum() or 1)
+
+class _Baskets:
+    """The log's baskets. Questions come between instants, so a basket is learned whole or not at all."""
+
+    def __init__(self, shop: Shop, sequences: Sequences) -> None:
+        self._sequences = sequences
+        self._of_place = numbered(shop.acts.user, shop.acts.time)[sequences.acts]  # it ascends
+        self.sizes = np.bincount(self._of_place)
+        self._starts = np.cumsum(self.sizes) - self.sizes
+        self.times = shop.times[sequences.acts[self._starts]]
+
+    def holding(self, item: int) -> Array:
+        """Returns the latest baskets, of those learned so far, that held the item."""
+        baskets = self._of_place[self._sequences.uses(item)]
+        return baskets[self.sizes[baskets] <= _WIDEST_BASKET]
+
+    def add_to(self, scores: Array, baskets: Array, weights: Array) -> None:
+        """Adds each basket's weight to the score of every item in it."""
+        sizes = self.sizes[baskets]
+        np.add.at(scores, self._sequences.items[spread_out(self._starts[baskets], sizes)], np.repeat(weights, sizes))

@@ -14,6 +14,11 @@ _HALF_LIVES_MS = np.array([2.0, 30.0]) * DAY_MS
 _BLEND = np.array([1.0, 0.1])
 
 
+def scaled(scores: Array) -> Array:
+    """Returns scores that are not negative, divided by the highest."""
+    return scores / (scores.max() or 1)
+
+
 class Trend:
     """Recent popularity: acts faded at a half-life of 2 days, plus a tenth of them faded at 30. The top has 1."""
 
@@ -21,6 +26,11 @@ class Trend:
         self._heat, self._now = np.zeros((len(_BLEND), size)), 0
         self._half_lives = _HALF_LIVES_MS[:, None] * (1 if fades else np.inf)
         self.levels = np.zeros(size)
+
+    @property
+    def monthly(self) -> Array:
+        """Each item's acts, faded at the half-life of 30 days."""
+        return self._heat[1]
 
     def add(self, items: Array, times: Array) -> None:
         if not len(items):
