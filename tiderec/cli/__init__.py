@@ -13,6 +13,7 @@ from tiderec import __version__
 from tiderec.cli import (
     audience,
     backup,
+    compiling,
     demo,
     evaluate,
     export,
@@ -26,6 +27,7 @@ from tiderec.cli import (
     worker,
 )
 from tiderec.cli.common import complain, show_notices
+from tiderec.compiled.notices import on_long_compilation
 from tiderec.errors import TiderecError
 
 app = typer.Typer(
@@ -50,6 +52,7 @@ app.command()(topics.topics)
 app.command()(export.export)
 app.command()(backup.backup)
 app.command()(backup.restore)
+app.command("compile")(compiling.compile_kernels)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -74,6 +77,7 @@ def main() -> None:
     if os.getpid() == 1:  # as in a container, where a signal that has no handler is ignored
         signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     show_notices()
+    on_long_compilation.append(compiling.compile_beside)
     try:
         app(prog_name="tiderec")
     except TiderecError as error:

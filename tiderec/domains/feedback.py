@@ -30,7 +30,7 @@ class FeedbackDomain(FeedbackLists):
         super().__init__(columns, settings, others)
         self.feedback = Feedback(columns, self.family, self.counts)
         self.vocabulary = self.feedback.items
-        self.models = Models(self.family, self.feedback, settings, ingest_loop, None)
+        self.models = Models(self.family, self.feedback, settings, None)
         self._schedule = columns.column(f"{self.family}.schedule", _SCHEDULE, length=1).data[0]
         self._steps, self._firsts = np.zeros(0, STEP), np.zeros(1, np.int64)
 
@@ -56,7 +56,7 @@ class FeedbackDomain(FeedbackLists):
         return len(steps)
 
     def _ingest(self, steps: Array) -> None:
-        self.models.ingest(self.feedback.arrays, steps)
+        self.models.ingest(ingest_loop, self.feedback.arrays, steps)
 
     def _take(self, steps: Array) -> None:
         """Steps that are not among the prepared ones."""

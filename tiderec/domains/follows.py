@@ -33,7 +33,7 @@ class Follows(Domain):
         super().__init__(columns, settings, others)
         self.graph = Graph(columns)
         self.vocabulary = self.graph.accounts
-        self.models = Models(self.family, self.graph, settings, ingest_loop, TopPop)
+        self.models = Models(self.family, self.graph, settings, TopPop)
         self._steps = np.zeros(0, STEP)
 
     def prepare(self, batch: Batch, clocks: Array, remote: Array) -> None:
@@ -53,7 +53,7 @@ class Follows(Domain):
 
     def learn(self, start: int, stop: int, clock: int) -> None:
         if stop > start:
-            self.models.ingest(self.graph.arrays, (self.graph.follows.arrays, self._steps[start:stop]))
+            self.models.ingest(ingest_loop, self.graph.arrays, (self.graph.follows.arrays, self._steps[start:stop]))
 
     def barred(self, wanted: Filter) -> Array:
         return self.graph.hidden.data[: self.vocabulary.index.size]

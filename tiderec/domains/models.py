@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from tiderec.compiled.jit import unchecked
-from tiderec.compiled.observers import Loop, compile_loop
+from tiderec.compiled.observers import Hook, Loop, compile_loop
 from tiderec.models import class_at, model_class
 from tiderec.models.base import Arrays, Model
 from tiderec.schema import settings as configuration
@@ -20,9 +20,10 @@ from tiderec.state.manifest import StoredModel
 class Models:
     """One for each arm, but arms whose settings agree share theirs. A stored one that no arm wants is dropped."""
 
-    def __init__(self, family: str, state: Any, settings: Settings, loop: Loop, fallback: Any) -> None:
-        """They are built on `state`, which `loop` ingests into. Without `fallback`, they serve strangers too."""
-        self._family, self._columns, self._loop = family, state.columns, loop
+    def __init__(self, family: str, state: Any, settings: Settings, fallback: Any) -> None:
+        """They are built on `state`. Without `fallback`, they serve strangers too."""
+        self._family = family
+        self._columns = state.columns
         self.by_scope: dict[str, Model] = {}
         self.by_arm: dict[str | None, Model] = {}
         self.beside: list[Model] = []  # others that observe, whichever models the settings name
@@ -93,11 +94,14 @@ class Models:
         for model in self.by_scope.values():
             model.make_room()
 
-    def ingest(self, arrays: Any, events: Any) -> None:
+    def observers(self) -> list[tuple[Hook, Any]]:
+        return [observer for model in (*self.by_scope.values(), *self.beside) if (observer := model.observer())]
+
+    def ingest(self, loop: Loop, arrays: Any, events: Any) -> None:
         """Runs the domain's loop, with every model observing."""
-        observers = [observer for model in (*self.by_scope.values(), *self.beside) if (observer := model.observer())]
+        observers = self.observers()
         if self._ingest is None:
-            self._ingest = unchecked(compile_loop(self._loop, tuple(hook for hook, _ in observers)))
+            self._ingest = unchecked(compile_loop(loop, tuple(hook for hook, _ in observers)))
         self._ingest(arrays, events, tuple([state for _, state in observers]))
 
     # Refits. The name of each array begins with its model's scope.

@@ -12,6 +12,7 @@ from tiderec.compiled.numerics import Array
 from tiderec.domains.base import END_OF_TIME, FALLBACK, Domain
 from tiderec.domains.models import Models
 from tiderec.domains.shop_lists import ShopLists
+from tiderec.domains.shop_loop import ShopLoop
 from tiderec.models.base import Arrays
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.due.feed import Due
@@ -22,7 +23,7 @@ from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Item
 from tiderec.schema.settings import Settings
 from tiderec.state import refunds
-from tiderec.state.baskets import IS_BROWSING, STEP, EventCursor, ingest_loop
+from tiderec.state.baskets import IS_BROWSING, STEP, EventCursor
 from tiderec.state.columns import ColumnStore
 from tiderec.state.history import by_shopper
 from tiderec.state.keys import keys_of
@@ -43,7 +44,8 @@ class Purchases(ShopLists):
         self.shop = Shop(columns, settings.purchases)
         self.catalogue, self.cache = self.shop.catalogue, self.shop.cache
         self.vocabulary = self.catalogue.vocabulary
-        self.models = Models(self.family, self.shop, settings, ingest_loop, Popular)
+        self.models = Models(self.family, self.shop, settings, Popular)
+        self._loop = ShopLoop()
         self._steps, self._stated = np.zeros(0, STEP), NOTHING_STATED
         self._after_listings: list[int] = []
         self._due = Due(self.shop, settings, self.model.hits)
@@ -130,7 +132,7 @@ class Purchases(ShopLists):
         steps = self._steps[start:stop]
         self.due.expect(steps["clock"].item(-1) if len(steps) else self.shop.state.data["clock"].item(0), len(steps))
         cursor = EventCursor(self.shop.ingest, steps, self._stated, np.zeros(1, np.int64), clock)
-        self.models.ingest(self.shop.arrays, cursor)
+        self._loop.run(self.shop.arrays, cursor, self.models.observers())
         if self._after_listings:
             self.shop.relabel()
 

@@ -9,14 +9,12 @@ A model's hook is therefore:
         ...
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from tiderec.compiled.jit import inline, inline_always, jitable
 from tiderec.compiled.numerics import Array, Record, i64, new_stamp
-from tiderec.compiled.observers import Hook
 from tiderec.compiled.simd import prefetch
 from tiderec.schema.events import DAY_MS
 from tiderec.schema.kinds import Kind
@@ -82,7 +80,6 @@ def is_not_bot(shop: ShopArrays, slot: int) -> bool:
     return is_one_person(shop.shoppers.heads[slot])
 
 
-@jitable
 def next_closing(shop: ShopArrays, cursor: EventCursor) -> bool:
     """Takes in events until the open baskets close. False once the events are over and nothing is left to close."""
     state = shop.state[0]
@@ -98,14 +95,6 @@ def next_closing(shop: ShopArrays, cursor: EventCursor) -> bool:
         cursor.taken[0] += 1
     state.closing = state.begun and cursor.clock > state.clock
     return state.closing != 0
-
-
-def ingest_loop(observe: Hook) -> Callable[..., None]:
-    def ingest(shop: ShopArrays, cursor: EventCursor, models: tuple) -> None:
-        while next_closing(shop, cursor):
-            observe(shop, shop.state[0].epoch, models)
-
-    return ingest
 
 
 @inline
