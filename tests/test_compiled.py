@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tiderec.compiled.apart import ask_at, compile_apart, run_at
 from tiderec.compiled.jit import inline, kernel
 from tiderec.compiled.memory import aligned_zeros
 from tiderec.compiled.topk import distinct
@@ -63,3 +64,21 @@ def test_a_column_keeps_its_rows_as_it_grows_and_saves_only_those():
         store.write(columns.changes())
     again = ColumnStore(store, 0, columns.manifest).column("numbers", np.int64).data
     assert again[again > 0].tolist() == [10, 5000, 5001, 9000, 300_000, 400_000]
+
+
+def test_a_kernel_calls_functions_that_were_compiled_apart():
+    def is_first_positive(values, scale):
+        return values[0] * scale > 0
+
+    def double_first(values):
+        values[0] *= 2
+
+    @kernel
+    def double_if_positive(values, test, change):
+        if ask_at(test, (values, 1.5)):
+            run_at(change, (values,))
+
+    for first, expected in ((3, 6), (-3, -3)):
+        values = np.array([first])
+        double_if_positive(values, compile_apart(is_first_positive, values, 1.5), compile_apart(double_first, values))
+        assert values[0] == expected
