@@ -109,7 +109,7 @@ class Persons(Questions):
                 continue
             feeds, model = (FEEDS, ERASED) if is_erased else (states, MERGED)
             yield from [self._list(user, feed, time, None, model, []) for feed in feeds if self.publishes]
-        if wiped := {user for user, stores in outcome.lost.items() if Ties in stores}:
+        if wiped := {user for user in outcome.erased if Ties in outcome.lost.get(user, ())}:  # it reads all timers
             is_gone = {"follows": wiped.__contains__, **self.forgetful_feeds()}
             yield from self._publisher.timers.retract(is_gone, time + 1)
 

@@ -199,7 +199,7 @@ class Ledger:
     def note_buyer(self, user: str) -> None:
         """A user has gained or lost purchases by a sign-in or an erasure."""
         self.note_buyers([user])
-        self._briefs.clear()
+        self._briefs.pop(key_of(user.encode()), None)
 
     def note_active(self, keys: Array) -> None:
         """The users with these keys have done something, which their lists must show."""

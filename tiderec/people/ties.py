@@ -51,6 +51,8 @@ class Ties(PersonalStore):
     def get(self, person: str) -> Facts:
         log = self.holdings.tie_log
         key = key_of(person.encode())
+        if not self.may_hold_guests(person) and not any(any(one.events_of(person)) for one in self._domains):
+            return Facts(np.zeros(0, self.row))  # as for most guests, who need cost no pass through the log
         places = log.places_of(key)
         events, people = self._unlogged(person)
         events += log.events_at(places.tolist())
