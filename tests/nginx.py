@@ -27,7 +27,7 @@ def in_front_of(url, folder, is_guarded=True):
     """Yields the address, with its prefix."""
     if NGINX is None:
         pytest.skip("there is no nginx")
-    lines = dict(manual.blocks("docs/reference/http.md"))["nginx"].replace("http://127.0.0.1:8000/", url).splitlines()
+    lines = dict(manual.blocks("docs/tasks/deploying.md"))["nginx"].replace("http://127.0.0.1:8000/", url).splitlines()
     with create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     location = "\n".join(line for line in lines if is_guarded or "return 400" not in line)

@@ -27,9 +27,9 @@ def eventually(check):
 
 
 class Served:
-    def __init__(self, state, *settings, token=None, port=0, most_files=None):
+    def __init__(self, state, *settings, token=None, port=0, most_files=None, options=()):
         self.state, self._log = state, tempfile.TemporaryFile()  # noqa: SIM115
-        options = [part for setting in settings for part in ("--set", setting)]
+        options = [*options, *(part for setting in settings for part in ("--set", setting))]
         command = [sys.executable, "-m", "tiderec", "serve", "--state", str(state), "--port", str(port), *options]
         limit = most_files and (lambda: setrlimit(RLIMIT_NOFILE, (most_files, most_files)))
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._log, text=True, preexec_fn=limit)

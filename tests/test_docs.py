@@ -6,6 +6,7 @@ import gzip
 import json
 import re
 import shutil
+import subprocess
 import sys
 import tomllib
 from datetime import UTC, datetime, timedelta
@@ -98,7 +99,7 @@ def obey(one):
         assert find_spec(words[1]), words
 
 
-@each_page
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "docs/walkthrough.md"])  # which has its own test
 def test_its_examples_run(page, checkout):
     names = {}
     if "--state tiderec-state" in manual.text_of(page):  # it speaks of a state that the reader has made
@@ -196,3 +197,15 @@ def test_the_demo_shows_a_list_changing(tmp_path):
 def test_the_example_log_is_what_its_generator_writes(capsys):
     exec(manual.text_of("examples/make_orders.py"), {})
     assert capsys.readouterr().out == manual.text_of("examples/orders.csv")
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="there is no systemd")
+def test_the_service_file_and_the_nightly_backup_are_sound(tmp_path):
+    blocks = dict(manual.blocks("docs/tasks/deploying.md"))
+    for command in (blocks["ini"], blocks["crontab"].replace("$(date -I)", "today")):
+        name, *options = re.search(r"/bin/tiderec (.+)", command)[1].split()
+        COMMANDS[name].make_context(name, options)
+    unit = tmp_path / "tiderec.service"
+    unit.write_text(blocks["ini"].replace("/opt/tiderec/bin/tiderec", sys.executable))
+    checked = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert checked.returncode == 0 and unit.name not in checked.stderr, checked.stderr
