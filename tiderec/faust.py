@@ -35,7 +35,8 @@ def add_agent(app: faust.App, config: Path | str | None = None, **given: Any) ->
     overrides.setdefault("kafka.brokers", ",".join(f"{url.host}:{url.port or 9092}" for url in app.conf.broker))
     kafka = settings.build(overrides).kafka
     app.conf.broker_credentials = app.conf.broker_credentials or _credentials(kafka)
-    topic, relay = Topics.of(kafka).events, Relay()
+    topic = Topics.of(kafka).events
+    relay = Relay()
     app.service(type("Tiderec", (_Host,), {"overrides": overrides, "relay": relay}))
 
     @app.on_worker_init.connect

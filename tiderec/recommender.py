@@ -68,7 +68,8 @@ class Recommender:
 
         self._driver.check_writable()
         with self._driver as durable:
-            given, clock = msgspec.structs.asdict(durable.settings.input) | options, durable.engine.clock
+            given = msgspec.structs.asdict(durable.settings.input) | options
+            clock = durable.engine.clock
         reading = settings.build({f"input.{name}": value for name, value in given.items()}).input
         bad: list[BadRow] = []
         for batch in read_batches([frame], reading, bad.append, clock or 0):

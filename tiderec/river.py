@@ -17,7 +17,8 @@ _EVENTS = {  # by feed: the type of event, and its fields for river's `item` and
     "sites": ("visit", "item", "count"),
 }
 _CONTEXT = ("quantity", "price", "category")
-_START_MS, _STEP_MS = parse_time("2000-01-01"), 60_000
+_START_MS = parse_time("2000-01-01")
+_STEP_MS = 60_000
 
 
 class Ranker(RiverRanker):
@@ -42,7 +43,9 @@ class Ranker(RiverRanker):
         seed: int | None = None,
     ) -> None:
         super().__init__(seed)
-        self.feed, self.model, self.settings = feed, model, settings
+        self.feed = feed
+        self.model = model
+        self.settings = settings
         parse_event({"type": "request", "user": "anyone", "feed": feed}, 0)  # refuses an unknown feed
         chosen: dict[str, Any] = {f"models.{family_of(feed)}": model, "seed": seed, **(settings or {})}
         self.recommender = Recommender(**chosen)
@@ -54,7 +57,8 @@ class Ranker(RiverRanker):
 
     def learn_one(self, user: Hashable, item: Hashable, y: Any, x: Mapping[Any, Any] | None = None) -> None:
         """Outside `ratings`, a `y` of 0 or less says that nothing happened, and only time passes."""
-        (kind, item_field, y_field), x = _EVENTS[family_of(self.feed)], x or {}
+        (kind, item_field, y_field) = _EVENTS[family_of(self.feed)]
+        x = x or {}
         time_ms = self._time_ms(x, _START_MS if self._now_ms is None else self._now_ms + _STEP_MS)
         if kind == "rating" or y > 0:
             event = {"type": kind, "time": time_ms / 1000, "user": str(user), item_field: str(item)}

@@ -94,7 +94,8 @@ def print_list(one: "Recommendations") -> None:
     for place, entry in enumerate(one.items, 1):
         title = [plain(entry.title or "")] if titled else []
         table.add_row(str(place), plain(entry.id), *title, f"{entry.score:.3f}", plain(entry.reason))
-    out, made_by = console(), f"{one.model}, arm {one.arm}" if one.arm else one.model
+    out = console()
+    made_by = f"{one.model}, arm {one.arm}" if one.arm else one.model
     out.print(f"{one.feed} for {plain(one.user or 'a stranger')} at {one.time} ({made_by})", style="bold")
     out.print(table if one.items else "Nothing to recommend.")
     out.print()

@@ -37,7 +37,8 @@ def demo(
     from tiderec.workers.durable import DurableEngine
 
     with DurableEngine(state, read_only=True) as durable:
-        engine, now = durable.engine, durable.engine.clock or 0
+        engine = durable.engine
+        now = durable.engine.clock or 0
         household = _most_changeable(engine, now)
         screen.print(f"\nHousehold {household} buys nothing more, and its list moves on as things come due.\n")
         for later in _DAYS_LATER:
@@ -61,7 +62,8 @@ def _most_changeable(engine: "Engine", now: int) -> str:
 
 def _program() -> str:
     """As the user started it, since `make demo` does not put it on the PATH."""
-    found, started = shutil.which("tiderec"), Path(sys.argv[0])
+    found = shutil.which("tiderec")
+    started = Path(sys.argv[0])
     if started.name == "__main__.py":
         return "python -m tiderec"
     return "tiderec" if found and started.resolve() == Path(found).resolve() else shlex.quote(str(started))

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from tiderec.evaluation.results import Evaluation
     from tiderec.evaluation.wording import Table
 
-_MAX_K, _MAX_KS = 1000, 20
+_MAX_K = 1000
+_MAX_KS = 20
 _ROOMY_WIDTH = 100
 _PIPE_WIDTH = 200  # a table that goes to a file is not folded to fit a terminal
 

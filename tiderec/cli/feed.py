@@ -60,7 +60,8 @@ def feed(
     from tiderec.stream.logs import Reader
     from tiderec.stream.logs.summary import Summary
 
-    sent, summary = 0, Summary()
+    sent = 0
+    summary = Summary()
     with remote.client(chosen, brokers, url, token) as client, Reader(map(str, paths), chosen.input) as reader:
         offered = client.count_offered() if whole_catalogue and isinstance(client, HttpClient) else None
         closing = reader.closing_events(offered) if whole_catalogue else []
@@ -95,7 +96,8 @@ def paced(batches: Iterable["Batch"], speed: float | None, now_ms: int = -1) -> 
 
     origin: tuple[float, int] | None = None  # the wall clock and the event time at the start
     for batch in batches:
-        times, start = batch.rows["time"].copy(), 0
+        times = batch.rows["time"].copy()
+        start = 0
         if speed and (is_now := times == now_ms).any():
             times[is_now] = times[~is_now].min() if not is_now.all() else 0
             times = np.maximum.accumulate(times)

@@ -66,7 +66,8 @@ def overlap(summary: "Summary") -> list[str]:
 def _describe(log: "Log") -> list[str]:
     from tiderec.stream.logs.types import map_advice
 
-    reading, mapping = log.reading, log.reading.mapping
+    reading = log.reading
+    mapping = log.reading.mapping
     kind = f" of type {mapping.type}" if mapping.type and "type" not in mapping.headers else ""
     lines = [f"{log.name}: {log.rows:,} rows{kind}"]
     columns = [field if some == (field,) else f"{field}={' or '.join(some)}" for field, some in mapping.headers.items()]
@@ -99,7 +100,8 @@ def _span(log: "Log") -> str | None:
 
 def _amounts(log: "Log") -> dict[str, str]:
     """What purchases lack, if a column that was not used may hold it."""
-    mapping, lacking = log.reading.mapping, dict[str, str]()
+    mapping = log.reading.mapping
+    lacking = dict[str, str]()
     if mapping.type != "purchase" or mapping.layout.only:
         return lacking
     counts, sums = (" or ".join(filter(re.compile(words, re.IGNORECASE).search, mapping.unused)) for words in _AMOUNTS)

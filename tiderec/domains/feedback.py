@@ -32,7 +32,8 @@ class FeedbackDomain(FeedbackLists):
         self.vocabulary = self.feedback.items
         self.models = Models(self.family, self.feedback, settings, None)
         self._schedule = columns.column(f"{self.family}.schedule", _SCHEDULE, length=1).data[0]
-        self._steps, self._firsts = np.zeros(0, STEP), np.zeros(1, np.int64)
+        self._steps = np.zeros(0, STEP)
+        self._firsts = np.zeros(1, np.int64)
 
     # Learning
 
@@ -50,9 +51,11 @@ class FeedbackDomain(FeedbackLists):
             getattr(self.feedback, name).mirror(getattr(other.feedback, name))
         held = [other.feedback.steps_for(number, one.cells) for number, one in enumerate(other.feedback.relations)]
         steps = np.concatenate([some[(some["user"] > 0) & ~np.isnan(some["value"])] for some in held])
-        self._steps, self._firsts = steps[np.argsort(times_of(steps), kind="stable")], np.arange(len(steps) + 1)
+        self._steps = steps[np.argsort(times_of(steps), kind="stable")]
+        self._firsts = np.arange(len(steps) + 1)
         self.feedback.place(self._steps)
-        self.feedback.scale[:], self._schedule["rescale_at"] = other.feedback.scale, len(steps)
+        self.feedback.scale[:] = other.feedback.scale
+        self._schedule["rescale_at"] = len(steps)
         return len(steps)
 
     def _ingest(self, steps: Array) -> None:
@@ -67,8 +70,10 @@ class FeedbackDomain(FeedbackLists):
         """The scale is measured again at fixed counts of values: for each at first, then as they grow by a 16th."""
         if stop == start:
             return
-        steps, schedule = self._steps[self._firsts[start] : self._firsts[stop]], self._schedule
-        places, done = np.flatnonzero(steps["relation"] == VALUES), 0
+        steps = self._steps[self._firsts[start] : self._firsts[stop]]
+        schedule = self._schedule
+        places = np.flatnonzero(steps["relation"] == VALUES)
+        done = 0
         while schedule["rescale_at"] < schedule["values"] + len(places):
             place = places[schedule["rescale_at"] - schedule["values"]]
             self._ingest(steps[done:place])
@@ -108,7 +113,8 @@ class FeedbackDomain(FeedbackLists):
         earliest = seconds.min(where=seconds > 0, initial=clock // 1000)
         for part in in_parts(relation.cells):
             cells = part[(part["ends"][:, BY_USER] > 0) & ((part["second"] > 0) | ~np.isnan(part["value"]))]
-            users, ends = ids(self.feedback.users, cells["ends"][:, BY_USER]), ids(others, cells["ends"][:, BY_OTHER])
+            users = ids(self.feedback.users, cells["ends"][:, BY_USER])
+            ends = ids(others, cells["ends"][:, BY_OTHER])
             yield cells, {"time": np.maximum(times_of(cells), int(earliest) * 1000), "user": users, other: ends}
 
     @abstractmethod

@@ -64,8 +64,11 @@ class Follows(Domain):
 
     def describe(self, user: str) -> dict[str, Any]:
         """Each list is in order of time. An account that has been erased has no id to give."""
-        row, key, names = self.vocabulary.row(user), key_of(user.encode()), self.vocabulary.names
-        follows, cuts = self.graph.follows_of(row), self.graph.cuts
+        row = self.vocabulary.row(user)
+        key = key_of(user.encode())
+        names = self.vocabulary.names
+        follows = self.graph.follows_of(row)
+        cuts = self.graph.cuts
         blockers, blocked, times = cuts.acts("block", key)
         in_force = times > cuts.latest(blockers, blocked, "unblock")
         unblockers, unblocked, _ = cuts.acts("unblock", key)

@@ -36,7 +36,8 @@ class Ratings(FeedbackDomain):
         """The engine begins a part at a domain's first event and at the first trust, so nothing here comes early."""
         if batch.rows["kind"][0] == Kind.TRUST.value and not self._state["has_trust"]:
             self._drop_follows()
-            self._state["has_trust"], self._state["begun"] = True, False
+            self._state["has_trust"] = True
+            self._state["begun"] = False
         if not self._state["begun"] and self._graph:
             self._copy_graph(self._graph)
         self._state["begun"] = True
@@ -61,7 +62,10 @@ class Ratings(FeedbackDomain):
         accounts, ends = np.unique(np.stack([users[named], targets[named]]), return_inverse=True)
         rows = self.feedback.users.add(*as_spans(map(graph.accounts.name, accounts.tolist())))
         steps = np.zeros(named.sum(), STEP)
-        steps["relation"], steps["user"], steps["other"], steps["value"] = LINKS, rows[ends[0]], rows[ends[1]], value
+        steps["relation"] = LINKS
+        steps["user"] = rows[ends[0]]
+        steps["other"] = rows[ends[1]]
+        steps["value"] = value
         set_times(steps, times[named])
         self._take(steps)
 
@@ -93,20 +97,24 @@ class Ratings(FeedbackDomain):
 
     def _cut_times(self, steps: Array) -> Array:
         """When the graph last saw each link ended. It knows that even of an account that had no id at the time."""
-        times, links = np.full(len(steps), -1), np.flatnonzero(steps["relation"] == LINKS)
+        times = np.full(len(steps), -1)
+        links = np.flatnonzero(steps["relation"] == LINKS)
         if self._graph and len(links):
-            ends, cuts = [self.feedback.users.keys[steps[end][links]] for end in ("user", "other")], self._graph.cuts
+            ends = [self.feedback.users.keys[steps[end][links]] for end in ("user", "other")]
+            cuts = self._graph.cuts
             times[links] = cuts.latest(ends[0], ends[1], "block", both_ways=True)
             if not self._state["has_trust"]:
                 times[links] = np.maximum(times[links], cuts.latest(ends[0], ends[1], "unfollow"))
         return times
 
     def _look_up(self, rows: Array, text: Array) -> Array:
-        feedback, steps = self.feedback, np.zeros(len(rows), STEP)
+        feedback = self.feedback
+        steps = np.zeros(len(rows), STEP)
         relations = np.where(rows["kind"] == Kind.RATING.value, VALUES, np.where(rows["kind"] == Kind.TAG, TAGS, LINKS))
         is_link = (relations == LINKS)[:, None]
         people = feedback.users.add(text, np.stack([rows["user"], rows["object"] * is_link], axis=1).reshape(-1, 2))
-        steps["relation"], steps["user"] = relations, people[0::2]
+        steps["relation"] = relations
+        steps["user"] = people[0::2]
         steps["other"] = people[1::2] + feedback.items.add(text, rows["object"] * ~is_link)
         steps["label"] = feedback.words.add(text, rows["label"])
         return steps
@@ -135,7 +143,8 @@ class Ratings(FeedbackDomain):
 
     def describe(self, user: str) -> dict[str, Any]:
         feedback = self.feedback
-        row, person = feedback.users.row(user), feedback.users.name
+        row = feedback.users.row(user)
+        person = feedback.users.name
         return {
             "ratings": [exported(c, "value", **self._item_of(c)) for c in feedback.values.of_user(row)],
             "trust": [exported(c, "value", target=person(c["ends"][BY_OTHER])) for c in feedback.links.of_user(row)],

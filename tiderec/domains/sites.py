@@ -20,9 +20,12 @@ class Sites(FeedbackDomain):
     counts = True
 
     def steps_of(self, batch: Batch) -> tuple[Array, Array]:
-        rows, feedback, steps = batch.rows, self.feedback, np.zeros(len(batch), STEP)
+        rows = batch.rows
+        feedback = self.feedback
+        steps = np.zeros(len(batch), STEP)
         visits = rows["kind"] == Kind.VISIT.value
-        steps["relation"], steps["value"] = np.where(visits, VALUES, LINKS), rows["amount"]
+        steps["relation"] = np.where(visits, VALUES, LINKS)
+        steps["value"] = rows["amount"]
         set_times(steps, rows["time"])
         steps["user"] = feedback.users.add(batch.text, rows["user"])
         steps["other"][visits] = feedback.items.add(batch.text, rows["object"][visits])
@@ -47,7 +50,8 @@ class Sites(FeedbackDomain):
 
     def describe(self, user: str) -> dict[str, Any]:
         feedback = self.feedback
-        row, query = feedback.users.row(user), feedback.words.name
+        row = feedback.users.row(user)
+        query = feedback.words.name
         return {
             "visits": [exported(c, "count", **self._item_of(c)) for c in feedback.values.of_user(row)],
             "searches": [exported(c, "count", query=query(c["ends"][BY_OTHER])) for c in feedback.links.of_user(row)],

@@ -16,7 +16,10 @@ class AudienceScan:
     def __init__(
         self, wanted: AudienceRequest, users: Iterator[str], answer: Callable[[Request, list[str]], list[Answer]]
     ) -> None:
-        self.audience, self._wanted, self._users, self._answer = Audience(wanted.k), wanted, users, answer
+        self.audience = Audience(wanted.k)
+        self._wanted = wanted
+        self._users = users
+        self._answer = answer
 
     def step(self) -> bool:
         """False once everyone has been looked at, and `audience` is settled."""

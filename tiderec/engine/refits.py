@@ -49,7 +49,9 @@ class Fit(NamedTuple):
 
 class Refits:
     def __init__(self, domain: Domain, executor: Executor | None) -> None:
-        self._domain, self._executor, self._rules = domain, executor, domain.settings.refit
+        self._domain = domain
+        self._executor = executor
+        self._rules = domain.settings.refit
         self.state = domain.columns.column(f"{domain.family}.refits", _STATE, length=1).data[0]
         self._key = LOCAL + f"refit/{domain.family}".encode()
         self._swap_at = int(domain.columns.source.get(self._key + b"/swap-at") or 0)
@@ -95,8 +97,10 @@ class Refits:
 
     def is_due(self, live_clock: int | None = None) -> bool:
         """Waiting for growth keeps the cost of refits per event level, however long the log."""
-        state, rules = self.state, self._rules
-        new, enough = state["seen"] - state["seen_then"], max(rules.min_events, rules.growth * state["size_then"])
+        state = self.state
+        rules = self._rules
+        new = state["seen"] - state["seen_then"]
+        enough = max(rules.min_events, rules.growth * state["size_then"])
         stale = live_clock is not None and live_clock >= state["clock_then"] + rules.every_hours * 3_600_000
         if new >= enough or (new and stale):
             return True
@@ -105,13 +109,17 @@ class Refits:
 
     def note_start(self, clock: int) -> None:
         """The next refit is counted from here."""
-        state, domain = self.state, self._domain
-        state["seen_then"], state["size_then"] = state["seen"], domain.size(int(state["seen"]))
-        state["clock_then"], state["hits_then"] = clock, domain.model.hits.count
+        state = self.state
+        domain = self._domain
+        state["seen_then"] = state["seen"]
+        state["size_then"] = domain.size(int(state["seen"]))
+        state["clock_then"] = clock
+        state["hits_then"] = domain.model.hits.count
 
     def start(self, clock: int) -> None:
         self.note_start(clock)
-        self._fit, self._ahead = self._ahead or self._launch(self._domain.models.refit_inputs()), None
+        self._fit = self._ahead or self._launch(self._domain.models.refit_inputs())
+        self._ahead = None
         if self._fit:
             self._swap_at = int(self.state["seen"] + 1 + self.state["size_then"] * min(self._rules.growth, 1) // 2)
             self._unsaved = self._fit.inputs
@@ -156,7 +164,9 @@ class Refits:
         self.state["count"] += bool(fitted) and self._domain.model.is_refitted()
 
     def abandon(self) -> None:
-        self._swap_at, self._fit, self._unsaved = 0, None, None
+        self._swap_at = 0
+        self._fit = None
+        self._unsaved = None
 
     def begin_shared(self, clock: int, share: float) -> Callable[[], bytes]:
         """For a worker with this share of the users: copies the inputs, and returns work for another thread."""
@@ -174,7 +184,9 @@ class Refits:
         if self._fit and self._unsaved is not None:
             is_fitted = self._executor is not None and self._fit.is_done()
             stored = to_bytes((self._fit.result() if is_fitted else self._unsaved) | {_IS_FITTED: np.array(is_fitted)})
-            self._unsaved, self._saved, self._fit = None, True, self._fit._replace(inputs={})
+            self._unsaved = None
+            self._saved = True
+            self._fit = self._fit._replace(inputs={})
             return {self._key: stored, self._key + b"/swap-at": b"%d" % self._swap_at}
         if self._saved and not self.is_pending:
             self._saved = False

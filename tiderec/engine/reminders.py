@@ -16,9 +16,12 @@ def remind(timers: Timers, shop: Domain, user: str, entries: list[Entry], time: 
     is kept, and the item stays out until it has been bought since.
     """
     assert isinstance(shop, Purchases)
-    state, rules, listed_at = timers.states(user)[DUE], shop.settings.publish, {}
+    state = timers.states(user)[DUE]
+    rules = shop.settings.publish
+    listed_at = {}
     if state.listed_at:
-        lines, rows = shop.cache.lines(shop.cache.find(user)), shop.vocabulary.rows(state.listed_at).tolist()
+        lines = shop.cache.lines(shop.cache.find(user))
+        rows = shop.vocabulary.rows(state.listed_at).tolist()
         bought_at = dict(lines[["item", "time"]].tolist())
         listed = zip(state.listed_at.items(), rows, strict=True)
         listed_at = {item: then for (item, then), row in listed if bought_at.get(row, then) < then}

@@ -23,7 +23,8 @@ class FeedStatus(msgspec.Struct):
 
 
 def feed_status(domain: Domain, refits: Refits, hit_rate: HitRate, clock: int) -> FeedStatus:
-    count, began = int(refits.state["count"]), int(refits.state["clock_then"])
+    count = int(refits.state["count"])
+    began = int(refits.state["clock_then"])
     hits = hit_rate.summary()
     return FeedStatus(
         model=domain.models.main_name,

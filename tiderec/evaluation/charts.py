@@ -9,7 +9,10 @@ from tiderec.evaluation.metrics import Band
 from tiderec.evaluation.wording import figure
 
 _WIDTH, _HEIGHT = 250, 184
-_LEFT, _RIGHT, _TOP, _BOTTOM = 34, 234, 8, 160
+_LEFT = 34
+_RIGHT = 234
+_TOP = 8
+_BOTTOM = 160
 _LABEL_LETTERS = 30  # that fit along the axis, with the gaps between labels
 _GAUGE_WIDTH, _GAUGE_HEIGHT = 200, 18
 
@@ -82,7 +85,8 @@ def _figure(title: str, parts: list[Markup]) -> Markup:
 
 def gauge(value: float, ends: tuple[float, float] | None, most: float, style: str) -> Markup:
     """A bar from 0, with a whisker for its interval."""
-    scale, middle = _GAUGE_WIDTH / (most if most > 0 else 1), _GAUGE_HEIGHT / 2
+    scale = _GAUGE_WIDTH / (most if most > 0 else 1)
+    middle = _GAUGE_HEIGHT / 2
     parts = [tag("rect", width=max(value, 0) * scale, y=2, height=_GAUGE_HEIGHT - 4, rx=3)]
     if ends:
         low, high = (max(end, 0) * scale for end in ends)

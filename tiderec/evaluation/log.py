@@ -63,11 +63,13 @@ class Log:
 
     @cached_property
     def acts(self) -> Acts:
-        rows, kind = self.events.rows, ACTS[self.family]
+        rows = self.events.rows
+        kind = ACTS[self.family]
         kinds = [kind, *(BROWSING if self.browses else ())]
         places = np.flatnonzero(np.isin(rows["kind"], [*kinds, *_AMENDS.get(self.family, ())]))
         users, items = (keys(self.events, field)[places] for field in ("user", "object"))
-        times, makes = rows["time"][places], np.isin(rows["kind"][places], kinds)
+        times = rows["time"][places]
+        makes = np.isin(rows["kind"][places], kinds)
         pairs = numbered(users, items)
         firsts = np.flatnonzero(makes)[
             first_of_each((numbered(pairs, times) if kind == Kind.PURCHASE else pairs)[makes])
@@ -75,7 +77,8 @@ class Log:
         owners = _latest_of_pair(pairs, firsts)
         of_event = np.full(len(rows), -1)
         of_event[places] = owners
-        values, amounts = np.zeros(len(firsts)), rows["amount"][places][makes].astype(float)
+        values = np.zeros(len(firsts))
+        amounts = rows["amount"][places][makes].astype(float)
         if kind == Kind.RATING:
             values[owners[makes]] = amounts
         else:
@@ -85,20 +88,24 @@ class Log:
     def first_browsed(self) -> Array:
         """For each act, when its user first viewed its item or put it in the cart, or infinity."""
         seen = self.events[np.isin(self.events.rows["kind"], BROWSING)]
-        users, items = np.append(self.acts.user, keys(seen, "user")), np.append(self.acts.item, keys(seen, "object"))
-        pairs, firsts = numbered(users, items), np.full(len(users), np.inf)
+        users = np.append(self.acts.user, keys(seen, "user"))
+        items = np.append(self.acts.item, keys(seen, "object"))
+        pairs = numbered(users, items)
+        firsts = np.full(len(users), np.inf)
         np.minimum.at(firsts, pairs[len(self.acts) :], seen.rows["time"])
         return firsts[pairs[: len(self.acts)]]
 
     @cached_property
     def revenue(self) -> Array | None:
         """By act, less refunds. None unless the acts are purchases and some have prices."""
-        rows, acts = self.events.rows, self.acts
+        rows = self.events.rows
+        acts = self.acts
         is_priced = (rows["kind"] == Kind.PURCHASE) & (rows["price"] > 0)
         if self.family != "products" or not is_priced.any():
             return None
         is_refund = (rows["kind"] == Kind.REFUND) & (acts.of_event >= 0)
-        priced, refunds = rows[is_priced], rows["amount"][is_refund]
+        priced = rows[is_priced]
+        refunds = rows["amount"][is_refund]
         paid = np.bincount(acts.of_event[is_priced], priced["price"].astype(float) * priced["amount"], len(acts))
         returned = np.bincount(acts.of_event[is_refund], np.where(refunds, refunds, np.inf), len(acts))
         return paid * np.maximum(1 - returned / acts.value, 0)
@@ -162,14 +169,16 @@ def first_of_each(groups: Array) -> Array:
 
 def place_in_group(groups: Array) -> Array:
     """How many earlier elements are in each one's group. Groups are numbered from 0."""
-    sizes, places = np.bincount(groups), np.empty(len(groups), np.int64)
+    sizes = np.bincount(groups)
+    places = np.empty(len(groups), np.int64)
     places[np.argsort(groups, kind="stable")] = np.arange(len(groups)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return places
 
 
 def _latest_of_pair(pairs: Array, marked: Array) -> Array:
     """For each element, which of the marked ones is the latest of its pair so far, or -1."""
-    order, numbers = np.argsort(pairs, kind="stable"), np.full(len(pairs), -1)
+    order = np.argsort(pairs, kind="stable")
+    numbers = np.full(len(pairs), -1)
     numbers[marked] = np.arange(len(marked))
     latest = order[np.maximum.accumulate(np.where(numbers[order] >= 0, np.arange(len(pairs)), 0))]
     numbers[order] = np.where(pairs[latest] == pairs[order], numbers[latest], -1)

@@ -34,7 +34,8 @@ _MEANINGS = {
 
 
 def page(result: Evaluation, sources: Sequence[str]) -> str:
-    subject, (verdict, figures) = f"{result.feed} on {', '.join(sources)}", wording.verdict(result)
+    subject = f"{result.feed} on {', '.join(sources)}"
+    (verdict, figures) = wording.verdict(result)
     head = [
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
@@ -176,7 +177,8 @@ def _over_time(result: Evaluation) -> Markup:
 
 def _plots(result: Evaluation, labels: list[str], values: Mapping[str, Sequence[Sequence[float | None]]]) -> Markup:
     """A plot of each measure, with a line for each row, and then the same figures as tables that unfold."""
-    plots, tables = [], []
+    plots = []
+    tables = []
     for name, by_row in values.items():
         series = [Series(row.name, _style(result, row), line) for row, line in zip(result.rows, by_row, strict=True)]
         plots.append(lines(wording.label(name), labels, series, from_zero=bool(result.ks)))
@@ -187,7 +189,8 @@ def _plots(result: Evaluation, labels: list[str], values: Mapping[str, Sequence[
 
 def _groups(result: Evaluation, row: Row) -> Markup:
     style = _style(result, row)
-    most, densest = max(group.members for group in row.groups), max(group.density for group in row.groups)
+    most = max(group.members for group in row.groups)
+    densest = max(group.density for group in row.groups)
     rows = (
         (
             f"Group {number}",

@@ -26,7 +26,8 @@ def dates(first: int, last: int, days: float) -> list[int]:
 
 
 def repurchases(log: Log, time: int, days: float) -> Repurchases:
-    acts, rows = log.acts, log.events.rows
+    acts = log.acts
+    rows = log.events.rows
     known, stop = acts.time.searchsorted([time, time + days * DAY_MS])
     pairs, firsts = np.unique(acts.pair[:known], return_index=True)
     refunded = acts.of_event[(rows["kind"] == Kind.REFUND) & (rows["time"] < time) & (acts.of_event >= 0)]

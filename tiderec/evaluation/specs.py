@@ -77,7 +77,8 @@ class ModelSpec:
 
     def full_name(self, short: str) -> str:
         """A setting of the feed's own section goes by its last name, or by any one word that singles it out."""
-        short, section = short.replace("-", "_"), f"{_SECTIONS.get(self.family, self.family)}."
+        short = short.replace("-", "_")
+        section = f"{_SECTIONS.get(self.family, self.family)}."
         known = list(BASELINES[self.family][self.model].__kwdefaults__ or ()) if self.is_baseline else settings.names()
         near = [name for name in known if name.startswith(section) and short in name.removeprefix(section).split("_")]
         for name in (short, section + short, *(near if len(near) == 1 else ())):
@@ -172,9 +173,11 @@ def _request(trial: Split, number: int) -> Event:
 
 
 def note_answer(trial: Split, one: Recommendations, answers: Array) -> None:
-    number, keys = int(one.request or 0), keys_of(*as_spans(entry.id for entry in one.items))
+    number = int(one.request or 0)
+    keys = keys_of(*as_spans(entry.id for entry in one.items))
     if trial.is_valued:
-        span, scores = trial.truth_spans[number], dict(zip(keys.tolist(), (e.score for e in one.items), strict=True))
+        span = trial.truth_spans[number]
+        scores = dict(zip(keys.tolist(), (e.score for e in one.items), strict=True))
         answers[span] = [scores.get(key, 0.0) for key in trial.truth["item"][span].tolist()]
     else:
         answers[number, : len(keys)] = keys

@@ -46,7 +46,8 @@ def sweep(
     trial: Split, specs: Sequence[ModelSpec], given: settings.Overrides, on_start: Callable[[str], object] = id
 ) -> tuple[ModelSpec, Sweep]:
     """The best of the contenders, judged without any event of the test."""
-    validation, headline = make_trial(trial.training, trial.plan, "validation"), headline_of(trial)
+    validation = make_trial(trial.training, trial.plan, "validation")
+    headline = headline_of(trial)
     tried = {}
     for spec in specs:
         on_start(f"{spec.name} on the validation span")

@@ -39,7 +39,8 @@ def figure(value: float | None) -> str:
 
 
 def method(result: Evaluation) -> str:
-    held, noun = f"{(1 - result.train_share) * 100:.3g}%", result.noun
+    held = f"{(1 - result.train_share) * 100:.3g}%"
+    noun = result.noun
     whose = "each user's" if result.ks else "all"
     how = {
         "stream": f"Test-then-train in time order, asking just before visits in the last {held} of the {noun}",
@@ -78,7 +79,8 @@ def standing(result: Evaluation, row: Row) -> str:
 
 def verdict(result: Evaluation) -> tuple[str, str]:
     """The winner and its rival, and the figures that say so. If the row compared with wins, its rival is a model."""
-    winner, name = result.rows[0], result.headline
+    winner = result.rows[0]
+    name = result.headline
     figures = f"{label(name)} {figure(winner.metrics[name])}"
     if len(result.rows) == 1:
         return winner.name, figures

@@ -12,7 +12,8 @@ from tiderec.errors import EventError
 from tiderec.schema.events import Request, shown
 from tiderec.schema.feeds import DUE
 
-USUAL_ROWS, MAX_ROWS = 100_000, 1_000_000
+USUAL_ROWS = 100_000
+MAX_ROWS = 1_000_000
 WISHES = ("days", "at", "category", "tag", "without_tag", "min_price", "max_price", "store")
 """The parameters of a request that an audience takes too."""
 

@@ -122,7 +122,8 @@ class Batch:
         first = offset = 0
         for part in parts:
             _spans(rows)[first : first + len(part)] += offset
-            first, offset = first + len(part), offset + len(part.text)
+            first = first + len(part)
+            offset = offset + len(part.text)
         return cls(rows, np.concatenate([np.zeros(0, np.uint8), *(part.text for part in parts)]))
 
     def __len__(self) -> int:
@@ -186,7 +187,8 @@ class Batch:
         packed = np.frombuffer(body, stored, count)
         text = np.frombuffer(body, np.uint8, offset=packed.nbytes).copy()
         if stored is not _PACKED:
-            packed, older = np.zeros(count, _PACKED), packed
+            older = packed
+            packed = np.zeros(count, _PACKED)
             packed[list(stored.names or ())] = older
         batch = cls(rows := np.zeros(count, ROW), text)
         if not (_kernels().unpack_rows(packed, text, _NEEDED, END_MS, rows, _spans(rows)) and batch._has_valid_text()):

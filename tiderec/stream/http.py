@@ -64,7 +64,8 @@ class HttpClient:
         """Returns once the server has made them durable. Rejects are indexed by their place among `events`."""
         total = Receipt(0, [])
         for lines in _bodies(events):
-            receipt, first = self._post(b"\n".join(lines)), total.accepted + len(total.rejected)
+            receipt = self._post(b"\n".join(lines))
+            first = total.accepted + len(total.rejected)
             total.accepted += receipt.accepted
             total.rejected += [Refusal(first + one.index, one.reason, one.message) for one in receipt.rejected]
             total.lists += receipt.lists
@@ -108,7 +109,8 @@ class HttpClient:
         """The lists published from now on. After a break it resumes where it was."""
         wishes = {name: value for name, value in (("user", user), ("feed", feed)) if value is not None}
         place: dict[str, str] = {}
-        heard_at, cause = 0.0, "the stream ended"
+        heard_at = 0.0
+        cause = "the stream ended"
         while True:
             try:
                 for field, value in self._fields(wishes, place):
@@ -166,7 +168,8 @@ def _bodies(events: Iterable[Event]) -> Iterator[list[bytes]]:
     for line in map(encode, events):
         if lines and (len(lines) == _EVENTS_A_POST or size + len(line) > MAX_BODY_BYTES):
             yield lines
-            lines, size = [], 0
+            lines = []
+            size = 0
         lines.append(line)
         size += len(line) + 1
     if lines:

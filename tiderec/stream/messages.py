@@ -109,7 +109,8 @@ class MessageReader:
         for number, place in enumerate(_places(message, plan.lines)):
             try:
                 fields = _fields(message, place, plan, self._topic, now_ms)
-                user, visitor = fields.get("user"), fields.get("visitor")
+                user = fields.get("user")
+                visitor = fields.get("visitor")
                 if not number and None not in (user, visitor) and str(user) != str(visitor):
                     yield _checked({"type": "merge", "user": visitor, "target": user, "time": fields["time"]}, now_ms)
                 if key := _order_key(fields, plan, place):
@@ -178,7 +179,8 @@ def _plan_of_keys(keys: tuple[Any, ...]) -> _Plan:
 
 def _plan(headers: dict[str, Path], columns: Mapping[str, str], layout: Layout) -> _Plan:
     found = names.match(headers, columns, layout)
-    chosen, rivals = dict(found.named), set()
+    chosen = dict(found.named)
+    rivals = set()
     for field, ranks in found.usual.items():
         if field in ranks[0] or field in ("time", "date"):
             chosen[field] = tuple(sorted((header for rank in ranks for header in rank), key=field.__ne__))
@@ -212,7 +214,8 @@ def _value(value: Any, path: Path, place: tuple[int, ...]) -> Any:
         if key is not None:
             value = value.get(key) if type(value) is dict or isinstance(value, Mapping) else None
         elif place and isinstance(value, list) and place[0] < len(value):
-            value, place = value[place[0]], place[1:]
+            value = value[place[0]]
+            place = place[1:]
         else:
             return None
     if path[-1:] == (names.SUMMED,) and isinstance(value, list):
@@ -292,7 +295,8 @@ def _as_order_line(fields: dict[str, Any], plan: _Plan) -> None:
 
 def _time(message: Any, fields: dict[str, Any], plan: _Plan, now_ms: int | None) -> Any:
     """An action that bears a date must not pass for one that happens now."""
-    time, date = fields.get("time"), fields.get("date")
+    time = fields.get("time")
+    date = fields.get("date")
     if "change" in plan.sources and type(time) is int and time in _EPOCH_DAYS:
         time = format_time(time * DAY_MS)
     if type(date) is int and date in _EPOCH_DAYS:

@@ -39,7 +39,8 @@ _decode: Callable[[bytes], Any] = msgspec.json.Decoder(reduce(or_, _PLAIN)).deco
 
 def scan(bodies: Sequence[bytes], now_ms: np.ndarray) -> tuple[Batch, np.ndarray]:
     """The events of the plain messages, and how many each message gave. `now_ms` has their arrival times."""
-    events, counts = [], []
+    events = []
+    counts = []
     for body, arrival_ms in zip(bodies, now_ms.tolist(), strict=True):
         try:
             plain = _events_in(body, arrival_ms) if len(body) <= MAX_EVENT_BYTES else []

@@ -23,7 +23,8 @@ _CSV_HEADERS = {
 
 class Audiences:
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._turns = backend, asyncio.Semaphore(_AT_ONCE)
+        self._backend = backend
+        self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def of_item(self, request: Request) -> Response:
         item, query = read_address(request, PARAMETERS)

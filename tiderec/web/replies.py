@@ -68,7 +68,9 @@ class Overview(msgspec.Struct):
 
 class Json(Response):
     def __init__(self, content: Any, status_code: int = 200) -> None:
-        self.status_code, self.body, self.background = status_code, _encode(content), None
+        self.status_code = status_code
+        self.body = _encode(content)
+        self.background = None
         self.raw_headers = [(b"content-length", b"%d" % len(self.body)), *_JSON_HEADERS]
 
 

@@ -45,7 +45,8 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=_GRACE_SECONDS,
             )
         )
-        self._backend, is_six = backend, ":" in http.host
+        self._backend = backend
+        is_six = ":" in http.host
         try:
             self._socket = socket.create_server(
                 (http.host, http.port), family=socket.AF_INET6 if is_six else socket.AF_INET
@@ -67,7 +68,8 @@ class Server(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Uvicorn's own raises the signal again afterwards, which would cut the last commit short."""
-        self.force_exit, self.should_exit = self.should_exit, True
+        self.force_exit = self.should_exit
+        self.should_exit = True
 
     def run_beside(self, work: Callable[[], Coroutine[None, None, None]], stop: Callable[[], None]) -> None:
         """Serves while `work` runs on the same loop. When either ends, so does the other."""

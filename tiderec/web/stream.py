@@ -91,7 +91,9 @@ class Subscribers:
     """An ASGI endpoint."""
 
     def __init__(self, backend: Backend, most: int) -> None:
-        self._backend, self._most, self.count = backend, most, 0
+        self._backend = backend
+        self._most = most
+        self.count = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self.count >= self._most:
@@ -102,7 +104,8 @@ class Subscribers:
         if scope["method"] == "HEAD":
             await send(_START)
             return await send(_part(b"", more=False))
-        sending, leaving = asyncio.create_task(subscription.send_all(send)), asyncio.create_task(_gone(receive))
+        sending = asyncio.create_task(subscription.send_all(send))
+        leaving = asyncio.create_task(_gone(receive))
         self.count += 1
         try:
             await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)

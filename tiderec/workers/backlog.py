@@ -19,11 +19,13 @@ class _Head(msgspec.Struct):
 class SavedBacklog:
     def __init__(self, durable: DurableEngine, broadcast: Broadcast) -> None:
         """Fills an unused broadcast. The lists since the last commit come from the journal, with the same numbers."""
-        self._durable, self._broadcast = durable, broadcast
+        self._durable = durable
+        self._broadcast = broadcast
         self._pages: deque[int] = deque()
         if stored := durable.store.get(BACKLOG):
             head = msgspec.json.decode(stored, type=_Head)
-            broadcast.epoch, broadcast.last = head.epoch, head.last
+            broadcast.epoch = head.epoch
+            broadcast.last = head.last
         for key, page in durable.store.scan(_PAGES):
             for post in msgspec.msgpack.decode(page, type=list[Post]):
                 broadcast.last = post.number - 1

@@ -36,7 +36,8 @@ class Broadcast:
         self.last = 0  # the number of the latest post
         self.is_closed = False
         self._posts: deque[Post] = deque()
-        self._bytes, self._most_bytes = 0, int(backlog_mb * 2**20)
+        self._bytes = 0
+        self._most_bytes = int(backlog_mb * 2**20)
         self._news = asyncio.Event()
         self._opened = asyncio.Event()
         if is_open:

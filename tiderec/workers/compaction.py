@@ -15,7 +15,8 @@ _REST_FACTOR = 20  # a compaction that is not quick is followed by a rest this m
 
 class Compaction:
     def __init__(self, store: Store | MemoryStore, read_only: bool = False) -> None:
-        self._store, self._rests_until = store, 0.0
+        self._store = store
+        self._rests_until = 0.0
         self.is_owed = not read_only and store.get(_OWED_KEY) is not None
 
     def owe(self, erasures: np.ndarray | None = None) -> Changes:

@@ -50,12 +50,14 @@ class Embedded:
         if read_only and folder is None:
             raise StateError("read_only needs a state folder to read")
         self._folder = None if folder is None else Path(folder).absolute()
-        self._overrides, self._on_list = overrides, on_list
+        self._overrides = overrides
+        self._on_list = on_list
         self._sharing = EngineLock()
         self._lock = self._sharing.mutex
         self._buffer: list[Event] = []
         self._timer: threading.Timer | None = None  # runs for as long as something is uncommitted
-        self._why_read_only, self._why_closed = _READ_ONLY if read_only else "", ""
+        self._why_read_only = _READ_ONLY if read_only else ""
+        self._why_closed = ""
         self._rests_until = 0.0
         self._durable: DurableEngine | None = DurableEngine(folder, overrides, on_list is not None, read_only)
         self._follower = _follower_of(self._durable) if read_only else None
@@ -111,7 +113,8 @@ class Embedded:
         if self._durable is None or (self._follower and self._should_reopen(self._follower)):
             return self._reopen()
         if self._buffer:
-            events, self._buffer = self._buffer, []
+            events = self._buffer
+            self._buffer = []
             self._apply(self._durable, Batch.of(events))
         return self._durable
 
@@ -250,7 +253,8 @@ class Embedded:
     def resume(self, is_child: bool) -> None:
         """The child reads the folder afresh. A state in memory is its own copy."""
         if is_child and self._folder:
-            self._durable, self._why_read_only = None, self._why_read_only or _FORKED
+            self._durable = None
+            self._why_read_only = self._why_read_only or _FORKED
         if is_child:  # the old lock may count threads that the child does not have
             self._sharing = EngineLock()
             self._lock = self._sharing.mutex

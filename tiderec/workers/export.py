@@ -63,7 +63,8 @@ def _is_export(path: Path) -> bool:
 
 def write(held: Iterable[Rows | Note], path: Path) -> Exported:
     """The file is put in place once it is whole."""
-    exported, schema = Exported(), _schema()
+    exported = Exported()
+    schema = _schema()
     try:
         with TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as folder:
             with (draft := Path(folder, "unfinished")).open("wb") as file:
@@ -79,7 +80,8 @@ def write(held: Iterable[Rows | Note], path: Path) -> Exported:
 
 
 def _row_groups(held: Iterable[Rows | Note], schema: pa.Schema, exported: Exported) -> Iterator[list[pa.RecordBatch]]:
-    group, size = [], 0
+    group = []
+    size = 0
     for part in held:
         if isinstance(part, Note):
             exported.notes[part.text] += int(part.amount)
@@ -88,7 +90,8 @@ def _row_groups(held: Iterable[Rows | Note], schema: pa.Schema, exported: Export
             group.append(_record_batch(part, count, schema))
             if (size := size + group[-1].nbytes) >= _GROUP_BYTES:
                 yield group
-                group, size = [], 0
+                group = []
+                size = 0
     yield group
 
 

@@ -96,7 +96,8 @@ class Monitor:
         self._list_counters: dict[tuple[str, str], prometheus.Counter] = {}
         self._fallbacks: deque[bool] = deque(maxlen=1000)
         self._event_count = self._list_count = 0
-        self._longest_wait, self._sampled_at = 0.0, time.monotonic()
+        self._longest_wait = 0.0
+        self._sampled_at = time.monotonic()
         self.samples: deque[Sample] = deque(maxlen=_SAMPLES)
         self._stalled_since: float | None = None
         self.started = format_time(time.time_ns() // 1_000_000)
@@ -121,7 +122,8 @@ class Monitor:
             self._rejects.labels(reject.reason).inc()
             original = reject.original[:_REJECT_BYTES].decode(errors="replace")
             self.reject_counts[reject.reason] += 1
-            number, earlier = self.reject_counts.total(), self._recent_rejects.get(reject.reason, [])
+            number = self.reject_counts.total()
+            earlier = self._recent_rejects.get(reject.reason, [])
             latest = RecentReject(number, now, reject.reason, reject.message, original, len(reject.original))
             self._recent_rejects[reject.reason] = [*earlier, latest][-_REJECTS:]
 
@@ -151,9 +153,12 @@ class Monitor:
         is_stalled = waiting_events and not self._event_count  # then no event is there to tell how long it waited
         self._stalled_since = (self._stalled_since or now) if is_stalled else None
         wait = max(self._longest_wait, now - (self._stalled_since or now))
-        seconds, self._sampled_at = now - self._sampled_at, now
+        seconds = now - self._sampled_at
+        self._sampled_at = now
         rates = self._event_count / seconds, self._list_count / seconds
-        self._event_count, self._list_count, self._longest_wait = 0, 0, 0.0
+        self._event_count = 0
+        self._list_count = 0
+        self._longest_wait = 0.0
         self.samples.append(Sample(int(time.time() * 1000), round(rates[0], 1), round(rates[1], 1), wait * 1000))
         self._lag.set(wait)
 

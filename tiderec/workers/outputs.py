@@ -32,7 +32,8 @@ class Output:
 
         With no `keys`, the file is the state's own, and starts again if it was changed.
         """
-        self._path, self._written = path, written
+        self._path = path
+        self._written = written
         self._key = ascii(os.path.abspath(path))
         self._is_stream = str(path) == "-" or path.parent == Path("/dev") or (path.exists() and not path.is_file())
         with self._explained():

@@ -26,7 +26,8 @@ def next_tick(engine: Engine, wall_ms: int, idle: bool = True) -> int | None:
     `idle` says that no event has come for about the debounce. Catching up is noted in the engine's counters,
     and so survives a restart from the next commit on.
     """
-    clock, due = engine.clock, engine.next_due
+    clock = engine.clock
+    due = engine.next_due
     if clock is None:
         return None
     engine.counters.caught_up = _has_caught_up(engine, wall_ms)
@@ -52,7 +53,8 @@ def in_the_present(engine: Engine, batch: Batch, wall_ms: int) -> Batch:
     If the clock is far behind, a tick takes it to the first such action. An erasure is dated no earlier than
     anything that it follows, which a producer whose clock runs fast may have dated ahead.
     """
-    times, kinds = batch.rows["time"], batch.rows["kind"]
+    times = batch.rows["time"]
+    kinds = batch.rows["kind"]
     if not (is_now := times >= wall_ms - CAUGHT_UP_MS).any():
         return batch
     latest = np.maximum.accumulate(np.append(engine.latest, times * IS_ACTION[kinds]))[:-1]  # before each event
@@ -66,7 +68,8 @@ def in_the_present(engine: Engine, batch: Batch, wall_ms: int) -> Batch:
 
 def debounce_tick(engine: Engine, idle: bool) -> int | None:
     """Goes only as far as the lists that are waiting."""
-    clock, due = engine.clock or 0, engine.next_due
+    clock = engine.clock or 0
+    due = engine.next_due
     debounced = clock + round(engine.settings.publish.debounce_seconds * 1000)
     return debounced if idle and due is not None and due <= debounced else None
 

@@ -27,7 +27,8 @@ def mean_gap(trial: Split) -> Array:
 
     def figure(pairs: Array, ages: Array) -> Array:
         counts = np.bincount(pairs)
-        oldest, latest = np.zeros(len(counts)), np.full(len(counts), np.inf)
+        oldest = np.zeros(len(counts))
+        latest = np.full(len(counts), np.inf)
         np.maximum.at(oldest, pairs, ages)
         np.minimum.at(latest, pairs, ages)
         gap = (oldest - latest) / np.maximum(counts - 1, 1)
@@ -37,19 +38,23 @@ def mean_gap(trial: Split) -> Array:
 
 
 def _calibrated(trial: Split, figure: Figure) -> Array:
-    acts, days = trial.log.acts, trial.plan.days
+    acts = trial.log.acts
+    days = trial.plan.days
 
     def figures_at(time: int, wanted: Array) -> Array:
         known = acts.time.searchsorted(time)
         return figure(acts.pair[:known], (time - acts.time[:known]) / DAY_MS)[acts.pair[wanted]]
 
-    times, start = trial.questions["time"][trial.truth["question"]], int(trial.questions["time"].min())
-    figures, bought = [np.zeros(0)], [np.zeros(0)]
+    times = trial.questions["time"][trial.truth["question"]]
+    start = int(trial.questions["time"].min())
+    figures = [np.zeros(0)]
+    bought = [np.zeros(0)]
     for time in dates(max(start - int(_CALIBRATION_SPANS * days * DAY_MS), acts.time[0] + 1), start, days):
         earlier = repurchases(trial.log, time, days)
         figures.append(figures_at(time, earlier.acts))
         bought.append(earlier.bought)
-    (offset, slope), asked = _logistic_fit(np.concatenate(figures), np.concatenate(bought)), np.empty(len(times))
+    (offset, slope) = _logistic_fit(np.concatenate(figures), np.concatenate(bought))
+    asked = np.empty(len(times))
     for time in np.unique(times).tolist():
         asked[times == time] = figures_at(time, trial.truth["act"][times == time])
     return 1 / (1 + np.exp(-offset - slope * asked))
@@ -57,7 +62,8 @@ def _calibrated(trial: Split, figure: Figure) -> Array:
 
 def _logistic_fit(figures: Array, bought: Array) -> Array:
     """The offset and the slope, by Newton's method. A little ridge keeps them finite when nothing was bought."""
-    x, line = np.stack([np.ones(len(figures)), figures]), np.array([np.log((bought.sum() + 1) / (len(bought) + 20)), 0])
+    x = np.stack([np.ones(len(figures)), figures])
+    line = np.array([np.log((bought.sum() + 1) / (len(bought) + 20)), 0])
     start = line.copy()
     for _ in range(30):
         chances = 1 / (1 + np.exp(-line @ x))

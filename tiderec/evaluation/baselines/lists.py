@@ -23,7 +23,8 @@ class Trend:
     """Recent popularity: acts faded at a half-life of 2 days, plus a tenth of them faded at 30. The top has 1."""
 
     def __init__(self, size: int, fades: bool) -> None:
-        self._heat, self._now = np.zeros((len(_BLEND), size)), 0
+        self._heat = np.zeros((len(_BLEND), size))
+        self._now = 0
         self._half_lives = _HALF_LIVES_MS[:, None] * (1 if fades else np.inf)
         self.levels = np.zeros(size)
 
@@ -39,7 +40,8 @@ class Trend:
         self._heat *= np.exp2((self._now - now) / self._half_lives)
         for heat, weights in zip(self._heat, np.exp2((times - now) / self._half_lives), strict=True):
             np.add.at(heat, items, weights)
-        self._now, self.levels = now, _BLEND @ self._heat
+        self._now = now
+        self.levels = _BLEND @ self._heat
         self.levels /= self.levels.max()
 
 
@@ -49,7 +51,8 @@ class Past(ABC):
     keys: Array  # of the things that may be listed, by their number here
 
     def __init__(self, trial: Split) -> None:
-        self.trial, self.question = trial, -1  # the number of the one that is being answered
+        self.trial = trial
+        self.question = -1  # the number of the one that is being answered
 
     @abstractmethod
     def learn(self, start: int, stop: int) -> None: ...
@@ -60,7 +63,8 @@ class Past(ABC):
 
     def answer(self, score: Callable[[int], Array]) -> Array:
         """`score` is given a user's key, once everything before the question has been learned."""
-        trial, done = self.trial, 0
+        trial = self.trial
+        done = 0
         lists = np.zeros((len(trial.questions), trial.depth), np.int64)
         for number in trial.order.tolist():
             place, user = trial.questions[["place", "user"]][number].tolist()

@@ -11,11 +11,13 @@ from tiderec.state.keys import as_spans, keys_of
 
 def shown(trial: Split) -> Array:
     """What the user had last been shown, the latest list first. Earlier ones fill it up."""
-    events, lists = trial.log.events, np.zeros((len(trial.questions), trial.depth), np.int64)
+    events = trial.log.events
+    lists = np.zeros((len(trial.questions), trial.depth), np.int64)
     places = np.flatnonzero(events.rows["kind"] == Kind.SHOWN)
     users = keys(events[places], "user")
     order = np.argsort(users, kind="stable")
-    places, users = places[order], users[order]
+    places = places[order]
+    users = users[order]
     for listed, (user, act) in zip(lists, trial.questions[["user", "act"]].tolist(), strict=True):
         own = places[users.searchsorted(user) : users.searchsorted(user, "right")]
         items: dict[str, None] = {}

@@ -14,7 +14,8 @@ from tiderec.evaluation.log import ACTS, keys, numbered
 from tiderec.evaluation.protocols import Split
 
 _REFIT_GROWTH = 1.02
-_BIAS_ROUNDS, _NMF_ROUNDS = 15, 40
+_BIAS_ROUNDS = 15
+_NMF_ROUNDS = 40
 
 Predict = Callable[[int, Array], Array]
 """From a user and some items, by their numbers in a `_Table`."""
@@ -32,12 +33,15 @@ def item_mean(trial: Split) -> Array:
 
 def biases(trial: Split, *, shrink: float = 4.0) -> Array:
     """The mean, plus a bias for the user and one for the item, each shrunk as if by `shrink` more average values."""
-    table, shrink = _Table(trial), max(shrink, 1e-6)
+    table = _Table(trial)
+    shrink = max(shrink, 1e-6)
 
     def fit() -> Predict:
         users, items, values = table.cells(table.known())
-        mean, of_user = values.mean(), np.zeros(table.shape[0])
-        user_counts, item_counts = table.by_user[0] + shrink, table.by_item[0] + shrink
+        mean = values.mean()
+        of_user = np.zeros(table.shape[0])
+        user_counts = table.by_user[0] + shrink
+        item_counts = table.by_item[0] + shrink
         for _ in range(_BIAS_ROUNDS):
             of_item = np.bincount(items, values - mean - of_user[users], table.shape[1]) / item_counts
             of_user = np.bincount(users, values - mean - of_item[items], table.shape[0]) / user_counts
@@ -53,14 +57,17 @@ def biases(trial: Split, *, shrink: float = 4.0) -> Array:
 
 def nmf(trial: Split, *, factors: float = 10, shrink: float = 5.0) -> Array:
     """Non-negative factors of the known cells, by multiplicative updates, pulled towards those that give the mean."""
-    table, width = _Table(trial), max(int(factors), 1)
+    table = _Table(trial)
+    width = max(int(factors), 1)
 
     def fit() -> Predict:
         users, items, values = table.cells(table.known())
-        floor, spread = values.min(), values.std() or 1.0
+        floor = values.min()
+        spread = values.std() or 1.0
         targets = ((values - floor) / spread).astype(np.float32)
         level = float(np.sqrt(max(targets.mean(), 1e-6) / width))
-        draw, pull = np.random.default_rng(trial.plan.seed), max(shrink, 1e-6) * level**2 * width
+        draw = np.random.default_rng(trial.plan.seed)
+        pull = max(shrink, 1e-6) * level**2 * width
         tastes, traits = ((level * draw.uniform(0.5, 1.5, (size, width))).astype(np.float32) for size in table.shape)
         matrix = csr_array((targets, (users, items)), table.shape)
         for _ in range(_NMF_ROUNDS):
@@ -94,27 +101,38 @@ class _Table:
     """The value of each pair of a user and an item, as of some place in the trial's events."""
 
     def __init__(self, trial: Split) -> None:
-        self._trial, self._counts = trial, trial.log.family == "sites"
+        self._trial = trial
+        self._counts = trial.log.family == "sites"
         self._places = np.flatnonzero(trial.events.rows["kind"] == ACTS[trial.log.family])
-        events, size = trial.events[self._places], len(self._places)
+        events = trial.events[self._places]
+        size = len(self._places)
         users, self._askers = np.split(numbered(np.append(keys(events, "user"), trial.questions["user"])), [size])
         items, self._asked = np.split(numbered(np.append(keys(events, "object"), trial.truth["item"])), [size])
         self.shape = (max(users.max(), self._askers.max()) + 1, max(items.max(), self._asked.max()) + 1)
-        self._pairs, self._amounts = numbered(users, items), events.rows["amount"].astype(float)
+        self._pairs = numbered(users, items)
+        self._amounts = events.rows["amount"].astype(float)
         firsts = np.unique(self._pairs, return_index=True)[1]
-        self._users, self._items = users[firsts], items[firsts]  # by pair, and so sorted by user
-        self._values, self._known = np.zeros(len(firsts)), np.zeros(len(firsts), bool)
+        self._users = users[firsts]  # by pair, and so sorted by user
+        self._items = items[firsts]
+        self._values = np.zeros(len(firsts))
+        self._known = np.zeros(len(firsts), bool)
         self.by_user, self.by_item = (np.zeros((2, size)) for size in self.shape)  # how many values, and their sum
-        self._overall, self._low, self._high = np.zeros(2), np.inf, -np.inf
+        self._overall = np.zeros(2)
+        self._low = np.inf
+        self._high = -np.inf
 
     def answer(self, fit: Callable[[], Predict]) -> Array:
-        trial, done, fitted = self._trial, 0, 0
-        answers, stops = np.zeros(len(trial.truth)), self._places.searchsorted(trial.questions["place"])
+        trial = self._trial
+        done = 0
+        fitted = 0
+        answers = np.zeros(len(trial.truth))
+        stops = self._places.searchsorted(trial.questions["place"])
         for number in trial.order.tolist():
             if stops[number] > done:
                 self._learn(slice(done, done := stops[number]))
             if done > fitted * _REFIT_GROWTH:
-                predict, fitted = fit(), done
+                predict = fit()
+                fitted = done
             span = trial.truth_spans[number]
             answers[span] = predict(self._askers[number], self._asked[span]).clip(self._low, self._high)
         return answers
@@ -126,7 +144,8 @@ class _Table:
             np.add.at(self._values, self._pairs[new], self._amounts[new])
         else:
             self._values[self._pairs[new]] = self._amounts[new]
-        self._known[pairs], values = True, self._values[pairs]
+        self._known[pairs] = True
+        values = self._values[pairs]
         changes = np.stack([np.ones(len(pairs)), values]) - before
         np.add.at(self.by_user.T, self._users[pairs], changes.T)
         np.add.at(self.by_item.T, self._items[pairs], changes.T)

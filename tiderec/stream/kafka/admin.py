@@ -16,7 +16,8 @@ from tiderec.stream.kafka.connection import reach
 from tiderec.stream.kafka.packing import USUAL_MB
 from tiderec.stream.kafka.topics import DEFAULT_PARTITIONS, LOST_WITHOUT, Topics, one_partition
 
-_POLICY, _IN_SYNC = "cleanup.policy", "min.insync.replicas"
+_POLICY = "cleanup.policy"
+_IN_SYNC = "min.insync.replicas"
 _BAD_SETTINGS = errors.PolicyViolationError, errors.InvalidConfigurationError, errors.InvalidRequestError
 _MOST_REPLICAS = 3
 _COPIES = 2  # that a message must have before it is acknowledged, if its topic has that many replicas
@@ -63,7 +64,9 @@ def prepare(kafka: Kafka) -> None:
 
 class _Admin:
     def __init__(self, client: KafkaAdminClient, kafka: Kafka) -> None:
-        self._client, self._kafka, self.topics = client, kafka, Topics.of(kafka)
+        self._client = client
+        self._kafka = kafka
+        self.topics = Topics.of(kafka)
         self._partitions = kafka.partitions or DEFAULT_PARTITIONS
         self._replicas = kafka.replicas or min(len(client.describe_cluster()["brokers"]), _MOST_REPLICAS)
 
@@ -121,7 +124,8 @@ class _Admin:
 
     def spread_events(self) -> int:
         """Returns its partition count. If a producer made the broker create it, that is one, and must grow."""
-        name, count = self.topics.events, self._await_partitions(1)
+        name = self.topics.events
+        count = self._await_partitions(1)
         if count > 1 or self._partitions == 1 or self._partitions_of(self.topics.changelog):
             return count  # with a changelog it is too late, or else the worker will refuse to found a cluster
         [outcome] = self._client.create_partitions({name: self._partitions}, raise_errors=False).results

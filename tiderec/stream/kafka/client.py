@@ -43,7 +43,8 @@ class KafkaClient:
     def __init__(self, kafka: settings.Kafka | str, **options: Any) -> None:
         if isinstance(kafka, str):
             kafka = settings.build(settings.gather(flags={"kafka": {"brokers": kafka, **options}})).kafka
-        self._kafka, self._topics = kafka, Topics.of(kafka)
+        self._kafka = kafka
+        self._topics = Topics.of(kafka)
         self._options = security.for_kafka_python(kafka) | {"allow_auto_create_topics": not kafka.create_topics}
 
     @cached_property
@@ -55,7 +56,8 @@ class KafkaClient:
 
     def send(self, events: Iterable[Event | Mapping[str, Any]]) -> int:
         """Returns how many there were, once Kafka has them all. An invalid event raises `EventError`."""
-        count, unsent = 0, []
+        count = 0
+        unsent = []
         with explained(self._kafka, f"send to {self._topics.events}"):
             for one in events:
                 event = one if isinstance(one, Event) else read_event(one, time.time_ns() // 10**6)
@@ -80,7 +82,8 @@ class KafkaClient:
 
         It ends once nothing has been published for `idle_seconds`.
         """
-        topic, newest = self._topics.recommendations, OrderedDict[bytes, tuple[int, int]]()
+        topic = self._topics.recommendations
+        newest = OrderedDict[bytes, tuple[int, int]]()
         if self._kafka.create_topics:
             create_topic(self._kafka, topic)
         # A fetch that waits at the end of one partition holds up the first from the next.
@@ -124,7 +127,8 @@ def _current(consumer: KafkaConsumer, partition: TopicPartition, end: int, start
     """For each key, the last list of the highest version, unless a tombstone has followed it."""
     consumer.assign([partition])
     consumer.seek_to_beginning(partition)
-    current, versions = dict[bytes, Any](), dict[bytes, int]()
+    current = dict[bytes, Any]()
+    versions = dict[bytes, int]()
     while (position := consumer.position(partition, _FETCH_MS)) is None or position < end:
         for message in consumer.poll(_FETCH_MS).get(partition, ()):
             if message.offset >= end or not (key := message.key or b"").startswith(start):
@@ -132,7 +136,8 @@ def _current(consumer: KafkaConsumer, partition: TopicPartition, end: int, start
             if message.value is None:
                 current.pop(key, None)
             elif (version := _read(message, _Versioned).version) >= versions.get(key, version):
-                current[key], versions[key] = message, version
+                current[key] = message
+                versions[key] = version
     return list(current.values())
 
 

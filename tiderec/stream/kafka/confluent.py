@@ -38,7 +38,8 @@ log = logging.getLogger(__name__)
 
 class ConfluentLog:
     def __init__(self, kafka: Kafka) -> None:
-        self._kafka, self._internal = kafka, Topics.of(kafka).internal
+        self._kafka = kafka
+        self._internal = Topics.of(kafka).internal
         self._failure: str | None = None
         self._watchdog = Watchdog(kafka, [Topics.of(kafka).events, *self._internal])
         self.give_up_at = math.inf

@@ -96,7 +96,8 @@ def raise_if_final(error: KafkaError) -> None:
 def reach(kafka: Kafka, seconds: float = _FIRST_CONTACT_SECONDS) -> None:
     """Returns once a broker has answered. Otherwise it names the cause: at once, if waiting could not help."""
     errors: list[KafkaError] = []
-    client, deadline = connect(Producer, kafka, {"error_cb": errors.append}), time.monotonic() + seconds
+    client = connect(Producer, kafka, {"error_cb": errors.append})
+    deadline = time.monotonic() + seconds
     while True:
         try:
             client.list_topics(f"{kafka.prefix}.events", 1)

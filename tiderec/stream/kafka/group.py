@@ -40,7 +40,9 @@ class ConfluentGroup:
         self._partitions: frozenset[int] | None = None
         self._on_revoke: Callable[[], None] = lambda: None
         self._on_lost = self._on_revoke
-        self._has_joined, self._polled_at, self._session_seconds = False, time.monotonic(), kafka.session_seconds
+        self._has_joined = False
+        self._polled_at = time.monotonic()
+        self._session_seconds = kafka.session_seconds
         self._reported: Mapping[Place, int] = {}
 
     def _if_current(self, callback: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
@@ -62,7 +64,8 @@ class ConfluentGroup:
         self._partitions = None
 
     def poll(self, on_revoke: Callable[[], None], on_lost: Callable[[], None]) -> frozenset[int] | None:
-        self._on_revoke, self._on_lost = on_revoke, on_lost
+        self._on_revoke = on_revoke
+        self._on_lost = on_lost
         if not self._has_joined:
             self._has_joined = True
             self._consumer.subscribe([self._topic], *map(self._if_current, (self._assigned, self._revoked, self._lost)))
@@ -86,7 +89,8 @@ class ConfluentGroup:
         self._member_at = time.monotonic()
 
     def report(self, offsets: Mapping[Place, int]) -> None:
-        self._reported, is_news = offsets, offsets != self._reported
+        is_news = offsets != self._reported
+        self._reported = offsets
         if is_news:
             with suppress(KafkaException):
                 self._consumer.commit(offsets=[TopicPartition(*place, offset) for place, offset in offsets.items()])

@@ -24,7 +24,8 @@ class Poster:
 
     def post(self, messages: Sequence[tuple[str, bytes, bytes]]) -> dict[Place, int]:
         """Takes topics, keys and values. Returns the offset after the last in each place, once Kafka has them all."""
-        reports, ends = SimpleQueue[tuple[Any, Any]](), dict[Place, int]()
+        reports = SimpleQueue[tuple[Any, Any]]()
+        ends = dict[Place, int]()
         producer = self._producer
         try:
             for topic, key, value in messages:

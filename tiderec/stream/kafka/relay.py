@@ -37,7 +37,8 @@ class Relay:
     def revoke(self) -> Event:
         """It is set once the worker has saved."""
         if self._has_told:
-            self._handed_over, self._has_told = Event(), False
+            self._handed_over = Event()
+            self._has_told = False
         self._partitions = None
         return self._handed_over
 
@@ -58,7 +59,8 @@ class Relay:
 
 class _RelayedLog:
     def __init__(self, log: Log, inputs: Reader) -> None:
-        self._log, self._inputs = log, inputs
+        self._log = log
+        self._inputs = inputs
 
     def reader(self, name: str) -> Reader:
         return self._inputs if name == "inputs" else self._log.reader(name)
@@ -69,14 +71,19 @@ class _RelayedLog:
 
 class RelayReader:
     def __init__(self, offered: Mapping[Place, deque[Record]], log: Log) -> None:
-        self._offered, self._log, self._reader = offered, log, log.reader("inputs")
+        self._offered = offered
+        self._log = log
+        self._reader = log.reader("inputs")
         self._offsets: dict[Place, int] = {}
         self._direct: set[Place] = set()
         self._held: Collection[Place] = ()
-        self._checked_at, self._checked = 0.0, dict[Place, int]()
+        self._checked_at = 0.0
+        self._checked = dict[Place, int]()
 
     def assign(self, offsets: Mapping[Place, int]) -> None:
-        self._offsets, self._held, self._checked = dict(offsets), (), {}
+        self._offsets = dict(offsets)
+        self._held = ()
+        self._checked = {}
         self._read_directly(set(offsets))
 
     def hold(self, places: Collection[Place]) -> None:
@@ -104,7 +111,8 @@ class RelayReader:
 
     def _take_offered(self, place: Place, records: list[Record]) -> bool:
         """False if it has come to a gap."""
-        offered, first = self._offered[place], self._offsets[place]
+        offered = self._offered[place]
+        first = self._offsets[place]
         for _ in range(len(offered)):
             record = offered.popleft()
             if record.offset > self._offsets[place]:

@@ -59,7 +59,9 @@ def checked_sql(typed: Typed, latest_ms: int, carried: str = "") -> str:
     A row that `means_now` takes its place before the dated rows or, if it is an erasure, after them.
     """
     amount = _column("amount", f"if(kind = {Kind.REFUND}, 0, 1)", typed)
-    price, label, title = _column("price", _NAN, typed), _column("label", "''", typed), _column("detail", "''", typed)
+    price = _column("price", _NAN, typed)
+    label = _column("label", "''", typed)
+    title = _column("detail", "''", typed)
     title = f"if({_fits(title)} AND NOT contains({title}, '{UNDECODED}'), {title}, '')"
     names = ", ".join(f'{_column(name, literal(""), typed)} AS "{name}"' for name in ("id", "user", "object"))
     current = [str(KINDS[kind]) for kind in typed.kinds if means_now(kind)]
@@ -174,7 +176,8 @@ def to_batch(records: pa.RecordBatch, times: np.ndarray, now_ms: int) -> tuple[B
     for name, dtype in (("kind", "u1"), ("amount", "f4"), ("price", "f4"), ("currency", "u2")):
         rows[name] = numbers(records[name], dtype)
     rows["time"] = times
-    buffers, size = [], 0
+    buffers = []
+    size = 0
     for name in TEXT_FIELDS:
         offsets, text = _strings(records[name])
         rows[name][:, 0], rows[name][:, 1] = offsets[:-1] + size, offsets[1:] + size
@@ -182,7 +185,8 @@ def to_batch(records: pa.RecordBatch, times: np.ndarray, now_ms: int) -> tuple[B
         size += len(text)
 
     offsets, text = _strings(records["odd"])
-    events, faults = {}, dict[int, tuple[str, str, Any]]()
+    events = {}
+    faults = dict[int, tuple[str, str, Any]]()
     vectors = records["vector"]
     for index in np.flatnonzero(np.diff(offsets)).tolist():
         fields: dict[str, Any] = {}

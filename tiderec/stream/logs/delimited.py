@@ -52,7 +52,8 @@ def delimited_table(path: Path, head: str, options: Input) -> Table | None:
     skip, delimiter, headers = _header(lines, data, options)
     below = [line for line in lines[skip:] if line.strip()] if headers else []
     if 2 * sum(bool(re.match(r"#\w", line)) for line in below) > len(below):  # orders numbered as #1001
-        commented, data = False, below
+        commented = False
+        data = below
     width = len(headers or _split(data[0], delimiter))
     if width > MAX_COLUMNS:
         raise LogError(f"it has more than {MAX_COLUMNS:,} columns")
@@ -121,7 +122,8 @@ def _wrapped(lines: list[str], index: int, delimiter: str) -> tuple[list[str], i
 def _header(lines: list[str], data: list[str], options: Input) -> tuple[int, str, list[str]]:
     """The number of lines up to and with the header, the delimiter, and the header's cells (none, if it has none)."""
     usual = [d for d in DELIMITERS if sum(d in line for line in data) * 2 > len(data)]
-    best, found = 0, None
+    best = 0
+    found = None
     for index, line in enumerate(lines):
         for delimiter in DELIMITERS:
             cells, height = _wrapped(lines, index, delimiter)
@@ -130,7 +132,8 @@ def _header(lines: list[str], data: list[str], options: Input) -> tuple[int, str
                 continue
             # One known word further down may be a value, such as an item called "product".
             if (score := known_headers(cells, options)) > max(best, 0 if line == data[0] else 1):
-                best, found = score, (index + height, delimiter, cells)
+                best = score
+                found = (index + height, delimiter, cells)
     if found and (best > 1 or not usual or found[1] == usual[0]):
         return found
     delimiter = usual[0] if usual else ","

@@ -25,7 +25,8 @@ class Sample:
 
     def __init__(self, db: Connection, table: Table, headers: Iterable[str]) -> None:
         headers = list(dict.fromkeys(headers))
-        table, self._db = opened(table, headers), db
+        table = opened(table, headers)
+        self._db = db
         self.columns = {header: Column(f"s{at}", table.columns[header].type) for at, header in enumerate(headers)}
         cells = "".join(f", {table.columns[header].sql} AS s{at}" for at, header in enumerate(headers))
         rows = f"SELECT place {cells} FROM ({table.sql}) WHERE fault IS NULL LIMIT {_SAMPLE_ROWS}"
@@ -111,7 +112,8 @@ def _differ(sample: Sample, field: str, one: str, other: str) -> bool:
     if field in ("user", "item", "target"):  # two codes for the same things are as good as each other
         sizes = {sample.distinct(*headers, where=both) for headers in ([one], [other], [one, other])}
         return max(sizes) > 1.02 * min(sizes) or not sample.count(both)[0]
-    first, second = sample.columns[one], sample.columns[other]
+    first = sample.columns[one]
+    second = sample.columns[other]
     return bool(
         sample.count(f"coalesce({values.number(first)} <> {values.number(second)}, {first.text} <> {second.text})")[0]
     )

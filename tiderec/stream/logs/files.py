@@ -33,7 +33,9 @@ from tiderec.stream.logs.workbooks import feed_as_csv, sheets_as_csv
 from tiderec.stream.names import ENVELOPE_KEYS, envelopes
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
-_PARQUET, _XZ, _WORKBOOKS = b"PAR1", b"\xfd7zX", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PARQUET = b"PAR1"
+_XZ = b"\xfd7zX"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _XML = (b"<?xml", b"<rss", b"<feed")
 _BLOCK = 2**20
 _VECTOR_ROWS = 2048
@@ -134,7 +136,8 @@ def _allow_for_long_lines(db: Connection, path: Path, options: Input) -> None:
     most = size = lines = 0
     with path.open("rb") as file:
         while block := file.read(_BLOCK):
-            size, lines = size + len(block), lines + block.count(b"\n")
+            size = size + len(block)
+            lines = lines + block.count(b"\n")
             most = max(most, size)
             if lines >= _VECTOR_ROWS:
                 size = lines = 0

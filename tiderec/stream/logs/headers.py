@@ -52,7 +52,8 @@ def matched(table: Table, columns: dict[str, str], layout: Layout) -> Match:
 
 
 def map_headers(db: Connection, table: Table, layout: Layout, options: Input) -> Mapping:
-    kind, columns = options.type or layout.type, options.columns
+    kind = options.type or layout.type
+    columns = options.columns
     for header in columns.values():
         if header and not find(header, table.columns):
             numbers = " It has no header, so its columns go by number." if table.headless else ""
@@ -61,7 +62,8 @@ def map_headers(db: Connection, table: Table, layout: Layout, options: Input) ->
         kind = kind or table.likely_type
         columns = headless.by_position(db, table, kind, options) | columns
     found = matched(table, columns, layout)
-    named, usual = dict(found.named), evidence.without_empty(db, table, found.usual)
+    named = dict(found.named)
+    usual = evidence.without_empty(db, table, found.usual)
     if "type" not in named.keys() | columns.keys():
         typed = [header for rank in usual.pop("type", []) for header in rank]
         likely = [header for header in found.maybe_types if header not in columns.values()]
@@ -99,7 +101,8 @@ def _settled(
     db: Connection, table: Table, found: Match, kind: str | None, given: dict[str, str]
 ) -> dict[str, tuple[str, ...]]:
     """One column for each field. In a log that has a `type`, a field's own name is beyond doubt."""
-    named, usual = dict(found.named), dict(found.usual)
+    named = dict(found.named)
+    usual = dict(found.usual)
     if named.get("type") == ("type",):
         usual |= {field: [[field]] for field, ranks in usual.items() if field in ranks[0]}
     if "price" in named.keys() | usual.keys() and "total" in named.keys() | usual.keys():

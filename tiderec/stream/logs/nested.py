@@ -69,7 +69,8 @@ def _usual_paths(db: Connection, table: Table) -> list[Path]:
     """An object where most rows have a plain value is a bad value, and has no columns."""
     shapes = f"""SELECT json_structure(object) AS shape, count(*) FROM ({table.sql})
         WHERE {SHALLOW} AND strlen(shape) < 100000 GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {_MOST_SHAPES}"""
-    found, lead = dict[Path, None](), Counter[str | None]()  # by key: rows with objects, less those with plain values
+    found = dict[Path, None]()
+    lead = Counter[str | None]()  # by key: rows with objects, less those with plain values
     for text, rows in db.execute(shapes).fetchall():
         with suppress(RecursionError):
             shape = json.loads(text)
@@ -87,7 +88,8 @@ def opened(table: Table, headers: Iterable[str]) -> Table:
     for outer, inner in pairwise(lists):
         if inner[: len(outer)] != outer:
             raise LogError(f"its columns lie in two lists, {dotted(outer)} and {dotted(inner)}; unnest one with --sql")
-    sql, columns = f"SELECT *, CAST({table.fault} AS VARCHAR) AS fault FROM ({table.sql})", dict(table.columns)
+    sql = f"SELECT *, CAST({table.fault} AS VARCHAR) AS fault FROM ({table.sql})"
+    columns = dict(table.columns)
     if not wanted:
         return replace(table, sql=sql, fault="fault")
     for depth, (home, below) in enumerate(zip([(), *lists], [*lists, None], strict=True)):

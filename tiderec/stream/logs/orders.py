@@ -107,7 +107,8 @@ class Lines:
 
     def _key(self) -> str:
         """What names a row's order or, where each line stands alone, the line."""
-        order, line = self._text("order"), self._text("line")
+        order = self._text("order")
+        line = self._text("line")
         if self._is_whole:
             is_whole_refund = f"{self._kind} = 'refund' AND {self._text('item')} IS NULL AND within = ''"
             own_id = "NULL" if self._layout.only else f"regexp_replace({self._text('id')}, '#[0-9.]+$', '')"

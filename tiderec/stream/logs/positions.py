@@ -63,18 +63,21 @@ class Position(msgspec.Struct):
         self.marks = [*ahead, Mark(self.rows, time, n)]
 
     def finish(self) -> None:
-        self.marks, self.lacks_fingerprints = [Mark(self.rows, END_MS, 0)], False
+        self.marks = [Mark(self.rows, END_MS, 0)]
+        self.lacks_fingerprints = False
 
 
 def reading_options(options: Input) -> dict[str, Any]:
     """Those that bear on what a log means, where they are not the defaults."""
-    given, usual = msgspec.structs.asdict(options), msgspec.structs.asdict(Input())
+    given = msgspec.structs.asdict(options)
+    usual = msgspec.structs.asdict(Input())
     return {name: value for name, value in given.items() if value != usual[name] and name not in _SPEED_OPTIONS}
 
 
 def row_hashes(chunk: Chunk) -> np.ndarray:
     """64 bits for each row. Of a bad row only the time counts, since nothing else of it has any effect."""
-    rows, text = chunk.rows.rows, chunk.rows.text
+    rows = chunk.rows.rows
+    text = chunk.rows.text
     price = np.where(np.isnan(rows["price"]), np.float32(-1), rows["price"])
     words = [rows["kind"], (rows["amount"] + np.float32(0)).view("u4"), (price + np.float32(0)).view("u4")]
     spans = [rows[name] for name in TEXT_FIELDS]
@@ -96,12 +99,17 @@ def mixed(*words: Any, into: np.ndarray | None = None) -> np.ndarray:
 def survey(reader: Reader, log: Log, known: Sequence[Position]) -> tuple[Position, Position | None]:
     """The log's position, and the known log that it is or that it has grown from, if there is one."""
     stops = sorted({rows - less for rows in (log.rows, *(old.rows for old in known)) for less in (0, 1)})
-    digest, digests, done, ends_in_stump = hashlib.sha256(), dict[int, str](), 0, False
+    digest = hashlib.sha256()
+    digests = dict[int, str]()
+    done = 0
+    ends_in_stump = False
     for chunk in read_ahead(reader.in_file_order(log)):
-        hashes, start = row_hashes(chunk).astype("<u8"), 0
+        hashes = row_hashes(chunk).astype("<u8")
+        start = 0
         for stop in (stop - done for stop in stops if done < stop <= done + len(chunk)):
             digest.update(hashes[start:stop].data)
-            digests[done + stop], start = digest.hexdigest(), stop
+            digests[done + stop] = digest.hexdigest()
+            start = stop
         digest.update(hashes[start:].data)
         done += len(chunk)
         ends_in_stump = (last := chunk.bad.get(len(chunk) - 1)) is not None and last.reason in _UNSPLIT

@@ -56,7 +56,8 @@ def query_table(db: Connection, tables: dict[str, Table], options: Input) -> Tab
             rows.append(
                 f"SELECT place, json_merge_patch(fault, {said}) AS broken FROM ({faults}) WHERE fault IS NOT NULL"
             )
-    sql, decoded = " UNION ALL BY NAME ".join(rows), any(table.decoded for table in tables.values())
+    sql = " UNION ALL BY NAME ".join(rows)
+    decoded = any(table.decoded for table in tables.values())
     return replace(answer, sql=sql, columns=columns, fault="broken", decoded=decoded, delimiter=delimiter)
 
 

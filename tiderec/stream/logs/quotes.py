@@ -47,9 +47,13 @@ def _is_regular(path: Path, delimiter: str) -> bool:
 
 class _Rows:
     def __init__(self, file: TextIO, delimiter: str, width: int, comments: tuple[str, ...]) -> None:
-        self._file, self._delimiter, self._width, self._comments = file, delimiter, width, comments
+        self._file = file
+        self._delimiter = delimiter
+        self._width = width
+        self._comments = comments
         self._ahead: deque[str] = deque()  # lines that were read in search of a closing quote
-        mark, pad = re.escape(delimiter), "" if delimiter == " " else " *+"
+        mark = re.escape(delimiter)
+        pad = "" if delimiter == " " else " *+"
         regular = f'(?:"{_INSIDE}"|[^"{mark}]*+)'
         self._is_regular = re.compile(f"{regular}(?:{mark}{regular})*+").fullmatch
         self._quoted = re.compile(f'{pad}"({_INSIDE})"{pad}(?={mark}|\\Z)').match
@@ -69,7 +73,9 @@ class _Rows:
 
     def _cells(self, text: str) -> list[str] | None:
         """Of the row that begins with this line. Quotes that do not enclose a cell are part of its text."""
-        cells, at, taken = list[str](), 0, 0
+        cells = list[str]()
+        at = 0
+        taken = 0
         first = text
         while at <= len(text):
             plain = self._plain(text, at)
@@ -83,7 +89,8 @@ class _Rows:
             elif _CLOSES(text, text.index('"', at) + 1) or not (more := self._until_closed(taken, len(text))):
                 return None
             else:
-                text, taken = "\n".join([text, *more]), taken + len(more)
+                text = "\n".join([text, *more])
+                taken = taken + len(more)
         if taken:
             below = [line for number in range(taken) if (line := self._ahead[number]).strip()]
             fits = len(cells) >= self._width and not any(cells[self._width :])

@@ -31,7 +31,9 @@ CHUNK_ROWS = 65_536
 CHUNK_BYTES = 64 * 2**20  # of text; fewer rows go in a chunk when they are long
 _NUMBER_BYTES = 52  # of a vector on its way, as a Python number and as JSON
 _EVENTS_AT_ONCE = 1000  # as Python objects, which may hold long vectors
-_MANY_ROWS, _NARROW_BYTES, _STREAMING_MB = 2_000_000, 1024, 48
+_MANY_ROWS = 2_000_000
+_NARROW_BYTES = 1024
+_STREAMING_MB = 48
 
 ORIGIN = np.dtype([("time", "i8"), ("log", "i4"), ("n", "i8"), ("means_now", "u1"), ("wanted", "u1")])
 """A row's own time, its log's index, and its number there from 1. Rows are taken in this order."""
@@ -195,7 +197,8 @@ class Reader:
             origins[name] = numbers(records[name], ORIGIN[name].str)
         times = np.where(origins["means_now"], current_ms, np.maximum(origins["time"], stand_ins[origins["log"]]))
         rows, faults = to_batch(records, times, self.now_ms)
-        places, bad = numbers(records["place"], "i8"), {}
+        places = numbers(records["place"], "i8")
+        bad = {}
         for index, fault in faults.items():
             log = self.logs[origins["log"][index]]
             bad[index] = BadRow(log.name, f"{log.reading.unit} {places[index]}", *fault)
@@ -243,7 +246,8 @@ class Reader:
         return tables
 
     def _add(self, name: str, source: Source | None, table: Table) -> None:
-        index, latest_ms = len(self.logs), min(self.now_ms + MAX_AHEAD_MS, END_MS - 1)
+        index = len(self.logs)
+        latest_ms = min(self.now_ms + MAX_AHEAD_MS, END_MS - 1)
         is_dated = f"time BETWEEN 0 AND {latest_ms}"
         with explained(name):
             reading = load(self._db, table, f"log{index}", self.options, latest_ms)

@@ -25,7 +25,9 @@ class Refusals:
     """Nothing here changes the state."""
 
     def __init__(self, reader: Reader, known: Sequence[Position], overlap: Callable[[], Overlap]) -> None:
-        self._reader, self._known, self._overlap = reader, known, overlap
+        self._reader = reader
+        self._known = known
+        self._overlap = overlap
         self._options = reading_options(reader.options)
 
     def check(self, new_logs: Sequence[Log]) -> None:
@@ -76,7 +78,8 @@ class Refusals:
 
     def _read_again(self, options: dict[str, Any], logs: Sequence[Log]) -> Iterator[tuple[Reader, list[Log]]]:
         """Each source that those options can read, with its logs as they are read now. A query takes them together."""
-        sources, settings = self._reader.sources, Input(**options, memory_mb=self._reader.options.memory_mb)
+        sources = self._reader.sources
+        settings = Input(**options, memory_mb=self._reader.options.memory_mb)
         for some in [sources] if "sql" in options or "sql" in self._options else [[source] for source in sources]:
             if not (ours := [log for log in logs if log.source in (None, *some)]):
                 continue
@@ -99,7 +102,8 @@ class Refusals:
         within = f"time > {old.first_ms} AND time < {old.last_ms}"
         if self._reader.count(log, within) * 4 <= old.rows:
             return
-        wanted, unknown = [within if other is log else "false" for other in self._reader.logs], 0
+        wanted = [within if other is log else "false" for other in self._reader.logs]
+        unknown = 0
         for chunk, known in self._overlap().of_each(self._reader.chunks(wanted=wanted)):
             is_action = IS_COMPARED.take(chunk.rows.rows["kind"], mode="clip") & chunk.is_valid
             unknown += int((is_action & ~known & (chunk.origins["wanted"] > 0)).sum())
@@ -133,7 +137,8 @@ def _written(options: dict[str, Any], others: dict[str, Any]) -> str:
     """The options that differ from the others, as flags."""
     flags = []
     for name in sorted(options.keys() | others.keys()):
-        option, value = _FLAGS.get(name, f"--{name}"), options.get(name)
+        option = _FLAGS.get(name, f"--{name}")
+        value = options.get(name)
         if value != others.get(name):
             values = [f"{key}={text}" for key, text in value.items()] if isinstance(value, dict) else [str(value)]
             flags.append(" ".join(flag(option, one) for one in values) if value else f"no {option}")

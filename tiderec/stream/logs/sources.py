@@ -38,7 +38,8 @@ class Source:
         if isinstance(given, Source):
             return given
         if isinstance(given, str | os.PathLike):
-            name, is_file = _printable(given), given != "-" and os.path.isfile(given)
+            name = _printable(given)
+            is_file = given != "-" and os.path.isfile(given)
             stem = Path(re.sub(r"\.(gz|zst|bz2)$", "", name)).stem
             name, stem = ("standard input", "stdin") if given == "-" else (name, stem)
             with explained(name):

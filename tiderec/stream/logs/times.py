@@ -198,7 +198,8 @@ def _order(db: Connection, table: str, text: str) -> str | None:
         return None
     first, second = (f"TRY_CAST(regexp_extract({text}, {literal(_YEAR_LAST)}, {group}) AS INTEGER)" for group in (1, 2))
     doubtful = f"{first} <= 12 AND {second} <= 12 AND {first} <> {second}"
-    day, month = f"{first} BETWEEN 13 AND 31 AND {second} <= 12", f"{second} BETWEEN 13 AND 31 AND {first} <= 12"
+    day = f"{first} BETWEEN 13 AND 31 AND {second} <= 12"
+    month = f"{second} BETWEEN 13 AND 31 AND {first} <= 12"
     days, months, either = tally(db, table, day, month, doubtful)
     # A stray row in the other order is a bad row. More than that is a mixed column.
     if either and min(days, months) * 20 >= max(days, months):

@@ -37,7 +37,8 @@ def text(column: Column) -> str:
 
 def collection(field: str, column: Column) -> str | None:
     """JSON for a field that `Event` declares as a list or a map, where the column's own JSON would not do."""
-    shapes, cell = _SHAPES.get(field, {}), column.sql
+    shapes = _SHAPES.get(field, {})
+    cell = column.sql
     if dict in shapes and column.type.startswith("STRUCT"):
         return f"json_merge_patch('{{}}', to_json({cell}))"  # without the keys that only other rows have
     if column.type not in (CELL, "VARCHAR") or shapes.keys().isdisjoint((list, dict)):
@@ -88,7 +89,8 @@ def number(column: Column, decimal: str = ".") -> str:
     plain = f"CASE WHEN {matches(column.text, NUMBER)} THEN TRY_CAST({column.text} AS DOUBLE) END"
     if column.type != CELL:
         return plain
-    bare, thousands = _bare(column.sql), "," if decimal == "." else "."
+    bare = _bare(column.sql)
+    thousands = "," if decimal == "." else "."
     digits = f"replace(replace({bare}, '{thousands}', ''), ',', '.')"
     written = f"CASE WHEN {matches(bare, _written_with(decimal))} THEN TRY_CAST({digits} AS DOUBLE) END"
     return f"coalesce({plain}, {written})" if decimal == "." else written
@@ -108,7 +110,8 @@ def decimal_mark(db: Connection, table: str, cells: Iterable[str], delimiter: st
         point, comma = (matches(_bare(cell), _written_with(mark)) for mark in ".,")
         both = f"{point} AND {comma} AND {unsure}"
         only_point, only_comma, either = tally(db, table, f"{point} AND NOT {comma}", f"{comma} AND NOT {point}", both)
-        points, commas = points + only_point, commas + only_comma
+        points = points + only_point
+        commas = commas + only_comma
         doubtful = doubtful or (example(db, table, cell, both) if either else None)
     if doubtful and not points and not commas:
         raise LogError(f"the number {doubtful} can be read in two ways; give --decimal . or --decimal ,")

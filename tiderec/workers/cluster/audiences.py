@@ -71,7 +71,8 @@ class Audiences:
         self._answering = [one for one in self._answering if one.engine is replica.engine and self._go_on(one, replica)]
 
     def _go_on(self, one: _Answering, replica: Replica) -> bool:
-        context, until_ms = self._context, self._context.now_ms() + _TURN_MS
+        context = self._context
+        until_ms = self._context.now_ms() + _TURN_MS
         while True:
             try:
                 if not one.scan.step():
@@ -86,7 +87,8 @@ class Audiences:
                     append(context, AudiencePart(one.name))
                     one.spoke_ms = now_ms
                 return True
-        audience, owned = one.scan.audience, sorted(replica.owned)
+        audience = one.scan.audience
+        owned = sorted(replica.owned)
         for start, stop in _spans(audience):
             append(context, AudiencePart(one.name, audience.rows[start:stop]))
         append(context, AudiencePart(one.name, total=audience.total, partitions=owned))
@@ -98,7 +100,8 @@ class Audiences:
             self._fail(part.name, "users moved between workers meanwhile; try again")
             return
         asked.audience.add(part.rows, part.total)
-        asked.done, asked.heard_ms = asked.done | set(part.partitions), self._context.now_ms()
+        asked.done = asked.done | set(part.partitions)
+        asked.heard_ms = self._context.now_ms()
         if len(asked.done) == partition_count and self._asked.pop(part.name).outcome.set_running_or_notify_cancel():
             asked.outcome.set_result(asked.audience.settle())
 
@@ -114,4 +117,5 @@ def _spans(audience: Audience) -> Iterator[tuple[int, int]]:
         size += len(msgspec.msgpack.encode(row))
         if size > PIECE_BYTES or at == len(audience.rows):
             yield start, at
-            start, size = at, 0
+            start = at
+            size = 0

@@ -50,13 +50,19 @@ class ClusterBackend:
 
     def __init__(self, overrides: Mapping[str, Any]) -> None:
         settings = configuration.build(overrides)
-        self._overrides, self._kafka, self._topics = overrides, settings.kafka, Topics.of(settings.kafka)
+        self._overrides = overrides
+        self._kafka = settings.kafka
+        self._topics = Topics.of(settings.kafka)
         self._debounce_ms = round(settings.publish.debounce_seconds * 1000)
-        self.monitor, self.broadcast = Monitor(), Broadcast(settings.http.backlog_mb)
+        self.monitor = Monitor()
+        self.broadcast = Broadcast(settings.http.backlog_mb)
         self._poster = Poster(settings.kafka)
         self._process: Process | None = None
-        self._status, self._status_at, self._waits = Status(), 0.0, Waits()
-        self._is_stopping, self._clock = False, 0
+        self._status = Status()
+        self._status_at = 0.0
+        self._waits = Waits()
+        self._is_stopping = False
+        self._clock = 0
 
     async def run(self) -> None:
         with await asyncio.to_thread(Process, self._overrides, self) as self._process:
@@ -112,7 +118,8 @@ class ClusterBackend:
         ends = await asyncio.to_thread(self._poster.post, messages)
         if rejects:
             self.monitor.rejected(rejects)
-            worker, entry = self._running.worker, Events(b"", wall_ms(), wall_ms(), rejected=len(rejects))
+            worker = self._running.worker
+            entry = Events(b"", wall_ms(), wall_ms(), rejected=len(rejects))
             worker.questions.call(lambda _: append(worker.context, entry))
         with suppress(TimeoutError, UnavailableError):  # they are durable by now, whatever happens here
             async with asyncio.timeout(_SEEN_SECONDS):

@@ -11,11 +11,15 @@ _CHUNKS_IN_FLIGHT = 16
 
 
 def upload(context: Context, position: int, chunks: Iterable[bytes]) -> Steps[Blob]:
-    log, place = context.log, (context.topics.snapshots, 0)
-    blob, count, size = Blob(context.new_name(), position, log.ends([place])[0], 0, 0), 0, 0
+    log = context.log
+    place = (context.topics.snapshots, 0)
+    blob = Blob(context.new_name(), position, log.ends([place])[0], 0, 0)
+    count = 0
+    size = 0
     for chunk in chunks:
         log.send(*place, blob.key(count), chunk)
-        count, size = count + 1, size + len(chunk)
+        count = count + 1
+        size = size + len(chunk)
         if count % _CHUNKS_IN_FLIGHT == 0:
             log.flush()
         yield
@@ -25,7 +29,8 @@ def upload(context: Context, position: int, chunks: Iterable[bytes]) -> Steps[Bl
 
 def download(context: Context, blob: Blob) -> Iterator[bytes | None]:
     """The chunks in order, with None wherever there is a wait. Raises `GoneError` unless they are all there."""
-    reader, count = context.log.reader("bulk"), 0
+    reader = context.log.reader("bulk")
+    count = 0
     try:
         for records in read(reader, (context.topics.snapshots, 0), blob.offset):
             for record in records:

@@ -33,7 +33,9 @@ def is_seed(context: Context) -> bool:
 
 def join(context: Context, overrides: Mapping[str, Any]) -> Steps[ClusterConfig]:
     """From here on, the context has the settings that the cluster was founded with, and the overrides over them."""
-    store, topics, seeds = context.store, context.topics, is_seed(context)
+    store = context.store
+    topics = context.topics
+    seeds = is_seed(context)
     counts = {topic: context.log.partitions(topic) for topic in topics}
     has_journal = context.log.ends([(topics.journal, 0)])[0] > 0
     member_of = store.get(CLUSTER_KEY)

@@ -58,7 +58,9 @@ class Changelog:
     """One partition. The store keeps an index of its current records: digest -> position and key."""
 
     def __init__(self, context: Context, partition: int) -> None:
-        self._context, self._store, self._log = context, context.store, context.log
+        self._context = context
+        self._store = context.store
+        self._log = context.log
         self._place = (context.topics.changelog, partition)
         self._prefix = _PARTITIONS + partition.to_bytes(2)
         self._index, self._marker_key, self._cursor_key = (self._prefix + end for end in (b"i", b"m", b"c"))
@@ -105,11 +107,15 @@ class Changelog:
     def local_changes(self, end: int) -> tuple[Changes, bool]:
         """What to store now that the topic ends here, and whether anyone else has written to it."""
         is_ours = end == self._cursor + self._sent
-        updates, self._updates, self._sent = self._updates, {}, 0
+        updates = self._updates
+        self._updates = {}
+        self._sent = 0
         return updates | ({self._cursor_key: b"%d" % end} if is_ours else {}), not is_ours
 
     def _send(self, changes: Changes, position: int, marked: int) -> None:
-        send, (topic, partition), at = self._log.send, self._place, _POSITION.pack(position)
+        send = self._log.send
+        (topic, partition) = self._place
+        at = _POSITION.pack(position)
         digests = list(map(_digest, changes))
         slots = [self._index + digest for digest in digests]
         deletion = _FRONT.pack(FORMAT, marked, 0)
@@ -117,7 +123,8 @@ class Changelog:
         for (key, value), digest, slot, old in rows:
             record = deletion if value is None else _FRONT.pack(FORMAT, marked, len(key)) + key + value
             send(topic, partition, digest + at, record)
-            self._updates[key], self._updates[slot] = value, at if value is None else at + key
+            self._updates[key] = value
+            self._updates[slot] = at if value is None else at + key
             if old and old[:8] < at:
                 self._replaced.add(digest + old[:8])
         self._sent += len(digests)
@@ -126,7 +133,8 @@ class Changelog:
 
     def catch_up(self, limit: int | None = None) -> Steps[None]:
         """Brings the store to the latest checkpoint. With a limit it stays at that position, and only tidies up."""
-        marker, pending = self.marker, list[_Entry]()
+        marker = self.marker
+        pending = list[_Entry]()
         marked = marker.journal_state.position if marker else -1
         try:
             for records in read(self._log.reader("bulk"), self._place, self._cursor):
@@ -145,7 +153,8 @@ class Changelog:
                     self.send_tombstones()
                     self._log.flush()
                     self._store.write(self._updates)
-                    self._updates, self._sent = {}, 0
+                    self._updates = {}
+                    self._sent = 0
                 yield
         except OffsetGoneError:
             raise ClusterError(
@@ -156,11 +165,13 @@ class Changelog:
             self._store.write({key: b"".join(piece for _, piece in pieces)})
 
     def _parse(self, record: Record) -> tuple[_Entry, int]:
-        key, value = record.key or b"", record.value or b""
+        key = record.key or b""
+        value = record.value or b""
         if value[:1] not in READABLE or len(value) < _FRONT.size or len(key) != _DIGEST_BYTES + _POSITION.size:
             raise ClusterError(f"{self._place[0]} holds a format that this tiderec cannot read; upgrade this worker")
         _, marked, length = _FRONT.unpack_from(value)
-        (position,), stop = _POSITION.unpack_from(key, _DIGEST_BYTES), _FRONT.size + length
+        (position,) = _POSITION.unpack_from(key, _DIGEST_BYTES)
+        stop = _FRONT.size + length
         return _Entry(record.offset, key[:_DIGEST_BYTES], position, value[_FRONT.size : stop], value[stop:]), marked
 
     def _adopt(self, pending: list[_Entry], marked: int) -> None:
@@ -171,7 +182,8 @@ class Changelog:
         pending[:] = [entry for entry in pending if entry.position > marked]
         slots = [self._index + entry.digest for entry in covered]
         for entry, slot, stored in zip(covered, slots, self._store.get_many(slots), strict=True):
-            old, at = self._updates.get(slot, stored), _POSITION.pack(entry.position)
+            old = self._updates.get(slot, stored)
+            at = _POSITION.pack(entry.position)
             if old and old[:8] != at:
                 self._replaced.add(entry.digest + min(old[:8], at))
             if not old or old[:8] <= at:
@@ -193,7 +205,8 @@ def save(context: Context, changes: Mapping[int, Changes], marker: Marker, share
 
     Lists that have been sent are confirmed with the records, and so before the markers that make them the past.
     """
-    log, position = context.log, marker.journal_state.position
+    log = context.log
+    position = marker.journal_state.position
     changelogs = {partition: Changelog(context, partition) for partition in changes}
     for partition, changelog in changelogs.items():
         changelog.send_records(changes[partition], position)
@@ -204,7 +217,8 @@ def save(context: Context, changes: Mapping[int, Changes], marker: Marker, share
     for changelog in changelogs.values():
         changelog.send_tombstones()
     log.flush()
-    local, shared_with_others = dict(shared), []
+    local = dict(shared)
+    shared_with_others = []
     ends = log.ends([(context.topics.changelog, partition) for partition in changelogs]) if changelogs else []
     for changelog, end in zip(changelogs.values(), ends, strict=True):
         updates, has_company = changelog.local_changes(end)

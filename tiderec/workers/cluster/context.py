@@ -55,7 +55,9 @@ class Every:
     """For a chore that comes round. A clock that is set back only brings it early."""
 
     def __init__(self, context: Context, period_ms: int) -> None:
-        self._now_ms, self._period_ms, self._last_ms = context.now_ms, period_ms, context.now_ms()
+        self._now_ms = context.now_ms
+        self._period_ms = period_ms
+        self._last_ms = context.now_ms()
 
     def is_due(self) -> bool:
         if 0 <= self._now_ms() - self._last_ms < self._period_ms:

@@ -40,7 +40,8 @@ class Piece(NamedTuple):
 
 class Guard:
     def __init__(self, store: Source, open_engine: Callable[[Source], Engine]) -> None:
-        self._source, self._open_engine = Overlay(store, {}), open_engine
+        self._source = Overlay(store, {})
+        self._open_engine = open_engine
         self.engine = open_engine(self._source)
         self._redo: list[Callable[[], list[Recommendations]]] = []  # all since the last savepoint, done with care
         self._unsaved_bytes = 0
@@ -74,7 +75,8 @@ class Guard:
         """`unwritten` has the shared state that the engine holds, but that the store is not to have."""
         self._source.changes = {key: value for key, value in unwritten.items() if key.startswith(SHARED)}
         self.engine.committed()
-        self._redo, self._unsaved_bytes = [], 0
+        self._redo = []
+        self._unsaved_bytes = 0
 
     def _run(self, work: Callable[[Engine], list[Recommendations] | None]) -> list[Recommendations]:
         try:
@@ -83,11 +85,14 @@ class Guard:
             raise
         except Exception:
             self._reopen()
-        redo, self._redo, self._unsaved_bytes = self._redo, [], _MOST_UNSAVED_BYTES
+        redo = self._redo
+        self._redo = []
+        self._unsaved_bytes = _MOST_UNSAVED_BYTES
         return [one() for one in redo][-1]
 
     def _reopen(self) -> None:
-        version, self.engine = self.engine.counters.version, self._open_engine(self._source)
+        version = self.engine.counters.version
+        self.engine = self._open_engine(self._source)
         self.engine.counters.version = max(self.engine.counters.version, version)
 
     def _attempt(self, work: Callable[[Engine], list[Recommendations] | None]) -> list[Recommendations] | Exception:

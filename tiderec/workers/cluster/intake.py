@@ -38,7 +38,9 @@ class Intake:
         partitions: Collection[int],
     ) -> None:
         """Of all the `places`, it reads those that go with these partitions of the users."""
-        self._context, self._config, self._journal = context, config, journal
+        self._context = context
+        self._config = config
+        self._journal = journal
         self._journal_state = journal.journal_state
         self.places = [place for place in places if place[1] % config.partitions in partitions]
         self.order = Order(context, journal.journal_state, places)
@@ -85,10 +87,12 @@ class Intake:
 
     def _open(self) -> dict[Place, Input]:
         """Goes to where the journal has got to."""
-        context, inputs = self._context, {}
+        context = self._context
+        inputs = {}
         bounds = zip(self.places, context.log.starts(self.places), context.log.ends(self.places), strict=True)
         for place, low, high in bounds:
-            start, mark = self._journal_state.offset(place), self._journal_state.marks.get(place, Mark(low))
+            start = self._journal_state.offset(place)
+            mark = self._journal_state.marks.get(place, Mark(low))
             if start is None and low:
                 log.info("beginning with the oldest message that is left", extra={"partition": place, "offset": low})
             if not low <= mark.offset <= high:
@@ -125,21 +129,26 @@ class Intake:
                 one.is_drained &= self.order.ends[place] <= one.mark.offset or one.count > 0
 
     def _send(self, inputs: dict[Place, Input]) -> None:
-        context, merged = self._context, merge(inputs, self.order)
+        context = self._context
+        merged = merge(inputs, self.order)
         marks = {at: mark for at, one in inputs.items() if (mark := one.mark) != self._journal_state.marks.get(at)}
         if not marks:
             return
-        now, starts = context.now_ms(), {place: inputs[place].start for place in marks}
+        now = context.now_ms()
+        starts = {place: inputs[place].start for place in marks}
         entry = Events(b"", now, now, starts, marks)
         if merged:
             entry.batch = merged.batch.to_bytes() if len(merged.batch) else b""
-            entry.sent_ms, entry.rejected, entry.baskets = merged.oldest_ms, len(merged.rejects), merged.baskets
+            entry.sent_ms = merged.oldest_ms
+            entry.rejected = len(merged.rejects)
+            entry.baskets = merged.baskets
         if merged and merged.rejects:  # first, since the entry will keep them from being read again
             for rejected in merged.rejects:
                 publish_reject(context, *rejected)
             context.log.flush()
             self.on_rejects([reject for *_, reject in merged.rejects])
-        self._journal.awaited, self._sent_ms = append(context, entry), now
+        self._journal.awaited = append(context, entry)
+        self._sent_ms = now
         for place, mark in marks.items():
             inputs[place].start = mark.offset
 

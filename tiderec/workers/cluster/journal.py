@@ -164,7 +164,8 @@ class Journal:
     """Reads on from a state, and keeps it up to date."""
 
     def __init__(self, context: Context, journal_state: JournalState, reader: str = "journal") -> None:
-        self._context, self.journal_state = context, journal_state
+        self._context = context
+        self.journal_state = journal_state
         self._reader = context.log.reader(reader)
         self._reader.assign({(context.topics.journal, 0): journal_state.position})
         self.is_at_end = False
@@ -172,7 +173,9 @@ class Journal:
 
     def read(self, wait_seconds: float, stop: int | None = None) -> list[tuple[int, Entry]]:
         """The next entries that count, with their offsets. Once it has reached `stop`, it cannot go on."""
-        journal_state, entries, floor = self.journal_state, [], None
+        journal_state = self.journal_state
+        entries = []
+        floor = None
         try:
             records = self._reader.poll(_ENTRIES_A_READ, wait_seconds)
         except OffsetGoneError:
@@ -187,7 +190,8 @@ class Journal:
             if stop is not None and record.offset >= stop:
                 journal_state.position = stop
                 break
-            self.is_at_end, journal_state.position = record.is_end, record.offset + (not record.is_end)
+            self.is_at_end = record.is_end
+            journal_state.position = record.offset + (not record.is_end)
             if record.value is not None:
                 journal_state.size += len(record.value)
                 self.awaited = None if record.key == self.awaited else self.awaited

@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 
 def lead(context: Context, config: ClusterConfig, replica: Replica, background: Background) -> Steps[None]:
-    metadata, look = ClusterMetadata.read(context), Every(context, _LOOK_MS)
+    metadata = ClusterMetadata.read(context)
+    look = Every(context, _LOOK_MS)
     while True:
         for family in list(replica.engine.counters.domains):
             if family in replica.progress.refit_at or family in replica.engine.due_refits():
@@ -86,7 +87,8 @@ def _is_snapshot_due(context: Context, config: ClusterConfig, replica: Replica, 
 
 def upload_snapshot(context: Context, progress: Progress) -> Steps[Snapshot]:
     """Uploads the shared state that the store holds at this moment. It counts once it has been entered."""
-    position, journal_bytes = progress.journal_state.position, progress.journal_state.size
+    position = progress.journal_state.position
+    journal_bytes = progress.journal_state.size
     pairs = context.store.scan(SHARED)
     first = list(islice(pairs, 1))  # which opens the scan, so later writes do not show in it
     blob = yield from blobs.upload(context, position, blobs.pack_pairs(chain(first, pairs)))
@@ -96,7 +98,9 @@ def upload_snapshot(context: Context, progress: Progress) -> Steps[Snapshot]:
 
 def _trim(context: Context, metadata: ClusterMetadata, snapshot: Snapshot, floor: int) -> Steps[None]:
     """Tombstones the journal below the floor, and the blobs that the snapshot has replaced."""
-    topics, last, newest = context.topics, metadata.watermarks[0], snapshot.blob
+    topics = context.topics
+    last = metadata.watermarks[0]
+    newest = snapshot.blob
     enter(context, last)  # until the end, so that a successor knows where to begin
     enter(context, LowWatermark(floor, last.blobs))
     yield from _tombstone(context, (topics.journal, 0), last.journal, floor, lambda record: True)
@@ -117,7 +121,8 @@ def _trim(context: Context, metadata: ClusterMetadata, snapshot: Snapshot, floor
 
 def _tombstone(context: Context, place: Place, start: int, stop: int, is_spent: Callable[[Record], bool]) -> Steps[int]:
     """Returns the offset of the first record that is left."""
-    reader, first_left = context.log.reader("trim"), stop
+    reader = context.log.reader("trim")
+    first_left = stop
     for records in read(reader, place, max(start, *context.log.starts([place]))):
         for record in records:
             if record.value is not None and record.offset < stop:

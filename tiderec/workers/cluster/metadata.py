@@ -68,7 +68,8 @@ class ClusterMetadata:
 
     @classmethod
     def read(cls, context: Context) -> "ClusterMetadata":
-        metadata, place = cls(), (context.topics.cluster, 0)
+        metadata = cls()
+        place = (context.topics.cluster, 0)
         for records in read(context.log.reader("register"), place, context.log.starts([place])[0]):
             for record in records:
                 if record.key and record.value:

@@ -28,7 +28,8 @@ class Order:
     """Asks Kafka where the partitions end, and so knows up to when each is wholly in the journal."""
 
     def __init__(self, context: Context, journal_state: JournalState, places: Iterable[Place]) -> None:
-        self._context, self._journal_state = context, journal_state
+        self._context = context
+        self._journal_state = journal_state
         self._patience_ms = context.settings.kafka.patience_seconds * 1000
         self.ends = dict.fromkeys(places, 0)
         self.clear_ms = dict.fromkeys(self.ends, -NO_LIMIT)  # when all that each then held was seen to be in
@@ -46,10 +47,12 @@ class Order:
                 del self._owed[place]
 
     def _probe(self, now: int) -> None:
-        waited_ms, self._probed_ms = min(abs(now - self._probed_ms), 1000), now  # our own pause is no stall of theirs
+        waited_ms = min(abs(now - self._probed_ms), 1000)  # our own pause is no stall of theirs
+        self._probed_ms = now
         self.ends = dict(zip(self.ends, self._context.log.ends(list(self.ends)), strict=True))
         for place, end in self.ends.items():
-            offset, (before, stalled_ms) = self._mark(place).offset, self._stalls[place]
+            offset = self._mark(place).offset
+            (before, stalled_ms) = self._stalls[place]
             if offset >= end or place not in self._owed:
                 self._owed[place] = now, end
             self._stalls[place] = offset, stalled_ms + waited_ms if before == offset < end else 0

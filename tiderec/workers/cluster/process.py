@@ -38,7 +38,8 @@ class Process:
     ) -> None:
         settings = configuration.build(overrides)
         check_models(settings)
-        kafka, self.folder = settings.kafka, Path(settings.state)
+        kafka = settings.kafka
+        self.folder = Path(settings.state)
         security.check(kafka)
         if kafka.schema_registry:
             registry.registry_at(kafka.schema_registry)  # which checks the setting
@@ -46,7 +47,8 @@ class Process:
             check_names(topic.type, topic.columns, topic.map)
         if kafka.since:
             parse_time(kafka.since)
-        self.stepped_at, self._is_stopping = time.monotonic(), False
+        self.stepped_at = time.monotonic()
+        self._is_stopping = False
         self._has_failed = False
         with ExitStack() as stack:
             store = stack.enter_context(closing(_open(self.folder, overrides)))
@@ -78,7 +80,8 @@ class Process:
 
     def stop(self) -> None:
         """For a signal handler or another thread."""
-        self._is_stopping, self._log.give_up_at = True, time.monotonic() + _GRACE_SECONDS
+        self._log.give_up_at = time.monotonic() + _GRACE_SECONDS
+        self._is_stopping = True
 
     def __enter__(self) -> Self:
         return self

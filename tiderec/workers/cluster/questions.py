@@ -32,7 +32,9 @@ class Questions:
     """`call` and `ask` are for other threads. Their futures may be cancelled."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._census, self._audiences = context, Census(context), Audiences(context)
+        self._context = context
+        self._census = Census(context)
+        self._audiences = Audiences(context)
         self._calls: SimpleQueue[tuple[Callable[[Replica], Any], Future]] = SimpleQueue()
         self._asked: dict[str, tuple[Question, Future[bytes]]] = {}
         self._served_to = 0  # in the journal. A replica that takes over must get here before it serves
@@ -114,7 +116,8 @@ class Questions:
             return Reply(question.name, b"", f"the question raised {type(error).__name__} in the user's worker")
 
     def _answer(self, replica: Replica, question: Question) -> bytes:
-        engine, request = replica.engine, question.request
+        engine = replica.engine
+        request = question.request
         if question.page:
             date_undated(engine, question.page.rails.values(), self._context.now_ms())
             return msgspec.json.encode(engine.page(question.page))

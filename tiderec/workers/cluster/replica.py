@@ -73,7 +73,10 @@ class Replica:
         With `since`, the replica goes over the journal from that checkpoint again, for the sake of users who are
         behind the shared state. What it does to the shared state is then never saved.
         """
-        self._context, self.partition_count, self.owned, self._is_rerun = context, config.partitions, owned, bool(since)
+        self._context = context
+        self.partition_count = config.partitions
+        self.owned = owned
+        self._is_rerun = bool(since)
         self._founded_with = configuration.with_learning(context.settings, config.settings)
         self._handovers: list[Event] = []
         self.guard = Guard(context.store, self._open_engine)
@@ -91,13 +94,16 @@ class Replica:
         self.on_lists: Callable[[list[Recommendations]], None] = lambda lists: None
         self.on_rejects: Callable[[list[Reject]], None] = lambda rejects: None
         self._baskets: list[str] = []
-        self._listed_ms, self._rest_ms, self._saved_at = 0, 0, self.position
+        self._listed_ms = 0
+        self._rest_ms = 0
+        self._saved_at = self.position
         if since:
             self.guard.change("going back", lambda engine: engine.rewind(since.ids, since.merges, since.orders))
 
     def _open_engine(self, source: Source) -> Engine:
         engine = Engine(self._founded_with, source, publish=bool(self.owned), schedules_refits=False)
-        engine.fires_timers, engine.around_list = False, self._making_list
+        engine.fires_timers = False
+        engine.around_list = self._making_list
         engine.hand_over = self._handovers.append
         return engine
 
@@ -161,7 +167,8 @@ class Replica:
         if not (run := [pair for pair in run if pair[1].batch]):
             return
         pieces = [Piece(Batch.from_bytes(one.batch), one.batch, partial(self._set_aside, at)) for at, one in run]
-        self.is_dirty, is_remote = True, self._owned_from > run[0][0]
+        self.is_dirty = True
+        is_remote = self._owned_from > run[0][0]
         self.raise_version(max(entry.stamp_ms for _, entry in run) * _VERSIONS_A_MS)
         erasures = len(self.engine.erasures)
         self._answers += self.guard.apply(pieces, lambda part: is_remote[partitions_of(part, self.partition_count)])
@@ -201,7 +208,10 @@ class Replica:
 
     def make_due_lists(self, has_backlog: bool) -> None:
         """All at once, as of now. In a backlog they would soon be superseded, so catching up comes first."""
-        engine, now, baskets, self._baskets = self.engine, self._context.now_ms(), self._baskets, []
+        engine = self.engine
+        now = self._context.now_ms()
+        baskets = self._baskets
+        self._baskets = []
         engine.hurry(has_backlog)
         if not has_backlog or not 0 <= now - self._listed_ms < self._rest_ms:
             self._unpublished += engine.due_lists(baskets)
@@ -210,7 +220,9 @@ class Replica:
             self._rest_ms = max(_REST_MS, _REST_FACTOR * (self._listed_ms - now))
 
     def _adopt(self, offset: int, entry: Fitted) -> None:
-        progress, own, self.own_fit = self.progress, self.own_fit, None
+        progress = self.progress
+        own = self.own_fit
+        self.own_fit = None
         self.is_dirty = True
         try:
             is_ours = own is not None and own[0] == entry.blob.name
@@ -246,7 +258,9 @@ class Replica:
         self.publish()
         if self.position == self._saved_at:  # a marker covers these records already, so they must not precede lists
             context.log.flush()
-        engine, changes, self._saved_at = self.engine, self.guard.changes(), self.position
+        engine = self.engine
+        changes = self.guard.changes()
+        self._saved_at = self.position
         records = by_partition(changes, self.partition_count)
         ours = {partition: records[partition] for partition, start in self.owned.items() if start <= self.position}
         shared: Changes = {}
@@ -260,7 +274,9 @@ class Replica:
         self.guard.committed(changes if self._is_rerun else {})
         if ours:
             append(context, Saved(list(ours), self.position))
-        self.is_dirty, self.has_erased, self.commits.seconds = False, False, context.settings.kafka.checkpoint_seconds
+        self.is_dirty = False
+        self.has_erased = False
+        self.commits.seconds = context.settings.kafka.checkpoint_seconds
         self.commits.restart()
 
     def run_to(self, position: int) -> Steps[None]:

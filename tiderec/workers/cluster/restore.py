@@ -78,11 +78,13 @@ def _offer_baseline(context: Context, config: ClusterConfig) -> Steps[None]:
 
 def _load_shared(context: Context, config: ClusterConfig) -> Steps[int]:
     """Takes the newest snapshot, unless the journal is the shorter way. Returns the shared state's position."""
-    metadata, progress = ClusterMetadata.read(context), stored_progress(context)
+    metadata = ClusterMetadata.read(context)
+    progress = stored_progress(context)
     if metadata.baseline and progress and progress.baseline != metadata.baseline.name:
         progress = None
     position, size = (progress.journal_state.position, progress.journal_state.size) if progress else (0, 0)
-    log_, topics = context.log, context.topics
+    log_ = context.log
+    topics = context.topics
     journal_start, snapshots_start = log_.starts([(topics.journal, 0), (topics.snapshots, 0)])
     has_start = progress is not None or not (config.is_seeded or metadata.baseline)
     has_journal = has_start and position >= max(metadata.watermarks[-1].journal, journal_start)

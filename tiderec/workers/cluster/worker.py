@@ -50,7 +50,10 @@ class Worker:
         background: Background,
         watcher: Watcher | None = None,
     ) -> None:
-        self.context, self._group, self._background, self._watcher = context, group, background, watcher
+        self.context = context
+        self._group = group
+        self._background = background
+        self._watcher = watcher
         self.questions = Questions(context)
         self.replica: Replica | None = None  # while it is ready
         self._stand_in: StandIn | None = None
@@ -123,7 +126,9 @@ class Worker:
     def _own(self, config: ClusterConfig, assigned: frozenset[int]) -> Steps[None]:
         partitions = sorted(one for one in assigned if one < config.partitions)
         while True:
-            self.replica, self.intake, self.detail = None, None, "restoring"
+            self.replica = None
+            self.intake = None
+            self.detail = "restoring"
             log.info("restoring", extra={"partitions": partitions})
             replica = yield from self._restore(config, partitions)
             log.info(
@@ -154,15 +159,14 @@ class Worker:
 
     def _follow(self, config: ClusterConfig, replica: Replica) -> Steps[None]:
         """Each turn ends between applying and publishing, where `step` finds out whether the users are still ours."""
-        context, journal = self.context, replica.journal
+        context = self.context
+        journal = replica.journal
         intake = self._new_intake(config, journal, self._survey(config), replica.owned)
         leading = lead(context, config, replica, self._background) if 0 in replica.owned else iter(())
         if watcher := self._watcher:
-            replica.on_applied, replica.on_lists, replica.on_rejects = (
-                watcher.applied,
-                watcher.published,
-                watcher.rejected,
-            )
+            replica.on_applied = watcher.applied
+            replica.on_lists = watcher.published
+            replica.on_rejects = watcher.rejected
         self.replica = replica
         self._stand_in = None
         self.detail = "ready"
@@ -228,7 +232,9 @@ class Worker:
 
     def _tick(self, replica: Replica, intake: Intake) -> None:
         """The wall clock is followed only when no older events are waiting anywhere."""
-        engine, journal, now = replica.engine, replica.journal, self.context.now_ms()
+        engine = replica.engine
+        journal = replica.journal
+        now = self.context.now_ms()
         if journal.is_at_end and not journal.awaited and replica.owned and not engine.has_due_lists:
             is_quiet = now - replica.heard_ms >= engine.settings.publish.debounce_seconds * 1000
             time = next_tick(engine, now, is_quiet) if intake.order.is_clear else debounce_tick(engine, is_quiet)
