@@ -45,7 +45,8 @@ def tiderec(settings: dict[str, str], options: list[str]) -> Iterator[str]:
         state = ("--state", f"{folder}/state")
         subprocess.run([*TIDEREC, "replay", history, *state], check=True, stdout=subprocess.DEVNULL)
         command = [*TIDEREC, "serve", *state, "--port", "0", *options]
-        with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE, text=True) as server:
+        apart = {"start_new_session": True}  # Ctrl-C reaches this process alone, which then stops the server
+        with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE, text=True, **apart) as server:
             try:
                 url = server.stdout.readline().rpartition(" ")[2].strip()
                 while not url or httpx.get(f"{url}health", timeout=300, trust_env=False).is_error:
@@ -65,7 +66,8 @@ def main() -> None:
     if given.offer and not is_wanted():
         return
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that tiderec is stopped too
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)  # so that tiderec is stopped too
     listener = socket.create_server(("127.0.0.1", 0))
     origin = f"http://localhost:{listener.getsockname()[1]}"
     token = os.environ.get("TIDEREC_HTTP_TOKEN") or secrets.token_hex()
