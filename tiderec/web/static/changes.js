@@ -7,6 +7,7 @@ import { el } from "./dom.js";
 import { date, DAY_MS, duration, percent } from "./words.js";
 
 const LEAVE_OUT_THE_FAMILIAR = ["discover", "follows", "ratings", "sites"];
+const IGNORE_THE_WAIT = ["recent", "trending", "new"];
 
 export const ids = (list) => list.items.map(({ id }) => id);
 export const scoreIn = (feed, score) => (feed === "due" ? percent(score) : score.toFixed(3));
@@ -39,7 +40,7 @@ export function rise(entry, list, before) {
   const old = before.items[was];
   const act = freshAct(entry.id, list, before);
   const onlyTimeMoved = list.timeline === before.timeline;
-  const wait = onlyTimeMoved && waitFor(entry, list);
+  const wait = onlyTimeMoved && !IGNORE_THE_WAIT.includes(list.feed) && waitFor(entry, list);
   if (act) return `just ${act.verb}`;
   if (old && entry.score <= old.score) return wait ? `${wait}; others fell` : "others have fallen past it";
   if (wait) return wait;
