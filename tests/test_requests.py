@@ -127,10 +127,11 @@ def test_an_items_routes(server):
     assert (item["category"], item["price"], item["tags"]) == (facts["category"], facts["price"], sorted(facts["tags"]))
     assert item["stores"] == dict.fromkeys(facts["out"], False)
     assert server.http.get("items/unknown").status_code == 404
-    for route, name in (("together", "products"), ("similar", "similar")):
+    for route, name, query in (("together", "products", {"feed": "products"}), ("similar", "similar", {})):
         posted = server.http.post("recommend", json={"feed": name, "items": ["i3"], "tag": "new"}).json()
-        assert server.get("items", "i3", route, tag="new")["items"] == posted["items"] != []
+        assert server.get("items", "i3", route, tag="new", **query)["items"] == posted["items"] != []
         assert posted["user"] is None
+    assert server.get("items", "i3", "together")["feed"] == "together"
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,7 @@ SENTENCES: dict[str, Sentence] = {
     # What other shoppers do
     "bought_after": lambda why, other: f"{_subject(why)}usually bought {_after(why, other)}",
     "bought_with": lambda why, other: f"often bought with {other}",
+    "goes_with_kind": lambda why, other: f"the kind of thing that is bought with {other}",
     "viewed_with": lambda why, other: f"often viewed with {other}",
     "also_bought": lambda why, other: f"bought by people who buy {other}",
     "also_viewed": lambda why, other: f"viewed by people who view {other}",

@@ -117,7 +117,7 @@ class Handlers:
 
     async def together(self, request: Request) -> Response:
         item, query = read_address(request, TOGETHER_PARAMETERS)
-        return Json(await self._reader(request).answer(request_of({"feed": "products"} | query, items=[item])))
+        return Json(await self._reader(request).answer(request_of({"feed": "together"} | query, items=[item])))
 
     async def similar(self, request: Request) -> Response:
         item, query = read_address(request, SIMILAR_PARAMETERS)
