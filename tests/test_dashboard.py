@@ -130,8 +130,8 @@ def test_an_item_is_found_opened_and_tried_in_a_cart(page, server):
     page.get_by_role("button", name="Add to the cart").click()
     page.get_by_label("As a guest").check()
     expect(page.locator("#cart-owner")).to_contain_text("a guest")
-    for part, route in (("similar", "similar"), ("together", "together"), ("cart-list", "together")):
-        entries = server.get("items", "device-2", route, k=8)["items"]
+    for part, name in (("similar", "similar"), ("together", "together"), ("cart-list", "products")):
+        entries = server.http.post("recommend", json={"feed": name, "items": ["device-2"], "k": 8}).json()["items"]
         expect(page.locator(f"#{part} .title")).to_have_text([one.get("title", one["id"]) for one in entries])
     page.get_by_label("Take out Café grinder").click()
     expect(page.locator("#cart")).to_be_hidden()
