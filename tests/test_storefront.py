@@ -20,6 +20,7 @@ from tiderec.web.app import create_app
 from tiderec.web.routes import ROUTES
 from tiderec.web.storefront.gate import check_storefront
 from tiderec.web.storefront.limits import Allowance, address_of, is_crawler
+from tiderec.web.storefront.visits import Desk
 from tiderec.workers.live import Live
 
 SECRET = "0123456789abcdef" * 4
@@ -30,7 +31,6 @@ SETTINGS = (
     "http.read_token=reader",
     f"storefront.secret={SECRET}",
     f"storefront.origins={SHOP}",
-    "storefront.slots=home",
     "storefront.proxies=1",
 )
 numbers = itertools.count()
@@ -218,17 +218,29 @@ def test_a_token_sends_only_what_its_own_user_has_just_done(server):
     assert datetime.fromisoformat(seen["time"]).timestamp() == pytest.approx(time.time(), abs=60)
 
 
-def test_a_token_adds_nothing_to_the_catalogue_or_the_slots(server):
+def test_a_token_adds_nothing_to_the_catalogue(server):
     one = guest(server)
     server.post({"type": "visit", "user": "ann", "item": "spam"})  # a site is no product
     shown = {"type": "shown", "items": ["spam", "tea"], "slot": "home"}
     named = [{"type": kind, "item": "spam"} for kind in ("view", "cart", "click", "dismiss")]
-    receipt = one.send(*named, shown, shown | {"slot": "spam"}, 7).json()
+    receipt = one.send(*named, shown, 7).json()
     assert receipt["accepted"] == 1
-    assert [one["reason"] for one in receipt["rejected"]] == ["unknown_item"] * 4 + ["bad_value", "not_an_object"]
+    assert [one["reason"] for one in receipt["rejected"]] == ["unknown_item"] * 4 + ["not_an_object"]
     assert one.call("POST", "/recommend", {"items": ["spam"], "candidates": ["spam"]}).status_code == 200
     assert server.http.get("items/spam").status_code == 404
     assert [seen["item"] for seen in one.held()["shown"]] == ["tea"]
+
+
+def test_made_up_slots_leave_room_for_the_shops(server):
+    for batch in range(2):
+        guest(server).send(*({"type": "shown", "items": [], "slot": f"spam-{batch}-{one}"} for one in range(100)))
+    server.post({"type": "shown", "user": "ann", "items": [], "slot": "mail"})
+    guest(server).send({"type": "shown", "items": [], "slot": "mail"})
+    slots = server.get("report")["slots"]
+    assert slots["mail"]["shown"] == 2 and slots["other"]["shown"] >= 160
+
+    listed = Desk(None, settings.Storefront(SECRET, slots=("home",)))
+    assert listed.slot_for("home", list(map(str, range(50)))) == "home" and listed.slot_for("spam", []) == "other"
 
 
 def test_an_event_id_drops_only_the_visitors_own_repeats(server):

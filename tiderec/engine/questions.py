@@ -47,11 +47,12 @@ class Counters(msgspec.Struct):
 
 
 class Standing(msgspec.Struct):
-    """What decides whether a visitor's token still holds, and which items it may name."""
+    """What decides whether a visitor's token still holds, and which items and slots it may name."""
 
     person: str  # whom the id stands for now
     has_signed_in: bool  # ever, as someone else
     unknown_items: list[str]
+    slots: list[str]  # that the report has names for
 
 
 class Questions(Answers):
@@ -117,7 +118,9 @@ class Questions(Answers):
     def standing(self, user: str, items: list[str]) -> Standing:
         shop = self._domains.get(Purchases.family)
         unknown = [item for item in items if shop is None or not shop.vocabulary.row(item)]
-        return Standing(self.sign_ins.resolve(user), self.sign_ins.has_signed_in(user), unknown)
+        return Standing(
+            self.sign_ins.resolve(user), self.sign_ins.has_signed_in(user), unknown, list(self.ledger.rules.slots)
+        )
 
     def count_offered(self) -> int:
         """How many of the items that `item` events have described are available."""

@@ -187,7 +187,7 @@ class Http(Section, frozen=True):
 class Storefront(Section, frozen=True):
     secret: str = ""  # signs visitors' tokens. There are none until it is set
     origins: tuple[str, ...] = ()  # of the shop's pages
-    slots: tuple[str, ...] = ()  # that visitors may name; none means any
+    slots: tuple[str, ...] = ()  # that visitors may add to the report; with none, any few
     proxies: Annotated[int, Meta(ge=0, le=16)] = 0  # in front of the server, each adding to X-Forwarded-For
     user_per_minute: Annotated[int, Meta(ge=100, le=2**30)] = 300  # events and lists; one request may hold 100
     address_per_minute: Annotated[int, Meta(ge=100, le=2**30)] = 6000

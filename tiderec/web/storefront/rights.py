@@ -30,6 +30,7 @@ EVENT_FIELDS = ("type", "id", "user", "item", "items", "slot")
 MOST_BODY_BYTES = 65_536  # which is all that a browser will send as a page unloads
 MOST_EVENTS = 100  # in one body
 MOST_ENTRIES = 100  # in a list that is asked for, or that was shown
+MOST_SLOTS = 40  # in the report, beyond which a visitor adds only those of `storefront.slots`
 MOST_RANKED = 1000  # `candidates`, or entries skipped by `offset`
 
 

@@ -42,6 +42,7 @@ class Desk:
         self.by_address = Allowance(
             settings.address_per_minute, f"this address is past storefront.address_per_minute{_SHARED}"
         )
+        self._slots_let_in: set[str] = set()  # the engine may not have them yet
         self._guests = Allowance(
             settings.guests_per_minute, f"this address is past storefront.guests_per_minute{_SHARED}"
         )
@@ -49,6 +50,18 @@ class Desk:
     def new_guest(self, connection: HTTPConnection) -> Guest:
         self._guests.spend(address_of(connection, self.settings.proxies))
         return self.tokens.new_guest()
+
+    def slot_for(self, name: str, known: list[str]) -> str:
+        """The name under which a visitor's slot is counted, given those that the report has.
+
+        The report has room for only so many names, so made-up ones must leave room for the shop's.
+        """
+        if name in known or name in self._slots_let_in or name in self.settings.slots:
+            return name
+        if self.settings.slots or len(self._slots_let_in.union(known)) >= rights.MOST_SLOTS:
+            return "other"
+        self._slots_let_in.add(name)
+        return name
 
 
 def unauthorised(cause: str) -> HTTPException:
@@ -90,10 +103,10 @@ class Visit:
         self.spend(len(given) - 1)
         now_ms = _now_ms()
         parsed = [self._parsed(fields, now_ms) for fields in given]
-        unknown = await self._check_standing(item for one in parsed if isinstance(one, Event) for item in _items(one))
-        outcomes = [self._admitted(one, unknown) if isinstance(one, Event) else one for one in parsed]
-        if self._is_crawler or not outcomes:
+        standing = await self._check_standing(item for one in parsed if isinstance(one, Event) for item in _items(one))
+        if self._is_crawler or not parsed:
             return Receipt(0, [], 0)
+        outcomes = [self._admitted(one, standing) if isinstance(one, Event) else one for one in parsed]
         events = [one for one in outcomes if isinstance(one, Event)]
         rejects = [
             Reject(index, error.reason, str(error), msgspec.json.encode(given[index]))
@@ -126,12 +139,12 @@ class Visit:
             await self._desk.backend.submit([Event("sign_out", _now_ms(), user=user)])
         return user
 
-    async def _check_standing(self, items: Iterable[str] = ()) -> set[str]:
-        """Raises 401 if the token is spent. Returns those of the items that the shop does not have."""
+    async def _check_standing(self, items: Iterable[str] = ()) -> Standing:
+        """Raises 401 if the token is spent."""
         standing = await self._desk.backend.standing(self._visitor.user, list(set(items)))
         if _is_spent(self._visitor, standing):
             raise unauthorised("this token is spent, since its id has signed in; use the customer's, or a new guest's")
-        return set(standing.unknown_items)
+        return standing
 
     def _parsed(self, fields: Any, now_ms: int) -> Event | EventError:
         try:
@@ -139,13 +152,13 @@ class Visit:
         except EventError as error:
             return error
 
-    def _admitted(self, event: Event, unknown: set[str]) -> Event | EventError:
+    def _admitted(self, event: Event, standing: Standing) -> Event | EventError:
         """The event as it is stored. An event adds the items that it names to the catalogue, and a visitor must not."""
-        slots = self._desk.settings.slots
+        unknown = set(standing.unknown_items)
         if event.item in unknown:
             return EventError(f"the catalogue has no item {shown(event.item)}", "unknown_item")
-        if slots and event.slot not in (None, *slots):
-            return EventError(f"the slot {shown(event.slot)} is not among storefront.slots")
+        if event.slot:
+            event.slot = self._desk.slot_for(event.slot, standing.slots)
         if event.items:  # the rest of the list was still shown
             event.items = [item for item in event.items if item not in unknown]
         if event.id:
