@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 
 import tiderec.recommender
 from tests import manual
-from tests.input import test_exports
+from tests.input import test_catalogues, test_exports
 from tests.manual import PAGES, ROOT
 from tests.worlds import two_circles
 from tiderec import Recommender, TiderecError
@@ -60,7 +60,7 @@ def checkout(tmp_path, monkeypatch):
     for name, frame in logs.items():
         frame.to_csv(name, index=False)
     Path("follows.txt.gz").write_bytes(gzip.compress(b"1 2\n2 3\n"))
-    for name, content in test_exports.IN_THE_MANUAL.items():
+    for name, content in (test_exports.IN_THE_MANUAL | test_catalogues.IN_THE_MANUAL).items():
         Path(name).write_text(content)
 
 

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.cluster.simulation import Cluster
 from tests.cluster.test_faults import restart_from_kafka, storm
@@ -12,6 +13,7 @@ from tests.input.test_exports import MAY_1, NOW_MS, as_lines, read, told
 from tests.input.test_replay import facts, replay, scratch_folder, write  # noqa: F401
 from tests.worlds import buy, command, day, feed, trained
 from tiderec import Recommender
+from tiderec.cli import app
 from tiderec.engine import Engine
 from tiderec.engine.arrivals import as_learned
 from tiderec.schema.batch import Batch
@@ -236,6 +238,22 @@ def test_beyond_the_horizon_an_order_is_known_by_its_purchases():
     assert len(host.engine.arrivals.orders) <= 4
     feed(host, [order(0, 1), order(1, 0, on=1), order(19, 0, on=19)])
     assert kept(host.engine.describe("ann")) == {"tea": 18}
+
+
+def test_a_guests_order_is_described_as_the_persons_and_can_be_changed_after_the_sign_in():
+    host = new_host(order(7, 3, "guest"), command("merge", 1, user="guest", target="ann"), order(7, 2, "guest"))
+    described = host.engine.describe("ann")
+    assert described["orders"] == [{"order": "7", "time": format_time(day(0)), "units": {"tea": 2}}]
+    assert kept(described) == {"tea": 2}
+
+
+def test_a_state_that_was_rebuilt_from_an_export_counts_no_order_again():
+    versions = [order(1, 3), order(1, 2), order(2, 1, on=1), order(2, 0, on=1)]
+    replay(write("log", versions), state="old")
+    CliRunner().invoke(app, ["export", "held.parquet", "--state", "old"], catch_exceptions=False)
+    replay("held.parquet")
+    replay(write("again", versions[1::2]))
+    assert kept_in_state("ann") == {"tea": 2}
 
 
 def test_an_erased_persons_order_is_forgotten_and_does_not_come_back():

@@ -25,7 +25,7 @@ from tiderec.people.purchases import Orders
 from tiderec.people.store import Holdings
 from tiderec.people.ties import Ties
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import Event, Request
+from tiderec.schema.events import Event, Request, format_time
 from tiderec.schema.feeds import FEEDS
 from tiderec.schema.lists import Recommendations
 from tiderec.schema.settings import Settings
@@ -120,7 +120,22 @@ class Persons(Questions):
 
     def describe(self, user: str) -> dict[str, Any]:
         """Everything held about a user, or about the person whom their id stands for."""
-        return People(self._holdings).describe(user)
+        described = People(self._holdings).describe(user)
+        orders = self._orders_of(described["user"]) if len(self.arrivals.orders) else []
+        return described | {"orders": orders} if orders else described
+
+    def _orders_of(self, person: str) -> list[dict[str, Any]]:
+        """A version stays under the id that it came with, so that its refunds reach whoever holds its purchases."""
+        sign_ins = self.sign_ins
+        ids = [person, *filter(None, map(sign_ins.name, sign_ins.guests_of(sign_ins.id_of(person))))]
+        orders = self.arrivals.orders.of_ids([key_of(name.encode()) for name in ids])
+        owned, is_kept = sign_ins.resolved(Batch.of(Event("purchase", one.time, user=one.user) for one in orders))
+        return [
+            {"order": one.id, "time": format_time(one.time), "units": one.units}
+            | ({} if one.updated is None else {"updated": format_time(one.updated)})
+            for at, one in enumerate(orders)
+            if is_kept[at] and owned.read(at, "user") == person
+        ]
 
     def export(self) -> Export:
         """All that is held, as rows of a log."""
@@ -129,6 +144,7 @@ class Persons(Questions):
             yield from export_catalogue(purchases.shop, self.clock or 0)
         if self.clock is not None:
             yield Rows("tick", {"time": [self.clock]})
+        yield Note(len(self.arrivals.orders), "{} versions of orders are given as their purchases and refunds.")
         yield Note(self.id_count, "{} event ids are held only as hashes, so a new state will not know their repeats.")
 
     def forgetful_feeds(self) -> dict[str, Callable[[str], bool]]:

@@ -34,6 +34,7 @@ _TOTALS = np.dtype([("held", "<i8"), ("forgotten", "<i8")])
 class Order(msgspec.Struct, array_like=True, gc=False):
     """What has been learned of an order."""
 
+    id: str
     user: str
     time: int
     updated: int | None
@@ -151,6 +152,11 @@ class Orders:
         self._totals.data["forgotten"] += start
         vars(self).pop("_lookup", None)
 
+    def of_ids(self, users: list[int]) -> list[Order]:
+        """The latest version of each order that came under one of the ids with these keys."""
+        numbers = np.flatnonzero(np.isin(self._versions.data["user"][: len(self) + 1], users)).tolist()
+        return list({(order.id, order.time): order for order in map(self._read, numbers)}.values())
+
     def erase(self, users: list[int]) -> None:
         """Blanks the orders of the ids with these keys."""
         versions = self._versions.data[: len(self) + 1]
@@ -175,16 +181,17 @@ def _keys_of(versions: list[Event]) -> Array:
 
 
 def _learned_plainly(versions: dict[int, Event], held: Held) -> dict[int, set[str]]:
-    """By the place of a version, those of its items that the state holds as bought then, and not taken back."""
-    lines = [(at, version, line.item) for at, version in versions.items() for line in version.lines or ()]
-    batch = Batch.of(Event("purchase", version.time, user=version.user, item=item) for _, version, item in lines)
-    bought = held(batch)
-    found = [lines[number] for number in np.flatnonzero(bought).tolist()]
-    refunded = held(Batch.of(Event("refund", version.time, user=version.user, item=item) for _, version, item in found))
+    """By the place of a version, its items that the state holds as bought then, less those that both agree have gone."""
+    lines = [(at, version, line) for at, version in versions.items() for line in version.lines or ()]
+    bought, refunded = (
+        held(Batch.of(Event(kind, version.time, user=version.user, item=line.item) for _, version, line in lines))
+        for kind in ("purchase", "refund")
+    )
     learned: dict[int, set[str]] = {}
-    for (at, _, item), is_kept in zip(found, (bought[bought > 0] > refunded).tolist(), strict=True):
-        if is_kept:
-            learned.setdefault(at, set()).add(item)
+    for number in np.flatnonzero(bought).tolist():
+        at, _, line = lines[number]
+        if line.quantity or bought[number] > refunded[number]:
+            learned.setdefault(at, set()).add(line.item)
     return learned
 
 
@@ -217,7 +224,7 @@ def _refund(order: Order, item: str, quantity: float | None) -> Event:
 
 
 def _first_seen(version: Event, learned: set[str]) -> tuple[Order, list[Event]]:
-    order = Order(version.user or "", version.time, version.updated, _units(version))
+    order = Order(version.order or "", version.user or "", version.time, version.updated, _units(version))
     lines = [line for line in version.lines or () if line.quantity and line.item not in learned]
     events = [_purchase(order, version, line, line.quantity, line.id) for line in lines]
     for item in sorted(learned - order.units.keys()):
@@ -232,9 +239,8 @@ def _revised(before: Order, version: Event) -> tuple[Order, list[Event]]:
     if before.updated is not None and (bool(units) if version.updated is None else version.updated < before.updated):
         return before, []
     is_same_user = before.user.lower() == (version.user or "").lower()
-    after = Order(
-        before.user if is_same_user else version.user or "", before.time, version.updated or before.updated, units
-    )
+    user = before.user if is_same_user else version.user or ""
+    after = Order(before.id, user, before.time, version.updated or before.updated, units)
     staying = {item: min(count, units.get(item, 0.0)) * is_same_user for item, count in before.units.items()}
     least = RANGES["quantity"][0]
     events = [

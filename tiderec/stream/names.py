@@ -66,7 +66,7 @@ _USUAL_NAMES = {
     "group": "group | groupid | itemgroupid",
     "image": "image | imageurl | imagelink",
     "url": "url | link",
-    "order": "orderid | ordernumber | orderno",
+    "order": "orderid | ordernumber | orderno | order",
     "line": "orderitemid | orderlineid | lineitemid | lineid",
     "updated": "updated | updatedat",
     "status": "orderstatus | financialstatus | status | paymentstatus",
@@ -236,7 +236,7 @@ def match(headers: Mapping[str, Path], columns: Mapping[str, str], layout: Layou
         if field in LINE_FIELDS and None in item:
             del scopes[item[::-1].index(None) :]  # what the order says, such as its total, is not the line's
         else:
-            scopes += [top, _by_name({field: field} if field in free else {})]
+            scopes += [top, _by_name({field: field} if field in free and field != "order" else {})]
         for scope in scopes:
             if fitting := [
                 some for rank in ranks if (some := [header for name in rank for header in scope.get(name, ())])
