@@ -281,12 +281,14 @@ READ = {
         "purchase 17 007 2.5; purchase a 4 05-02T00:00; bad_text",
     ),
     "a formula's error": (
-        workbook(Sales=[["user", "item", "qty"], ["a", "b", "#DIV/0!"], ["a", "#REF!", 1], ["a", "c", 2]]),
+        workbook(
+            Sales=[["user", "item", "qty"], ["a", "b", "#DIV/0!"], ["a", "#REF!", 1], ["a", "b", "#N/A"], ["a", "c", 2]]
+        ),
         "",
-        "purchase a c 2; bad_number; bad_text",
+        "purchase a c 2; bad_number; bad_text; bad_number",
     ),
     "empty columns beside full ones": (
-        "user_id,customer,item,timestamp,created_at,price,line_total\n,a,b,NULL,2024-05-01 10:00,,3\n",
+        "user_id,customer,item,timestamp,created_at,price,line_total,rating\n,a,b,NULL,2024-05-01 10:00,,3,\n",
         "",
         "purchase a b @3",
     ),

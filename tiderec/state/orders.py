@@ -181,7 +181,7 @@ def _keys_of(versions: list[Event]) -> Array:
 
 
 def _learned_plainly(versions: dict[int, Event], held: Held) -> dict[int, set[str]]:
-    """By the place of a version, its items that the state holds as bought then, less those that both agree have gone."""
+    """By a version's place, its items that the state holds as bought then, unless both agree that they went."""
     lines = [(at, version, line) for at, version in versions.items() for line in version.lines or ()]
     bought, refunded = (
         held(Batch.of(Event(kind, version.time, user=version.user, item=line.item) for _, version, line in lines))

@@ -32,8 +32,8 @@ LAYOUTS = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), 
 
 @lru_cache(4096)
 def plain(header: str) -> str:
-    """A header less its case and punctuation, and the type that RecBole writes after it."""
-    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", header.casefold())
+    """A header less its case and punctuation, the `g:` of Google's feeds, and the type that RecBole adds."""
+    return re.sub(r"^g:|:(token|float)(_seq)?$|[\W_]", "", header.casefold())
 
 
 def recognise(headers: Collection[str], banner: str = "") -> Layout:

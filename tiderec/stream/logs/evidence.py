@@ -65,7 +65,12 @@ class Sample:
 def without_empty(db: Connection, table: Table, usual: dict[str, list[list[str]]]) -> dict[str, list[list[str]]]:
     """The headers that fit each field, less those of columns with no value at all, where another could stand in."""
     usual = dict(usual)
-    for fields in [("time", "date"), ("price", "total"), *zip(usual)]:
+    for fields in [
+        ("time", "date"),
+        ("price", "total"),
+        ("item", "target", "value", "tag", "query", "count"),
+        *zip(usual),
+    ]:
         headers = [header for field in fields for rank in usual.get(field, ()) for header in rank]
         if len(headers) > 1 and (filled := {header for header in headers if _has_values(db, table, header)}):
             for field in usual.keys() & fields:

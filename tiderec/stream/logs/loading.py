@@ -215,7 +215,7 @@ def _present(field: str, column: Column, layout: Layout) -> Column:
     tests = [f"{column.sql} <> ''"] if column.type == "VARCHAR" else []
     if column.type == CELL and field in NUMBERS:
         tests += [
-            f"{column.sql} NOT IN {values.NO_VALUE}",
+            f"({column.sql} NOT IN {values.NO_VALUE} OR {column.sql} = '#N/A' AND {field == 'quantity'})",
             *([f"{column.sql} NOT IN {values.NAN}"] * (field == "price")),
         ]
     elif column.type == CELL and (layout.only or field in ("title", "group", "order", "line")):
