@@ -34,6 +34,10 @@ class Subject(NamedTuple):
         feed(host, events)
         return host
 
+    def debut(self, thing, on):
+        """The fewest events that make a thing fit to be listed. A site needs a second visitor."""
+        return [self.act(user, thing, on) for user in (["u3", "u7"] if self.family == "sites" else ["u3"])]
+
     def thing(self, number):
         return f"u{number}" if self.family == "follows" else f"i{number}"
 
@@ -175,7 +179,7 @@ def test_its_lists_are_full_and_obey_the_feed(subject, learned):
 def test_it_takes_new_users_and_items_at_once(subject):
     novelty = subject.thing(999)
     with subject.host([*subject.world()[:500], command("refit", END)]) as host:
-        feed(host, [subject.act("newcomer", subject.thing(10), END), subject.act("u3", novelty, END)])
+        feed(host, [subject.act("newcomer", subject.thing(10), END), *subject.debut(novelty, END)])
         answer = subject.ask(host, "newcomer")
         assert (answer.model, len(answer.items)) == (subject.name, 10)
         assert novelty in ids(subject.ask(host, "newcomer", k=1000))
@@ -185,7 +189,7 @@ def test_it_takes_new_users_and_items_at_once(subject):
 
 def test_it_answers_from_the_first_event(subject):
     with subject.host([subject.act("u1", subject.thing(2), 0), command("refit", 0)]) as host:
-        feed(host, [subject.act("u3", subject.thing(4), 1)])
+        feed(host, subject.debut(subject.thing(4), 1))
         assert subject.thing(4) in ids(subject.ask(host, "u1", 2))
 
 

@@ -125,6 +125,7 @@ def test_an_erased_user_is_nowhere(tmp_path):
     own += [command("rating", 61, user=PERSON, item="film", value=4), command("trust", 61, user="u1", target=PERSON)]
     own += [command("visit", 61, user=PERSON, item=f"blog/{PERSON}"), command("search", 61, user=PERSON, query=PERSON)]
     own += [command("visit", 61, user="u1", item="news"), command("tag", 61, user=PERSON, item="film", tag=PERSON)]
+    own += [command("rating", 61, user=PERSON, item=f"film/{PERSON}", value=5)]
     with Served(tmp_path) as server:
         server.post(*two_circles(), *two_tastes(), *own, command("refit", 61))
         assert server.stop() == 0
@@ -132,8 +133,8 @@ def test_an_erased_user_is_nowhere(tmp_path):
         start = next(events)["id"]
         server.post(buy(PERSON, "i9", 62), *(follow(f"u{n}", "newcomer", 62) for n in range(120)))
         first_list(events, lambda one: one["user"] == "u110" and PERSON in json.dumps(one, ensure_ascii=False))
-        server.post(command("visit", 62, user="u2", item="news"))
-        first_list(events, lambda one: one["user"] == "u2" and one["feed"] == "sites" and "Qx7" in json.dumps(one))
+        server.post(command("rating", 62, user="u2", item="film", value=3))
+        first_list(events, lambda one: one["user"] == "u2" and one["feed"] == "ratings" and "Qx7" in json.dumps(one))
         server.http.post("events", json={"type": "purchase", "user": PERSON})
         export = server.get("users", PERSON)
         assert (export["purchases"], len(export["following"]), len(export["followers"])) == (7, 20, 100)

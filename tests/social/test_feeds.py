@@ -197,6 +197,15 @@ def test_visits_add_up_and_count_at_once(name):
     assert predicted[0::2].min() > 1.5 * predicted[1::2].max() > 0
 
 
+def test_a_site_is_listed_only_once_two_people_have_visited_it():
+    host = trained(
+        [visit("ann", "diary", 9), visit("ann", "diary", 9), visit("ann", "news", 1), visit("bob", "news", 1)]
+    )
+    assert [ids(ask(host, user, "sites")) for user in ("bob", "a stranger")] == [[], ["news"]]
+    feed(host, [visit("cy", "diary", 1)])
+    assert ids(ask(host, "bob", "sites")) == ["diary"]
+
+
 @pytest.mark.parametrize(("name", "learns"), [("log-normal", True), ("cpfm", True), ("pfm", False)])
 def test_searches_tell_of_a_user_without_visits(name, learns):
     host = trained([*browsing(), *searches_of("even", 0), *searches_of("odd", 1), REFIT], models__sites=name)

@@ -20,6 +20,7 @@ from tiderec.state.vocabulary import Vocabulary
 
 INFANCY_CELLS = 1000  # until there are so many, a model is fitted often, and in the stream
 _CROWD = 5  # an average of fewer ratings would give too much away
+_LEAST_VISITORS = 2  # of a listed site. An address that only one person has visited may be private
 _POPULARITY_WEIGHT = 0.2  # beside the walk's 1
 _RATING_WEIGHT, _COUNT_WEIGHT = 2.0, 1.0  # what a spread of predicted value adds to the log of a chance
 _CLEAR_LIFT = 0.1  # in spreads
@@ -58,6 +59,8 @@ class FeedbackModel(Model):
     def eligible(self, request: Resolved, rows: Array) -> Array:
         if request.has_candidates:
             return rows
+        if self.feedback.counts:
+            rows = rows[self.feedback.values.heads(BY_OTHER)["count"][rows] >= _LEAST_VISITORS]
         seen = self.feedback.values.latest(request.user)["row"]
         return rows[(self.vocabulary.keys[rows] != 0) & ~np.isin(rows, seen, kind="table")]
 
