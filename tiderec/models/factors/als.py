@@ -14,7 +14,8 @@ from tiderec.compiled.numerics import Array, f32, fill
 from tiderec.compiled.vectors import blend, inner
 from tiderec.models.groups.documents import Documents, transposed
 
-_COLD_SWEEPS, _WARM_SWEEPS = 10, 4
+_COLD_SWEEPS = 10
+_WARM_SWEEPS = 4
 
 
 class Weights(NamedTuple):
@@ -27,7 +28,8 @@ def fit_squares(documents: Documents, items: Array, weights: Weights, is_warm: b
     holders = transposed(documents, len(items))
     users = np.zeros((len(documents.starts) - 1, items.shape[1]), np.float32)
     longest = max(np.diff(side.starts).max(initial=0) for side in (documents, holders))
-    held, work = np.zeros((longest, items.shape[1]), np.float32), np.zeros((3, items.shape[1]), np.float32)
+    held = np.zeros((longest, items.shape[1]), np.float32)
+    work = np.zeros((3, items.shape[1]), np.float32)
     for sweep in range(_WARM_SWEEPS if is_warm else _COLD_SWEEPS):
         _solve_side(documents, users, items, items.T @ items, weights, held, work, 2 if sweep else 5)
         _solve_side(holders, items, users, users.T @ users, weights, held, work, 2)
@@ -46,7 +48,10 @@ def _solve_side(
 
 @inline
 def _descent(vector: Array, target: float, held: Array, gram: Array, weights: Weights, out: Array) -> None:
-    """With a target of 1, minus half the loss's gradient. With 0, minus half its curvature along `vector`."""
+    """Writes minus half the gradient of the loss to `out`.
+
+    If `target` is 0 and not 1, it writes minus half the curvature along `vector`.
+    """
     for at in range(len(vector)):
         out[at] = -inner(gram[at], vector) - f32(weights.regularization) * vector[at]
     for at in range(len(held)):
@@ -56,20 +61,22 @@ def _descent(vector: Array, target: float, held: Array, gram: Array, weights: We
 @jitable
 def solve_squares(vector: Array, held: Array, gram: Array, weights: Weights, work: Array, steps: int) -> None:
     """Conjugate gradients for one vector, given its partners' and the Gram matrix of their whole side."""
-    residual, direction, bend = work[0], work[1], work[2]
+    residual = work[0]
+    direction = work[1]
+    curvature = work[2]
     _descent(vector, 1.0, held, gram, weights, residual)
     fill(direction, 0)
-    before = f32(1)
+    previous = f32(1)
     for _ in range(steps):
-        size = inner(residual, residual)
-        if size < 1e-12:
+        squared_residual = inner(residual, residual)
+        if squared_residual < 1e-12:
             return
-        blend(direction, size / before, residual, 1)
-        _descent(direction, 0.0, held, gram, weights, bend)
-        stride = -size / inner(direction, bend)
-        blend(vector, 1, direction, stride)
-        blend(residual, 1, bend, stride)
-        before = size
+        blend(direction, squared_residual / previous, residual, 1)
+        _descent(direction, 0.0, held, gram, weights, curvature)
+        step_size = -squared_residual / inner(direction, curvature)
+        blend(vector, 1, direction, step_size)
+        blend(residual, 1, curvature, step_size)
+        previous = squared_residual
 
 
 @inline

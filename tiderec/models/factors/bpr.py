@@ -10,7 +10,8 @@ from tiderec.compiled.numerics import Array, below
 from tiderec.compiled.vectors import blend, inner, logistic
 from tiderec.models.groups.documents import Documents
 
-RATE, DECAY = 0.05, 0.01
+RATE = 0.05
+DECAY = 0.01
 
 
 def fit_pairs(documents: Documents, items: Array, negatives: Array, steps: int, seed: int) -> None:
@@ -18,7 +19,8 @@ def fit_pairs(documents: Documents, items: Array, negatives: Array, steps: int, 
     users = np.zeros((len(documents.starts) - 1, items.shape[1]), np.float32)
     owners = np.repeat(np.arange(len(users), dtype=np.int32), np.diff(documents.starts))
     order = np.random.default_rng(seed).permutation(len(owners))
-    random, work = np.array([seed], np.uint64), np.zeros(items.shape[1], np.float32)
+    random = np.array([seed], np.uint64)
+    work = np.zeros(items.shape[1], np.float32)
     _descend(owners[order], documents.words[order], negatives, users, items, steps, random, work)
 
 
@@ -39,7 +41,8 @@ def _pair_error(user: Array, chosen: Array, negative: Array) -> float:
 @inline
 def step_pairs(user: Array, chosen: Array, negative: Array, rate: float, work: Array) -> None:
     """A gradient step on all three vectors."""
-    pull, keep = rate * _pair_error(user, chosen, negative), 1 - rate * DECAY
+    pull = rate * _pair_error(user, chosen, negative)
+    keep = 1 - rate * DECAY
     blend(work, 0, user, 1)
     blend(user, keep, chosen, pull)
     blend(user, 1, negative, -pull)
@@ -51,7 +54,8 @@ def step_pairs(user: Array, chosen: Array, negative: Array, rate: float, work: A
 def solve_pairs(user: Array, held: Array, negatives: Array, steps: int, random: Array) -> None:
     """Steps on the user's vector alone, at a falling rate."""
     for count in range(steps if len(held) and len(negatives) else 0):
-        chosen, negative = held[len(held) - 1 - count % len(held)], negatives[below(random, len(negatives))]
+        chosen = held[len(held) - 1 - count % len(held)]
+        negative = negatives[below(random, len(negatives))]
         rate = 4 * RATE * (1 - count / steps)
         pull = rate * _pair_error(user, chosen, negative)
         blend(user, 1 - rate * DECAY, chosen, pull)

@@ -22,7 +22,8 @@ from tiderec.state.hits import Hits, record_hit
 
 BASES = ("if-mf", "bpr-mf")
 MAX_OWN = 2048  # of a user's latest rows, that their list is made from
-_ASKING_NEGATIVES, _LEARNING_NEGATIVES = 1024, 4
+_ASKING_NEGATIVES = 1024
+_LEARNING_NEGATIVES = 4
 
 
 class Solver(NamedTuple):
@@ -47,7 +48,8 @@ def train(subcorpus: Subcorpus, vectors: Array, config: FactorConfig, is_warm: b
 
 class Preferences:
     def __init__(self, mixture: Mixture) -> None:
-        self.mixture, config = mixture, mixture.config
+        self.mixture = mixture
+        config = mixture.config
         self.neutral_score = 0.7 if config.base == "bpr-mf" else 0.0  # the value of a vector square to the user's
         random = mixture.columns.random(f"{mixture.vocabulary.kind}.preferences").data
         shapes = (
@@ -63,9 +65,11 @@ class Preferences:
         )
 
     def values(self, own: Array, memberships: Array, rows: Array, shares: Array) -> Array:
-        """(row, block): the score in each block that has a share (Eq. 3.6)."""
-        mixture, solver = self.mixture, self.solver._replace(random=np.ones(1, np.uint64))
-        users, values = np.zeros((mixture.models, mixture.config.factors), np.float32), np.zeros_like(shares)
+        """Returns the score in each block that has a share (Eq. 3.6), by (row, block)."""
+        mixture = self.mixture
+        solver = self.solver._replace(random=np.ones(1, np.uint64))
+        users = np.zeros((mixture.models, mixture.config.factors), np.float32)
+        values = np.zeros_like(shares)
         _solve_all(mixture.arrays, solver, own[-MAX_OWN:], memberships, mixture.vocabulary.known, users)
         _score(mixture.arrays.blocks, users, solver.is_pairwise, rows, shares, values)
         return values
@@ -73,7 +77,7 @@ class Preferences:
 
 @inline
 def _draw(blocks: GroupFactors, group: int, known: int, random: Array) -> tuple[int, int]:
-    """A row of the group and its block, at random. The block is -1 if some tries find none."""
+    """Returns a random row of the group, and its block. The block is -1 if 32 tries find none."""
     for _ in range(32):
         row = below(random, known)
         block = block_in(blocks, row, group)
@@ -85,7 +89,9 @@ def _draw(blocks: GroupFactors, group: int, known: int, random: Array) -> tuple[
 @jitable
 def _solve(mixture: MixtureArrays, solver: Solver, own: Array, group: int, known: int, is_asking: bool) -> None:
     """Leaves the user's vector for this group in `solver.user`."""
-    blocks, held, count = mixture.blocks, solver.held, 0
+    blocks = mixture.blocks
+    held = solver.held
+    count = 0
     for row in own:
         block = block_in(blocks, row, group)
         if block >= 0:
@@ -119,7 +125,10 @@ def _solve_all(
 
 @kernel
 def _score(blocks: GroupFactors, users: Array, is_pairwise: bool, rows: Array, shares: Array, values: Array) -> None:
-    """Pairwise scores have no natural zero, so they are made positive: a group's items come before all others."""
+    """Scores the blocks that have a share.
+
+    Pairwise scores have no natural zero, so they are made positive: a group's items come before all others.
+    """
     for at in range(len(rows)):
         for block in range(shares.shape[1]):
             if shares[at, block]:
@@ -144,8 +153,12 @@ def learn_choices(
     negative: int,
     hits: Hits,
 ) -> None:
-    """A user with these rows has chosen more. It is a hit if, in their main group, the first outscores the negative."""
-    blocks, memberships = mixture.blocks, solver.memberships
+    """Learns that a user who had the rows `own` has now chosen more.
+
+    It records a hit if, in their main group, the first choice outscores the negative.
+    """
+    blocks = mixture.blocks
+    memberships = solver.memberships
     fill(memberships, 0)
     infer_memberships(mixture.topics, own if len(own) else chosen, memberships, 3)
     main = main_group(mixture, memberships)

@@ -13,11 +13,12 @@ from tiderec.state.ragged import cells_of
 
 
 class FollowModel(Model):
-    """Numbers for each account go in columns of the vocabulary, where erasure finds them."""
+    """A model of whom to follow. Its numbers for each account go in the vocabulary, where erasure finds them."""
 
     def __init__(self, graph: Graph, settings: Settings, hits: HitRecord) -> None:
         super().__init__(graph.columns, graph.accounts, settings, hits)
-        self.graph, self.accounts = graph, graph.accounts
+        self.graph = graph
+        self.accounts = graph.accounts
         self._seen = self.accounts.scratch(np.int32)
 
     def locate(self, user: str) -> int:
@@ -33,11 +34,14 @@ class FollowModel(Model):
 
 @kernel
 def _sift(graph: GraphArrays, user: int, rows: Array, marks: Array, kept: Array) -> int:
-    stamp, count = new_stamp(marks), 0
+    """Keeps the accounts that the user may be offered: not themselves, a followee or one that is hidden."""
+    stamp = new_stamp(marks)
+    count = 0
     marks[user] = stamp
     for edge in cells_of(graph.following, user):
         marks[edge.account] = stamp
     for row in rows:
-        kept[count], key = row, graph.keys[row]
+        kept[count] = row
+        key = graph.keys[row]
         count += row == 0 or (marks[row] != stamp and key != 0 and not is_hidden(graph.cuts, graph.keys[user], key))
     return count

@@ -40,7 +40,8 @@ class FactorModel(FollowModel):
     def config(cls, settings: Settings) -> FactorConfig: ...
 
     def observer(self) -> tuple[Hook, Any]:
-        followers, rows = self.graph.followers.spans.data["size"], np.zeros(RECENT + 1, np.int32)
+        followers = self.graph.followers.spans.data["size"]
+        rows = np.zeros(RECENT + 1, np.int32)
         return _observe, (self.mixture.arrays, self._base.solver, self.hits.hits, followers, rows)
 
     def score(self, request: Resolved, rows: Array) -> Array:
@@ -74,7 +75,8 @@ class FactorModel(FollowModel):
 @inline
 def _observe(graph: GraphArrays, step: Record, model: tuple[MixtureArrays, Solver, Hits, Array, Array]) -> None:
     mixture, solver, hits, followers, rows = model
-    count, negative = list_recent(graph, step, rows), graph.top.rows[below(solver.random, len(graph.top.rows))]
+    count = list_recent(graph, step, rows)
+    negative = graph.top.rows[below(solver.random, len(graph.top.rows))]
     learn_choices(
         mixture, solver, rows[:count], rows[count : count + 1], followers, graph.visible[0] + 1, negative, hits
     )

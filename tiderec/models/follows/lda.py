@@ -57,7 +57,8 @@ class TopicModel(FollowModel):
 
     @classmethod
     def fit(cls, inputs: Arrays, settings: Settings) -> Arrays:
-        groups, threshold = settings.follows.groups, settings.follows.group_threshold
+        groups = settings.follows.groups
+        threshold = settings.follows.group_threshold
         config = plain_config("lda", settings)._replace(grouping="lda", groups=groups, threshold=threshold)
         topics, summaries, _ = divide(corpus_of(inputs), inputs["topics"], config)
         return {"topics": topics, "summaries": summaries}
@@ -78,7 +79,8 @@ def _score(chances: Array, memberships: Array, rows: Array, scores: Array) -> No
 @inline
 def _observe(graph: GraphArrays, step: Record, model: tuple[TopicArrays, Hits, Array, Array, Array]) -> None:
     topics, hits, random, rows, own = model
-    count, negative = list_recent(graph, step, rows), graph.top.rows[below(random, len(graph.top.rows))]
+    count = list_recent(graph, step, rows)
+    negative = graph.top.rows[below(random, len(graph.top.rows))]
     fill(own, 0)
     infer_memberships(topics, rows[: max(count, 1)], own, 3)
     if count:

@@ -9,7 +9,8 @@ from tiderec.schema.lists import Why
 
 
 class TopPop(FollowModel):
-    personal, least_boosted = False, 0.01
+    personal = False
+    least_boosted = 0.01
 
     def propose(self, request: Resolved) -> Array:
         top = self.graph.arrays.top.rows

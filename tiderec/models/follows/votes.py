@@ -27,7 +27,7 @@ class VotingModel(FollowModel):
 
     @abstractmethod
     def voters(self, user: int) -> tuple[Array, Array]:
-        """Accounts, and how many votes each casts."""
+        """Returns the accounts that vote for this user's list, and how many votes each casts."""
 
     @abstractmethod
     def reason(self, votes: int) -> Why: ...
@@ -38,7 +38,7 @@ class VotingModel(FollowModel):
         return self._voted.data[:count].copy()
 
     def votes(self, rows: Array) -> Array:
-        """In the latest count."""
+        """Returns the votes that these accounts got in the latest count."""
         marks = self._marks.data
         return self._votes.data[rows] * (marks[rows] == marks[0])
 
@@ -59,11 +59,14 @@ class VotingModel(FollowModel):
 
 @kernel
 def _count_votes(lists: RaggedArrays, voters: Array, weights: Array, marks: Array, votes: Array, voted: Array) -> int:
-    stamp, count = new_stamp(marks), 0
+    stamp = new_stamp(marks)
+    count = 0
     for at in range(len(voters)):
         for edge in cells_of(lists, voters[at])[-MAX_EDGES:]:
             if marks[edge.account] != stamp:
-                marks[edge.account], votes[edge.account], voted[count] = stamp, 0, edge.account
+                marks[edge.account] = stamp
+                votes[edge.account] = 0
+                voted[count] = edge.account
                 count += 1
             votes[edge.account] += weights[at]
     return count

@@ -13,7 +13,7 @@ class GroupFactors(NamedTuple):
 
 @inline
 def block_in(blocks: GroupFactors, row: int, group: int) -> int:
-    """Or -1."""
+    """Returns the row's block in the group, or -1."""
     for block in range(blocks.groups.shape[1]):
         if blocks.groups[row, block] == group + 1:
             return block
@@ -22,7 +22,7 @@ def block_in(blocks: GroupFactors, row: int, group: int) -> int:
 
 @inline
 def take_block(blocks: GroupFactors, row: int, group: int, factors: int) -> int:
-    """The row's block in the group, taking a free one if need be, or -1. All but its factors start at 0."""
+    """Returns the row's block in the group, taking a free one if need be, or -1. All but its factors start at 0."""
     block = block_in(blocks, row, group)
     if block < 0:
         block = block_in(blocks, row, -1)

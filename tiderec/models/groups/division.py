@@ -34,6 +34,7 @@ class Division(NamedTuple):
 
 
 def divide(corpus: Corpus, previous: Array, config: FactorConfig) -> Division:
+    """Finds the groups, and gives each the events between its members and its items."""
     assert config.grouping is not None
     topics, users, items = GROUPINGS[config.grouping](corpus, previous, config)
     summaries = np.zeros(config.groups, SUMMARY)
@@ -48,7 +49,8 @@ def divide(corpus: Corpus, previous: Array, config: FactorConfig) -> Division:
         holds = topics * 2 >= summaries["cutoff"]  # intervals can at most double an item's standing
     subcorpora = [subcorpus_of(corpus.documents, belongs[:, group], holds[:, group]) for group in range(config.groups)]
     for summary, subcorpus in zip(summaries, subcorpora, strict=True):
-        summary["members"], summary["items"] = len(subcorpus.documents.starts) - 1, len(subcorpus.rows)
+        summary["members"] = len(subcorpus.documents.starts) - 1
+        summary["items"] = len(subcorpus.rows)
         summary["pairs"] = subcorpus.pairs
     return Division(topics, summaries, subcorpora)
 
@@ -62,7 +64,8 @@ def _cutoffs(topics: Array, shares: Array) -> list[float]:
 
 def subcorpus_of(documents: Documents, users: Array, items: Array) -> Subcorpus:
     """The events between the users and the items that are marked True."""
-    sizes, words = np.zeros(len(users), np.int64), np.empty_like(documents.words)
+    sizes = np.zeros(len(users), np.int64)
+    words = np.empty_like(documents.words)
     last_holder = np.zeros(len(items), np.int32)
     pairs = _keep(documents, np.flatnonzero(users), np.ascontiguousarray(items), last_holder, sizes, words)
     places = np.cumsum(last_holder > 0, dtype=np.int32) - 1
@@ -71,12 +74,14 @@ def subcorpus_of(documents: Documents, users: Array, items: Array) -> Subcorpus:
 
 @kernel
 def _keep(documents: Documents, users: Array, items: Array, last_holder: Array, sizes: Array, words: Array) -> int:
+    """Copies the events between the given users and items to `words`, and returns the number of distinct pairs."""
     count = pairs = 0
     for user in users:
         for word in documents.words[documents.starts[user] : documents.starts[user + 1]]:
             if items[word]:
                 pairs += last_holder[word] != user + 1
-                words[count], last_holder[word] = word, user + 1
+                words[count] = word
+                last_holder[word] = user + 1
                 count += 1
                 sizes[user] += 1
     return pairs

@@ -27,12 +27,12 @@ def joined(first: Documents, second: Documents) -> Documents:
 def transposed(documents: Documents, vocabulary: int) -> Documents:
     """For each word, the documents that hold it."""
     holders = documents_of(np.bincount(documents.words, minlength=vocabulary), np.empty_like(documents.words))
-    _deal(documents, holders.starts.copy(), holders.words)
+    _sort_by_word(documents, holders.starts.copy(), holders.words)
     return holders
 
 
 @kernel
-def _deal(documents: Documents, stops: Array, holders: Array) -> None:
+def _sort_by_word(documents: Documents, stops: Array, holders: Array) -> None:
     for document in range(len(documents.starts) - 1):
         for word in documents.words[documents.starts[document] : documents.starts[document + 1]]:
             holders[stops[word]] = document

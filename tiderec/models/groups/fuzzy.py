@@ -6,7 +6,8 @@ from scipy.sparse import csr_array
 from tiderec.compiled.numerics import Array
 from tiderec.models.groups.documents import Documents
 
-_POWER_STEPS, _CLUSTER_STEPS = 6, 25
+_POWER_STEPS = 6
+_CLUSTER_STEPS = 25
 _FUZZINESS = 1.25  # at the usual 2, memberships in ten or more dimensions come out almost level
 
 
@@ -46,10 +47,12 @@ def _unit(points: Array) -> Array:
 
 def c_means(points: Array, start: Array, seed: int) -> Array:
     """Each point's memberships, which sum to 1, or are zeros for a point at the origin. `start` may be zeros."""
-    placed, memberships = points.any(axis=1), np.zeros_like(start)
+    placed = points.any(axis=1)
+    memberships = np.zeros_like(start)
     if not placed.any():
         return memberships
-    points, shares = points[placed], start[placed]
+    points = points[placed]
+    shares = start[placed]
     shares[np.random.default_rng(seed).integers(len(points), size=start.shape[1]), np.arange(start.shape[1])] += 1
     for _ in range(_CLUSTER_STEPS):
         pulls = shares**_FUZZINESS

@@ -28,7 +28,8 @@ def by_co_clustering(corpus: Corpus, previous: Array, config: FactorConfig) -> G
     """MCoC (section 5.1): users and items are embedded in one space, and clustered together."""
     from tiderec.models.groups import fuzzy  # SciPy is slow to import
 
-    events, items = fuzzy.counts_of(corpus.documents, len(previous)), _shares(previous, axis=1)
+    events = fuzzy.counts_of(corpus.documents, len(previous))
+    items = _shares(previous, axis=1)
     points = np.concatenate(fuzzy.embed(events, config.groups, config.seed))
     memberships = fuzzy.c_means(points, np.concatenate([_shares(events @ items, axis=1), items]), config.seed)
     users, items = np.split(memberships, [events.shape[0]])
@@ -60,4 +61,5 @@ def tokens_by_group(corpus: Corpus, users: Array) -> Array:
 
 
 def _shares(weights: Array, axis: int) -> Array:
+    """Scales the weights to sum to 1 along an axis."""
     return (weights / np.maximum(weights.sum(axis, keepdims=True), 1e-30)).astype(np.float32)

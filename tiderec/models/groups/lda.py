@@ -12,7 +12,8 @@ from tiderec.compiled.numerics import Array, f32, fill
 from tiderec.compiled.vectors import blend, inner, padded
 from tiderec.models.groups.documents import Documents
 
-COLD_SWEEPS, WARM_SWEEPS = 40, 8
+COLD_SWEEPS = 40
+WARM_SWEEPS = 8
 GROUP_PRIOR = 0.05  # tokens that every document is given in every group (alpha)
 WORD_PRIOR = 0.01  # and every word (beta)
 
@@ -23,14 +24,18 @@ class LdaFit(NamedTuple):
 
 
 def fit(documents: Documents, previous: Array, seed: int, sweeps: int | None = None) -> LdaFit:
-    """`previous` has a row for each word: the last topics, so that groups keep their identity, or zeros at first."""
+    """Fits topics and memberships to the documents.
+
+    `previous` has a row for each word: the last topics, so that groups keep their identity, or zeros at first.
+    """
     vocabulary, groups = previous.shape
     counts = np.bincount(documents.words, minlength=vocabulary)
     prior = padded(np.outer(counts > 0, np.full(groups, WORD_PRIOR, np.float32)))
     noise = np.random.default_rng(seed).random((vocabulary, groups), np.float32) + 0.1
     topics = padded(previous + noise * (counts / (100 * len(documents.words) + 1)).astype(np.float32)[:, None])
     memberships = padded(np.outer(np.diff(documents.starts) > 0, np.ones(groups, np.float32)))
-    pulls, scratch = np.zeros_like(topics), np.empty(topics.shape[1], np.float32)
+    pulls = np.zeros_like(topics)
+    scratch = np.empty(topics.shape[1], np.float32)
     for _ in range(sweeps or (WARM_SWEEPS if previous.any() else COLD_SWEEPS)):
         _sweep(documents, topics, memberships, groups, pulls, scratch)
         _renew(topics, pulls, prior, np.zeros(topics.shape[1]))
@@ -64,7 +69,10 @@ def _reweigh(memberships: Array, pulls: Array, groups: int) -> None:
 
 @kernel
 def _sweep(documents: Documents, topics: Array, memberships: Array, groups: int, pulls: Array, scratch: Array) -> None:
-    """A token's share in a group is topic x membership / likelihood. Each side's own factor is applied afterwards."""
+    """Updates every document's memberships, and adds up in `pulls` what `_renew` needs for the topics.
+
+    A token's share in a group is topic x membership / likelihood. Each side's own factor is applied afterwards.
+    """
     for document in range(len(memberships)):
         own = memberships[document]
         fill(scratch, 0)
@@ -77,6 +85,7 @@ def _sweep(documents: Documents, topics: Array, memberships: Array, groups: int,
 
 @kernel
 def _renew(topics: Array, pulls: Array, prior: Array, totals: Array) -> None:
+    """Updates the topics from a sweep's sums, and scales each to sum to 1."""
     for word in range(len(topics)):
         for group in range(len(totals)):
             topics[word, group] = topics[word, group] * pulls[word, group] + prior[word, group]

@@ -45,50 +45,62 @@ class Mixture:
     """Owns a `MixtureArrays`. `extras` is how many numbers the base model keeps beside each vector."""
 
     def __init__(self, vocabulary: Vocabulary, config: FactorConfig, extras: int = 0) -> None:
-        self.columns, self.vocabulary, self.config = vocabulary.columns, vocabulary, config
-        self.topics, self.models = Topics(vocabulary, config.groups), config.groups if config.groups_per_item else 1
-        blocks, square = max(config.groups_per_item, 1), (config.factors, config.factors)
+        self.columns = vocabulary.columns
+        self.vocabulary = vocabulary
+        self.config = config
+        self.topics = Topics(vocabulary, config.groups)
+        self.models = config.groups if config.groups_per_item else 1
+        blocks = max(config.groups_per_item, 1)
+        square = (config.factors, config.factors)
         self._groups = vocabulary.column("seats", np.int16, (blocks,))
         self.vectors = vocabulary.column("vectors", np.float32, (blocks, config.factors + extras), SPREAD)
         self._grams = self.columns.column(f"{vocabulary.kind}.grams", np.float32, square, self.models)
 
     @view
     def arrays(self) -> MixtureArrays:
-        blocks, config = GroupFactors(self._groups.data, self.vectors.data), self.config
+        blocks = GroupFactors(self._groups.data, self.vectors.data)
+        config = self.config
         rules = (config.factors, float(config.threshold), config.reach is not None)
         return MixtureArrays(self.topics.arrays, blocks, self._grams.data[: self.models], *rules)
 
     def shares(self, memberships: Array, rows: Array, lifts: Lifts = NO_LIFTS) -> Array:
-        """(row, block): how much each block counts for this user now, or 0 if the base model need not score it."""
+        """Returns how much each block counts for this user now, by (row, block). One with 0 need not be scored."""
         shares = np.zeros((len(rows), max(self.config.groups_per_item, 1)), np.float32)
         _share_out(self.arrays, memberships, rows, lifts, shares)
         return shares
 
     def combine(self, shares: Array, values: Array, popularity: Array, rows: Array) -> Array:
-        """Eq. 3.7, or 3.8 and 5.6. Popularity orders the rows that no group scores, so a list is always full."""
+        """Combines the groups' scores (Eq. 3.7, or 3.8 and 5.6).
+
+        Popularity orders the rows that no group scores, so a list is always full.
+        """
         scores = np.empty(len(rows), np.float32)
         _combine(shares, values, self.config.combine == "max", popularity, rows, scores)
         return scores
 
     def inputs(self, vectors: Array | None = None) -> Arrays:
-        """For a refit of the groups' vectors, or else of these."""
-        known, blocks = self.vocabulary.known, self.arrays.blocks
+        """Returns copies of what a refit needs: of the groups' own vectors, unless others are given."""
+        known = self.vocabulary.known
+        blocks = self.arrays.blocks
         factors = (blocks.vectors if vectors is None else vectors)[:known, :, : self.config.factors]
         held = {"seats": blocks.groups[:known].copy(), "vectors": factors.copy()}
         return self.topics.inputs() | held | {"is_warm": np.array(self.arrays.grams.any())}
 
     def load_fitted(self, fitted: Arrays) -> None:
-        """Rows that the refit put in no group, such as newer ones, stay as they are."""
+        """Takes a refit's groups and vectors. Rows that it put in no group, such as newer ones, stay as they are."""
         if self.config.grouping:
             self.topics.load_fitted(fitted)
-        blocks, rows = self.arrays.blocks, np.flatnonzero(fitted["seats"][:, 0])
+        blocks = self.arrays.blocks
+        rows = np.flatnonzero(fitted["seats"][:, 0])
         self.arrays.grams[:] = fitted["grams"]
-        blocks.groups[rows], blocks.vectors[rows] = fitted["seats"][rows], fitted["vectors"][rows]
+        blocks.groups[rows] = fitted["seats"][rows]
+        blocks.vectors[rows] = fitted["vectors"][rows]
 
     def load_groups(self, fitted: Arrays) -> None:
         """Takes a refit's groups alone. An item keeps its numbers in each group that still holds it."""
         self.topics.load_fitted(fitted)
-        blocks, rows = self.arrays.blocks, np.flatnonzero(fitted["seats"][:, 0])
+        blocks = self.arrays.blocks
+        rows = np.flatnonzero(fitted["seats"][:, 0])
         if not self.arrays.joins_freely:
             blocks.groups[rows] *= (blocks.groups[rows, :, None] == fitted["seats"][rows, None, :]).any(axis=2)
         take_blocks(blocks, fitted["seats"], self.config.factors)
@@ -139,11 +151,13 @@ def _share_out(mixture: MixtureArrays, memberships: Array, rows: Array, lifts: L
 @kernel
 def _combine(shares: Array, values: Array, takes_max: bool, popularity: Array, rows: Array, scores: Array) -> None:
     for at in range(len(rows)):
-        score, counted = f32(0), False
+        score = f32(0)
+        counted = False
         for block in range(shares.shape[1]):
             if not takes_max:
                 score += shares[at, block] * values[at, block]
             elif shares[at, block] and not (counted and score > values[at, block]):
-                score, counted = values[at, block], True
+                score = values[at, block]
+                counted = True
         count = f32(popularity[rows[at]])
         scores[at] = score + f32(_TIE_BREAK) * count / (count + f32(100))

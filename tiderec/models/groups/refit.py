@@ -17,14 +17,15 @@ Train = Callable[[Subcorpus, Array, FactorConfig, bool], None]
 
 
 def fit_groups(corpus: Corpus, inputs: Arrays, config: FactorConfig) -> tuple[Arrays, list[Subcorpus]]:
-    """What `Mixture.load_groups` takes, and a subcorpus for each base model."""
+    """Returns what `Mixture.load_groups` takes, and a subcorpus for each base model."""
     fitted: Arrays = {}
     if config.grouping:
         fitted["topics"], fitted["summaries"], subcorpora = divide(corpus, inputs["topics"], config)
     if not config.groups_per_item:
         everyone = np.ones(len(corpus.documents.starts) - 1, bool)
         subcorpora = [subcorpus_of(corpus.documents, everyone, np.ones(len(inputs["seats"]), bool))]
-    groups, taken = np.zeros_like(inputs["seats"]), np.zeros(len(inputs["seats"]), int)
+    groups = np.zeros_like(inputs["seats"])
+    taken = np.zeros(len(inputs["seats"]), int)
     for group, (rows, _, _) in enumerate(subcorpora):
         groups[rows, taken[rows]] = group + 1
         taken[rows] += 1
@@ -32,7 +33,10 @@ def fit_groups(corpus: Corpus, inputs: Arrays, config: FactorConfig) -> tuple[Ar
 
 
 def fit_mixture(corpus: Corpus, inputs: Arrays, config: FactorConfig, train: Train) -> Arrays:
-    """Groups share nothing while they are trained, so the result does not depend on the threads."""
+    """Finds the groups, and trains each one's vectors in a thread.
+
+    Groups share nothing while they are trained, so the result does not depend on the threads.
+    """
     fitted, subcorpora = fit_groups(corpus, inputs, config)
     vectors = np.zeros_like(inputs["vectors"])
 

@@ -25,7 +25,8 @@ class Topics:
     """Owns the arrays of `TopicArrays`."""
 
     def __init__(self, vocabulary: Vocabulary, groups: int) -> None:
-        self.columns, self._vocabulary = vocabulary.columns, vocabulary
+        self.columns = vocabulary.columns
+        self._vocabulary = vocabulary
         self._chances = vocabulary.column("topics", np.float32, (groups,))
         self._summaries = self.columns.column(f"{vocabulary.kind}.groups", SUMMARY, length=groups)
         self._groups = groups
@@ -35,7 +36,7 @@ class Topics:
         return TopicArrays(self._chances.data, self._summaries.data[: self._groups], np.zeros(self._groups, np.float32))
 
     def memberships(self, own: Array) -> Array:
-        """Of a user who has chosen these rows."""
+        """Returns Pr(group | user) for a user who has chosen these rows."""
         memberships = np.zeros(self._groups, np.float32)
         _infer(self.arrays, own, memberships)
         return memberships
@@ -44,14 +45,19 @@ class Topics:
         return {"topics": self._chances.data[: self._vocabulary.known].copy()}
 
     def load_fitted(self, fitted: Arrays) -> None:
-        """Rows that came after the refit began keep the share of a token that each of their events gave them."""
+        """Takes a refit's topics.
+
+        Rows that came after the refit began keep the share of a token that each of their events gave them.
+        """
         chances, summaries, _ = self.arrays
         rows = len(fitted["topics"])
         chances[rows:] *= summaries["tokens"] / fitted["summaries"]["tokens"]
-        chances[:rows], summaries[:] = fitted["topics"], fitted["summaries"]
+        chances[:rows] = fitted["topics"]
+        summaries[:] = fitted["summaries"]
 
     def groups(self) -> list[Group]:
-        chances, summaries = self._chances.data[: self._vocabulary.known], self.arrays.summaries
+        chances = self._chances.data[: self._vocabulary.known]
+        summaries = self.arrays.summaries
         return [
             Group(members, items, pairs / (members * items), chances[:, group])
             for group, (members, items, pairs, _, _) in enumerate(summaries.tolist())
@@ -76,7 +82,9 @@ def _infer(topics: TopicArrays, own: Array, memberships: Array) -> None:
 @inline
 def add_token(topics: TopicArrays, row: int, memberships: Array) -> None:
     """Shares one event out among its user's groups, as a sweep of LDA would. It is how a new item gets a topic."""
-    chances, summaries, shares = topics.chances[row], topics.summaries, topics.scratch
+    chances = topics.chances[row]
+    summaries = topics.summaries
+    shares = topics.scratch
     if not summaries[0].tokens:
         return
     total = f32(0)

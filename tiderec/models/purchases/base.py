@@ -16,18 +16,28 @@ from tiderec.state.shop import Shop
 
 
 class PurchaseModel(Model):
-    """Numbers for each item go in columns of the vocabulary, and those for a shopper in their record: see `reserve`."""
+    """A model of products.
+
+    Its numbers for each item go in columns of the vocabulary, and those for a shopper in their record: see `reserve`.
+    """
 
     def __init__(self, shop: Shop, settings: Settings, hits: HitRecord) -> None:
         super().__init__(shop.columns, shop.catalogue.vocabulary, settings, hits)
-        self.shop, self.items = shop, self.vocabulary
+        self.shop = shop
+        self.items = self.vocabulary
 
     def counted_columns(self) -> tuple[Column, ...]:
-        """Those that are only counted from shoppers' records. A worker has a share of these, so refits recount them."""
+        """Returns the columns that are only counted from shoppers' records.
+
+        A worker has a share of the records, so refits count these columns again.
+        """
         return ()
 
     def offers(self, request: Resolved, users: Sequence[str]) -> Iterator[Offer]:
-        """A model of purchases alone leaves lists for `items` to the fallback, and is told what has been seen."""
+        """Makes offers from purchases alone.
+
+        Lists for `items` are left to the fallback, and `discover` bars what was seen.
+        """
         for name in () if len(request.items) and self.personal else users:
             asked = request
             if request.feed == "discover" and len(seen := seen_by(self.shop, key_of(name.encode()))):
@@ -44,7 +54,8 @@ class PurchaseModel(Model):
     def eligible(self, request: Resolved, rows: Array) -> Array:
         if request.feed == "products":
             return rows
-        kept, bought = np.empty(len(rows), np.int32), self.shop.cache.lines(request.user)
+        kept = np.empty(len(rows), np.int32)
+        bought = self.shop.cache.lines(request.user)
         return kept[: _sift(rows, bought, request.feed == "buy-again", self.shop.arrays.marks, kept)]
 
     def describe(self, slot: int) -> dict[str, list[float]]:
@@ -54,7 +65,9 @@ class PurchaseModel(Model):
 
 @kernel
 def _sift(rows: Array, bought: Array, wants_bought: bool, marks: Array, kept: Array) -> int:
-    stamp, count = new_stamp(marks), 0
+    """Keeps the rows that the shopper has bought, or else those that they have not. Returns how many."""
+    stamp = new_stamp(marks)
+    count = 0
     for line in bought:
         marks[line.item] = stamp
     for row in rows:

@@ -13,7 +13,8 @@ from tiderec.state.catalogue import STEADY, sales_at
 class TopPop(PurchaseModel):
     """Zhao's TopPop, with purchases fading at a half-life of 30 days so that a stream can move on."""
 
-    personal, least_boosted = False, 0.01
+    personal = False
+    least_boosted = 0.01
 
     def propose(self, request: Resolved) -> Array:
         top = self.shop.catalogue.arrays.steady.rows

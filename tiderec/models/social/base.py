@@ -22,18 +22,21 @@ INFANCY_CELLS = 1000  # until there are so many, a model is fitted often, and in
 _CROWD = 5  # an average of fewer ratings would give too much away
 _LEAST_VISITORS = 2  # of a listed site. An address that only one person has visited may be private
 _POPULARITY_WEIGHT = 0.2  # beside the walk's 1
-_RATING_WEIGHT, _COUNT_WEIGHT = 2.0, 1.0  # what a spread of predicted value adds to the log of a chance
+# What one standard deviation of predicted value adds to the log of a chance:
+_RATING_WEIGHT = 2.0
+_COUNT_WEIGHT = 1.0
 _CLEAR_LIFT = 0.1  # in spreads
 
 
 class FeedbackModel(Model):
-    """Everything learned is in tables: records of float32, one for each row of a vocabulary."""
+    """A model of ratings or visits. All that it learns is in tables, with a record of float32 for each row."""
 
     uses_links = True  # whether trust or searches shape a user's predictions
 
     def __init__(self, feedback: Feedback, settings: Settings, hits: HitRecord) -> None:
         super().__init__(feedback.columns, feedback.items, settings, hits)
-        self.feedback, self._walk = feedback, RandomWalk(feedback)
+        self.feedback = feedback
+        self._walk = RandomWalk(feedback)
         self.least_boosted = 0.01 if feedback.counts else None
         self._tables: dict[str, tuple[Vocabulary, Column]] = {}
         self._edition = self.columns.column(f"{feedback.name}.edition", np.int64, length=1).data
@@ -45,7 +48,7 @@ class FeedbackModel(Model):
 
     @abstractmethod
     def levels(self, user: int, items: Array) -> Array:
-        """Predictions in spreads from the mean; see `scale.standardised`."""
+        """Returns predictions in standard deviations from the mean; see `scale.standardised`."""
 
     @classmethod
     @abstractmethod
@@ -68,7 +71,8 @@ class FeedbackModel(Model):
         """The k items that best combine a high prediction with the chance that the user meets them at all."""
         if request.pool is not None:
             return self.allowed(request, request.pool)
-        feedback, (near, near_chances) = self.feedback, self._walk.around(request.user)
+        feedback = self.feedback
+        near, near_chances = self._walk.around(request.user)
         rows = self.allowed(request, proposed := distinct(near, feedback.arrays.top.rows))
         if len(rows) < max(2 * request.k, len(proposed) // 4):
             rows = self.allowed(request, self.vocabulary.present())
@@ -84,7 +88,10 @@ class FeedbackModel(Model):
         return restored(self.feedback.scale[0], self.levels(request.user, rows)).astype(np.float32)
 
     def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
-        """An item suits a user if they differ from a stranger on it by more than they do on an unknown item."""
+        """Gives reasons.
+
+        An item suits a user if they differ from a stranger on it by more than they do on an unknown item.
+        """
         items = np.append(rows[best], np.int32(0))
         lifts = self.levels(request.user, items) - self.levels(0, items)
         suits = lifts[:-1] > lifts[-1] + _CLEAR_LIFT
@@ -148,7 +155,7 @@ class FeedbackModel(Model):
 
 
 @inline
-def welcome(table: Array, row: int) -> bool:
+def start_row(table: Array, row: int) -> bool:
     """Starts a row as a copy of row 0, unless it has begun. Returns whether it is new."""
     is_new = not table[row].begun
     if is_new:
@@ -167,5 +174,8 @@ def _copy(table: Array) -> Array:
 
 
 def passes_for(cells: int, budget: int, least: int, most: int) -> int:
-    """Refits start from the last, so large data needs few passes each. Small data can afford to converge."""
+    """Returns how many passes a refit makes.
+
+    Refits start from the last, so large data needs few passes each. Small data can afford to converge.
+    """
     return min(max(budget // max(cells, 1), least), most)

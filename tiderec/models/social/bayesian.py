@@ -19,7 +19,7 @@ from tiderec.compiled.observers import Hook
 from tiderec.compiled.simd import load, total
 from tiderec.models.base import Arrays
 from tiderec.models.social import variational
-from tiderec.models.social.base import FeedbackModel, welcome
+from tiderec.models.social.base import FeedbackModel, start_row
 from tiderec.models.social.beliefs import TASTES, belief_of, mean_under, observe, set_first_priors, signal_of
 from tiderec.models.social.variational import Ties, user_prior
 from tiderec.schema.settings import Settings
@@ -39,7 +39,7 @@ class Choices(NamedTuple):
 
 
 class Social(FeedbackModel):
-    """For ratings, with trust."""
+    """The default model of ratings, which reads trust too."""
 
     @staticmethod
     def choices(settings: Settings) -> Choices:
@@ -61,7 +61,8 @@ class Social(FeedbackModel):
         return _observe, (self._users.data, self._items.data, self.columns.seed)
 
     def levels(self, user: int, items: Array) -> Array:
-        feedback, levels = self.feedback, np.empty(len(items), np.float32)
+        feedback = self.feedback
+        levels = np.empty(len(items), np.float32)
         ties = Ties(self._item_signals.data, self._link_signals.data, self._friends_share)
         rated = feedback.values.latest(user, _TIES_READ)
         links = feedback.links.latest(user, _TIES_READ if self.uses_links else 0)
@@ -76,7 +77,7 @@ class Social(FeedbackModel):
 
 
 class LogNormal(Social):
-    """For the logs of visit counts, with searches in the place of trust. It predicts the median count."""
+    """The same model for the logs of visit counts, with searches in the place of trust. It predicts the median."""
 
     @staticmethod
     def choices(settings: Settings) -> Choices:
@@ -85,14 +86,17 @@ class LogNormal(Social):
 
 @inline
 def _observe(feedback: FeedbackArrays, change: Change, model: tuple[Array, Array, int]) -> None:
-    (step, before, after), (users, items, seed), scale = change, model, feedback.scale[0]
-    welcome(users, step.user)
+    step, before, after = change
+    users, items, seed = model
+    scale = feedback.scale[0]
+    start_row(users, step.user)
     if step.relation == LINKS:
-        welcome(users, step.user if feedback.counts else step.other)
-    elif welcome(items, step.other):
+        start_row(users, step.user if feedback.counts else step.other)
+    elif start_row(items, step.other):
         scatter(items[step.other].mean[TASTES:], step.other + (seed << 32), _FIRST_TASTES)
     if step.relation == VALUES:
-        user, item = users[step.user], items[step.other]
+        user = users[step.user]
+        item = items[step.other]
         expected = total(load(user.mean) * load(item.mean)) if isnan(before) else standardised(scale, before)
         observe(user, item, standardised(scale, after) - expected, isnan(before))
 

@@ -13,27 +13,40 @@ from tiderec.compiled.numerics import Array, Record, f32
 from tiderec.compiled.simd import Vector, add, load, total, zeros_like
 from tiderec.state.feedback import strength
 
-USER_BIAS, ITEM_BIAS, TASTES = 0, 1, 2
+USER_BIAS = 0
+ITEM_BIAS = 1
+TASTES = 2
 
 # Prior variances, for standardised values. Refits adjust those of the biases, and the noise.
-_BIAS_VARIANCE, _USER_SLOPE_VARIANCE, _ITEM_SLOPE_VARIANCE, _FIRST_NOISE = 0.12, 0.04, 0.01, 0.6
-_TASTE_VARIANCE, _EARLY_TASTE_VARIANCE, _EARLY_VALUES = 0.055, 0.25, 10_000
+_BIAS_VARIANCE = 0.12
+_USER_SLOPE_VARIANCE = 0.04
+_ITEM_SLOPE_VARIANCE = 0.01
+_FIRST_NOISE = 0.6
+_TASTE_VARIANCE = 0.055
+_EARLY_TASTE_VARIANCE = 0.25
+_EARLY_VALUES = 10_000
 _FRIENDS_DOUBT = 2.0  # so many imagined friends of ordinary taste join the real ones
 
 
 def belief_of(width: int) -> np.dtype:
-    """`prior` is the prior mean that `mean` was worked out under. `weight` is one over a user's noise variance."""
+    """Returns the record of one belief.
+
+    `prior` is the prior mean that `mean` was worked out under. `weight` is one over a user's noise variance.
+    """
     lanes = ("<f4", (width,))
     return np.dtype([("mean", *lanes), ("precision", *lanes), ("prior", *lanes), ("weight", "<f4"), ("begun", "<f4")])
 
 
 def signal_of(width: int) -> np.dtype:
-    """What having a tie to this row says of the row at the other end, whatever the value."""
+    """Returns the record of what a tie to this row says of the row at the other end, whatever the value."""
     return np.dtype([("shift", "<f4", (width,))])
 
 
 def taste_variances(side: Array, values: int) -> Array:
-    """While values are few the first lanes are loose, since under a tight prior even a sharp divide would not show."""
+    """Returns the prior variance of each taste.
+
+    While values are few the first lanes are loose, since under a tight prior even a sharp divide would not show.
+    """
     ranks = np.arange(1, side["mean"].shape[1] - TASTES + 1)
     return _TASTE_VARIANCE + _EARLY_TASTE_VARIANCE / ranks**1.5 / (1 + values / _EARLY_VALUES)
 
@@ -49,16 +62,20 @@ def set_first_priors(users: Array, items: Array) -> None:
 
 @inline
 def observe(user: Record, item: Record, surprise: float, is_new: bool) -> None:
-    """A Kalman step for both: whichever is less certain moves more."""
-    taste, traits = load(user.mean), load(item.mean)
-    user_gain, item_gain = traits / load(user.precision), taste / load(item.precision)
-    noise, user_doubt, item_doubt = 1 / user.weight, total(user_gain * traits), total(item_gain * taste)
-    step = surprise / (noise + user_doubt + item_doubt)
+    """Takes a Kalman step for a user and an item. Whichever is less certain moves more."""
+    taste = load(user.mean)
+    traits = load(item.mean)
+    user_gain = traits / load(user.precision)
+    item_gain = taste / load(item.precision)
+    noise = 1 / user.weight
+    user_variance = total(user_gain * traits)
+    item_variance = total(item_gain * taste)
+    step = surprise / (noise + user_variance + item_variance)
     add(user.mean, step * user_gain)
     add(item.mean, step * item_gain)
     if is_new:
-        add(user.precision, traits * traits / (noise + item_doubt))
-        add(item.precision, taste * taste / (noise + user_doubt))
+        add(user.precision, traits * traits / (noise + item_variance))
+        add(item.precision, taste * taste / (noise + user_variance))
 
 
 @inline

@@ -10,7 +10,7 @@ from tiderec.compiled.jit import inline, kernel
 from tiderec.compiled.numerics import Array, Record, f32, scatter, sigmoid
 from tiderec.compiled.simd import Vector, add, load, store, total
 from tiderec.models.base import Arrays
-from tiderec.models.social.base import passes_for, welcome
+from tiderec.models.social.base import passes_for, start_row
 from tiderec.models.social.sparse import Rows, entries_of, rows_of
 from tiderec.models.social.terms import blend, closeness, confidence, gaussian_prior, logistic_fit, unblend
 from tiderec.state.feedback import LINKS, VALUES, Change, FeedbackArrays
@@ -36,7 +36,7 @@ class Terms(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """Row 0 of each is the centre of its prior."""
+    """The factors that are learned. Row 0 of each table is the centre of its prior."""
 
     users: Array  # U
     items: Array  # V
@@ -68,7 +68,10 @@ def _rating_term(tables: Tables, item: int, value: float, scale: Record, offset:
 
 @inline
 def _side_term(side: Array, row: int, other: Record, target: float, weight: float) -> float:
-    """Measured from the centre, which would otherwise explain every such cell alike."""
+    """Adds the term of a trust cell or a tag.
+
+    It is measured from the centre, which would otherwise explain every such cell alike.
+    """
     return logistic_fit(side[row], load(side[0].vector), other, 0.0, target, weight)
 
 
@@ -85,7 +88,7 @@ def _link_terms(tables: Tables, terms: Terms, user: int, target: int, value: flo
 
 @inline
 def _tag_terms(tables: Tables, terms: Terms, user: int, item: int, tag: int) -> float:
-    """Each use of a tag is a cell that should be 1, so a frequent one weighs more."""
+    """Adds the terms of one use of a tag. Each use is a cell that should be 1, so a frequent tag weighs more."""
     loss = _side_term(tables.users, user, tables.tags[tag], 1.0, terms.user_tags)
     return loss + _side_term(tables.items, item, tables.tags[tag], 1.0, terms.item_tags)
 
@@ -103,7 +106,7 @@ def _take_step(row: Record, terms: Terms) -> Vector:
 
 @inline
 def _begin(table: Array, row: int, salt: int) -> None:
-    if welcome(table, row):
+    if start_row(table, row):
         scatter(table[row].slope, row + (salt << 32), _FIRST_SPREAD)
         add(table[row].vector, load(table[row].slope))
         store(table[row].slope, 0)
@@ -116,7 +119,8 @@ def _descend(row: Record, terms: Terms) -> None:
 
 @inline
 def _learn_link(graph: RelationArrays, tables: Tables, terms: Terms, step: Record, before: float, after: float) -> None:
-    trusted_by, trusts = graph.heads[BY_OTHER][step.other].count, graph.heads[BY_USER][step.user].count
+    trusted_by = graph.heads[BY_OTHER][step.other].count
+    trusts = graph.heads[BY_USER][step.user].count
     for value, sign in ((before, -1.0), (after, 1.0)):
         if not isnan(value):
             _link_terms(tables, terms, step.user, step.other, value, confidence(value, trusted_by, trusts), sign)
@@ -141,7 +145,9 @@ def _learn_rating(
 @inline
 def observe(feedback: FeedbackArrays, change: Change, model: tuple[Tables, Terms, Array, int]) -> None:
     """Takes back the terms of the cell's old value, and adds those of its new one."""
-    (step, before, after), (tables, terms, scratch, seed), graph = change, model, feedback.matrices[LINKS]
+    step, before, after = change
+    tables, terms, scratch, seed = model
+    graph = feedback.matrices[LINKS]
     _begin(tables.users, step.user, 4 * seed)
     if step.relation == LINKS:
         _begin(tables.users, step.other, 4 * seed)
@@ -164,7 +170,8 @@ def observe(feedback: FeedbackArrays, change: Change, model: tuple[Tables, Terms
 @kernel
 def predict(tables: Tables, terms: Terms, scale: Array, user: int, links: Array, rows: Array, levels: Array) -> None:
     blend(tables.mixed[0], tables.users, user, links, terms.friends_share)
-    taste, offset = load(tables.mixed[0].vector), _offset(terms, scale[0])
+    taste = load(tables.mixed[0].vector)
+    offset = _offset(terms, scale[0])
     for at in range(len(rows)):
         levels[at] = from_share(scale[0], sigmoid(offset + total(taste * load(tables.items[rows[at]].vector))))
 
@@ -173,7 +180,8 @@ def predict(tables: Tables, terms: Terms, scale: Array, user: int, links: Array,
 
 
 def unpack(inputs: Arrays) -> tuple[Tables, Data]:
-    users, links = inputs["users"], inputs["links"]
+    users = inputs["users"]
+    links = inputs["links"]
     tables = Tables(users, inputs["items"], inputs["trustees"], inputs["tag_factors"], np.zeros(1, users.dtype))
     rows = (rows_of(pairs, BY_USER, len(users)) for pairs in (inputs["values"], links))
     trusted_by = np.bincount(links["ends"][:, BY_OTHER], minlength=len(users))
@@ -190,13 +198,14 @@ def train(inputs: Arrays, terms: Terms, seed: int) -> None:
     for _ in range(passes_for(len(inputs["values"]) + len(inputs["links"]), 10_000_000, 20, 60)):
         objective(tables, terms, data)
         for table, velocity in zip(learned, velocities, strict=True):
-            _glide(table, velocity, terms)
+            _step_with_momentum(table, velocity, terms)
 
 
 @kernel
 def objective(tables: Tables, terms: Terms, data: Data) -> float:
-    """The loss. It leaves the gradient in the slopes."""
-    scale, loss = data.scale[0], 0.0
+    """Returns the loss, and leaves its gradient in the slopes."""
+    scale = data.scale[0]
+    loss = 0.0
     offset = _offset(terms, scale)
     for table in (tables.users, tables.items, tables.trustees, tables.tags):
         for row in table[1:]:
@@ -219,7 +228,7 @@ def objective(tables: Tables, terms: Terms, data: Data) -> float:
 
 
 @kernel
-def _glide(table: Array, velocities: Array, terms: Terms) -> None:
+def _step_with_momentum(table: Array, velocities: Array, terms: Terms) -> None:
     for row in range(1, len(table)):
         velocity = _MOMENTUM * load(velocities[row].vector) + _take_step(table[row], terms)
         store(velocities[row].vector, velocity)

@@ -41,7 +41,8 @@ class Pmf(FeedbackModel):
 
     def __init__(self, feedback: Feedback, settings: Settings, hits: HitRecord) -> None:
         super().__init__(feedback, settings, hits)
-        self._terms, dtype = self.terms(settings), factors_of(settings.ratings.factors)
+        self._terms = self.terms(settings)
+        dtype = factors_of(settings.ratings.factors)
         vocabularies = {
             "users": feedback.users,
             "items": feedback.items,
@@ -62,7 +63,8 @@ class Pmf(FeedbackModel):
         return descent.observe, (self._factors, self._terms, self._friends, self.columns.seed)
 
     def levels(self, user: int, items: Array) -> Array:
-        links, levels = self.feedback.links.latest(user, len(self._friends)), np.empty(len(items), np.float32)
+        links = self.feedback.links.latest(user, len(self._friends))
+        levels = np.empty(len(items), np.float32)
         descent.predict(self._factors, self._terms, self.feedback.scale, user, links, items, levels)
         return levels
 

@@ -41,7 +41,7 @@ def sums_of(width: int) -> np.dtype:
 
 
 class Pfm(FeedbackModel):
-    """Visits alone."""
+    """The probabilistic factor model, which learns from visits alone."""
 
     @staticmethod
     def visit_share(settings: Settings) -> float:
@@ -69,12 +69,15 @@ class Pfm(FeedbackModel):
 
     @classmethod
     def train(cls, inputs: Arrays, settings: Settings) -> None:
-        sides, share = Sides(*(inputs[name] for name in Sides._fields)), cls.visit_share(settings)
-        visits, searches = inputs["values"].copy(), inputs["links"][: None if share < 1 else 0]
+        sides = Sides(*(inputs[name] for name in Sides._fields))
+        share = cls.visit_share(settings)
+        visits = inputs["values"].copy()
+        searches = inputs["links"][: None if share < 1 else 0]
         visits["value"] /= math.exp(inputs["scale"]["mean"][0])
 
         def held_out_error(shape: float) -> float:
-            trial, held = Sides(*map(np.zeros_like, sides)), visits[_HELD_OUT - 1 :: _HELD_OUT]
+            trial = Sides(*map(np.zeros_like, sides))
+            held = visits[_HELD_OUT - 1 :: _HELD_OUT]
             kept = np.delete(visits, np.s_[_HELD_OUT - 1 :: _HELD_OUT])
             _converge(trial, kept, searches, share, shape, settings.seed)
             return np.abs(rates(trial, *np.ascontiguousarray(held["ends"].T)) - held["value"]).sum()
@@ -95,7 +98,8 @@ class Cpfm(Pfm):
 
 def set_prior(sides: Sides, shape: float) -> None:
     for side in sides:
-        side["claimed"][0], side["exposure"][0] = shape - 1, (shape - 1) * math.sqrt(side["claimed"].shape[1])
+        side["claimed"][0] = shape - 1
+        side["exposure"][0] = (shape - 1) * math.sqrt(side["claimed"].shape[1])
 
 
 def rates(sides: Sides, users: Array, sites: Array) -> Array:
@@ -125,8 +129,9 @@ def update(side: Array, end: int, *sources: tuple[Array, Array, float]) -> None:
 
 @inline
 def _factors(side: Array, row: int) -> Vector:
-    """`abs` only undoes rounding, from when a refit's result is added in."""
-    prior, sums = side[0], side[row]
+    """Returns a row's factors from its two sums. `abs` only undoes rounding, from when a refit's result is added in."""
+    prior = side[0]
+    sums = side[row]
     return (load(prior.claimed) + abs(load(sums.claimed))) / (load(prior.exposure) + abs(load(sums.exposure)))
 
 
@@ -146,11 +151,15 @@ def _gather(sums: Array, side: Array, others: Array, pairs: Array, end: int, wei
 
 @inline
 def _observe(feedback: FeedbackArrays, change: Change, model: tuple[Sides, float]) -> None:
-    (step, before, _), (sides, visit_share), typical = change, model, math.exp(feedback.scale[0].mean)
-    is_new, is_visit = isnan(before), step.relation == VALUES
+    step, before, _ = change
+    sides, visit_share = model
+    typical = math.exp(feedback.scale[0].mean)
+    is_new = isnan(before)
+    is_visit = step.relation == VALUES
     others = sides.sites if is_visit else sides.queries
     count, weight = (step.value / typical, visit_share) if is_visit else (step.value, 1 - visit_share)
-    taste, traits = _factors(sides.users, step.user), _factors(others, step.other)
+    taste = _factors(sides.users, step.user)
+    traits = _factors(others, step.other)
     _claim(sides.users[step.user], taste, traits, count, is_new, weight)
     _claim(others[step.other], traits, taste, count, is_new, 1.0)
 

@@ -11,13 +11,20 @@ from tiderec.state.feedback import Feedback
 from tiderec.state.hits import HitRecord
 from tiderec.state.relations import BY_OTHER, BY_USER, RelationArrays
 
-_MOST_ITEMS, _RATERS, _RATINGS_EACH = 10, 300, 1000  # the latest are looked at
+# How many of the latest are looked at:
+_MOST_ITEMS = 10
+_RATERS = 300
+_RATINGS_EACH = 1000
 
 
 class RatedAlike(Model):
-    """By the cosine between two items' raters, each counting less the more they rate and the more their two differ."""
+    """Ranks by the cosine between the raters of two items.
 
-    personal, least_boosted = False, 1e-3
+    A rater counts less the more they rate, and the more their two ratings differ.
+    """
+
+    personal = False
+    least_boosted = 1e-3
 
     def __init__(self, feedback: Feedback, settings: Settings, hits: HitRecord) -> None:
         super().__init__(feedback.columns, feedback.items, settings, hits)
@@ -33,18 +40,22 @@ class RatedAlike(Model):
         return rows[self.vocabulary.keys[rows] != 0] if len(request.items) else rows[:0]
 
     def score(self, request: Resolved, rows: Array) -> Array:
-        values, scale = self._feedback.values, self._feedback.scale[0]
+        values = self._feedback.values
+        scale = self._feedback.scale[0]
         sums, self._raters = (np.zeros(self.vocabulary.index.size, np.float32) for _ in range(2))
         for item in request.items[-_MOST_ITEMS:].tolist():
-            agreement, raters = np.zeros_like(sums), np.zeros_like(sums)
+            agreement = np.zeros_like(sums)
+            raters = np.zeros_like(sums)
             _add_raters(values.arrays, item, np.inf if scale["in_logs"] else scale["spread"], agreement, raters)
             is_shared = raters >= self.settings.purchases.pair_support
-            sums, self._raters = sums + agreement * is_shared, np.maximum(self._raters, raters * is_shared)
+            sums = sums + agreement * is_shared
+            self._raters = np.maximum(self._raters, raters * is_shared)
         crowds = values.heads(BY_OTHER)["count"][rows]
         return (sums[rows] / np.sqrt(crowds + 20.0) + 1e-6 * crowds / (crowds + 10.0)).astype(np.float32)
 
     def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
-        verb, crowds = "visited" if self._feedback.counts else "rated", self._feedback.values.heads(BY_OTHER)["count"]
+        verb = "visited" if self._feedback.counts else "rated"
+        crowds = self._feedback.values.heads(BY_OTHER)["count"]
         return [
             Why(f"{verb}_alike") if self._raters[row] else Why(verb, count=int(crowds[row]))
             for row in rows[best].tolist()
@@ -56,7 +67,8 @@ def _add_raters(values: RelationArrays, item: int, spread: float, agreement: Arr
     place = values.heads[BY_OTHER][item].latest
     for _ in range(min(values.heads[BY_OTHER][item].count, _RATERS)):
         cell = values.cells[place]
-        head, place = values.heads[BY_USER][cell.ends[BY_USER]], cell.older[BY_OTHER]
+        head = values.heads[BY_USER][cell.ends[BY_USER]]
+        place = cell.older[BY_OTHER]
         at = head.latest
         for _ in range(min(head.count, _RATINGS_EACH)):
             other = values.cells[at]

@@ -18,7 +18,7 @@ class Rows(NamedTuple):
 
 def rows_of(pairs: Array, end: int, count: int) -> Rows:
     rows = Rows(np.zeros(count + 2, np.int64), np.empty(len(pairs), ENTRY))
-    _deal(pairs, end, rows)
+    _counting_sort(pairs, end, rows)
     return Rows(rows.starts[:-1], rows.entries)
 
 
@@ -28,19 +28,20 @@ def entries_of(rows: Rows, row: int) -> Array:
 
 
 @inline
-def coming(rows: Rows, at: int) -> int:
+def row_ahead(rows: Rows, at: int) -> int:
     """The other end of an entry some way after this one, to be fetched meanwhile."""
     return rows.entries[min(at + _AHEAD, len(rows.entries) - 1)].row
 
 
 @kernel
-def _deal(pairs: Array, end: int, rows: Rows) -> None:
-    """A counting sort. Each row's cursor sits one place up, so that it ends as the start of the next row."""
+def _counting_sort(pairs: Array, end: int, rows: Rows) -> None:
+    """Sorts the cells by row. Each row's cursor sits one place up, so that it ends as the start of the next row."""
     for pair in pairs:
         rows.starts[pair.ends[end] + 2] += 1
     for row in range(2, len(rows.starts)):
         rows.starts[row] += rows.starts[row - 1]
     for pair in pairs:
         entry = rows.entries[rows.starts[pair.ends[end] + 1]]
-        entry.row, entry.value = pair.ends[1 - end], pair.value
+        entry.row = pair.ends[1 - end]
+        entry.value = pair.value
         rows.starts[pair.ends[end] + 1] += 1

@@ -27,7 +27,8 @@ def logistic_fit(left: Record, origin: Vector, right: Record, offset: float, tar
     """(target - g(offset + (left - origin) . right))^2 / 2: a rating, one of SoRec's trust cells, or a tag."""
     lefts, rights = load(left.vector) - origin, load(right.vector)
     predicted = sigmoid(offset + total(lefts * rights))
-    error, rise = predicted - target, predicted * (1 - predicted)
+    error = predicted - target
+    rise = predicted * (1 - predicted)
     bend = weight * max(rise, _LEAST_RISE) ** 2
     add(left.slope, weight * error * rise * rights)
     add(right.slope, weight * error * rise * lefts)
@@ -40,7 +41,8 @@ def logistic_fit(left: Record, origin: Vector, right: Record, offset: float, tar
 def closeness(user: Record, other: Record, weight: float, repels: bool) -> float:
     """RWT's |U_i - U_t|^2 / 2, or RWD's negative of it. That has no lower bound, so here it levels off."""
     gap = load(user.vector) - load(other.vector)
-    distance, signed = total(gap * gap), -weight if repels else weight
+    distance = total(gap * gap)
+    signed = -weight if repels else weight
     add(user.stiffness, 2 * weight)
     add(other.stiffness, 2 * weight)
     if repels and distance > DISTRUST_REACH:

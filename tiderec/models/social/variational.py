@@ -20,13 +20,15 @@ from tiderec.models.social.beliefs import (
     set_first_priors,
     taste_variances,
 )
-from tiderec.models.social.sparse import Rows, coming, entries_of, rows_of
+from tiderec.models.social.sparse import Rows, entries_of, row_ahead, rows_of
 from tiderec.state.feedback import strength
 from tiderec.state.relations import BY_OTHER, BY_USER
 from tiderec.state.scale import standardised
 
 # A signal's prior precision, as a multiple of that of the belief that it shifts.
-_ITEM_SIGNAL_FIRMNESS, _USER_SIGNAL_FIRMNESS, _LINK_SIGNAL_FIRMNESS = 1.5, 8.0, 8.0
+_ITEM_SIGNAL_FIRMNESS = 1.5
+_USER_SIGNAL_FIRMNESS = 8.0
+_LINK_SIGNAL_FIRMNESS = 8.0
 _ORDINARY_RATINGS = 10.0  # imagined for each user, with everyone's noise, when judging the user's own
 _ORDINARY_ROWS = 20.0  # imagined at the present variance when judging that of the biases
 _TREND_FIRMNESS = 10.0
@@ -44,22 +46,27 @@ class Ties(NamedTuple):
 
 
 def train(inputs: Arrays, friends_share: float, seed: int) -> None:
-    users, items, user_signals = inputs["users"], inputs["items"], inputs["user_signals"]
+    users = inputs["users"]
+    items = inputs["items"]
+    user_signals = inputs["user_signals"]
     ties = Ties(inputs["item_signals"], inputs["link_signals"], friends_share)
-    values, links = inputs["values"], inputs["links"]
-    by_user, by_item = rows_of(values, BY_USER, len(users)), rows_of(values, BY_OTHER, len(items))
-    out, into = rows_of(links, BY_USER, len(users)), rows_of(links, BY_OTHER, len(ties.link_signals))
+    values = inputs["values"]
+    links = inputs["links"]
+    by_user = rows_of(values, BY_USER, len(users))
+    by_item = rows_of(values, BY_OTHER, len(items))
+    out = rows_of(links, BY_USER, len(users))
+    into = rows_of(links, BY_OTHER, len(ties.link_signals))
     for rows in (by_user, by_item):
         _standardise(inputs["scale"], rows.entries)
     _loosen(inputs, seed)
     misfits = np.zeros(max(len(users), len(items)), np.float32)
     for _ in range(passes_for(len(values) + len(links), 300_000, 3, 30) if len(values) else 0):
         _expect_items(items, by_item, user_signals)
-        _judge_biases(items, ITEM_BIAS, by_item)
+        _fit_bias_variance(items, ITEM_BIAS, by_item)
         fit_beliefs(items, users, by_item, misfits)
         fit_signals(user_signals, items, by_user, by_item, _USER_SIGNAL_FIRMNESS, False)
         _expect_users(users, by_user, out, ties)
-        _judge_biases(users, USER_BIAS, by_user)
+        _fit_bias_variance(users, USER_BIAS, by_user)
         fit_beliefs(users, items, by_user, misfits)
         fit_signals(ties.item_signals, users, by_item, by_user, _ITEM_SIGNAL_FIRMNESS, False)
         fit_signals(ties.link_signals, users, into, out, _LINK_SIGNAL_FIRMNESS, True)
@@ -70,7 +77,8 @@ def train(inputs: Arrays, friends_share: float, seed: int) -> None:
 
 def _loosen(inputs: Arrays, seed: int) -> None:
     """Keeps a fit from being stuck with what less data suggested. Very little data is fitted from scratch."""
-    users, items = inputs["users"], inputs["items"]
+    users = inputs["users"]
+    items = inputs["items"]
     if afresh := len(inputs["values"]) < INFANCY_CELLS:
         set_first_priors(users, items)
         for name in ("user_signals", "item_signals", "link_signals"):
@@ -92,7 +100,7 @@ def _standardise(scale: Array, entries: Array) -> None:
 
 @inline
 def user_prior(users: Array, ties: Ties, rated: Array, rated_count: int, links: Array, link_count: int) -> Vector:
-    """From what a user has rated and whom they trust, whatever they thought of it."""
+    """Returns the prior mean of a user, from what they have rated and whom they trust, whatever they thought of it."""
     prior = load(users[0].prior) + implied(ties.item_signals, rated, rated_count, False)
     prior += implied(ties.link_signals, links, link_count, True)
     if ties.friends_share:
@@ -108,26 +116,37 @@ def _set_prior(belief: Record, prior: Vector, prior_precision: Vector) -> None:
 
 @kernel
 def _expect_users(users: Array, rated: Rows, links: Rows, ties: Ties) -> None:
+    """Sets the prior mean of each user."""
     for user in range(1, len(users)):
-        items, others = entries_of(rated, user), entries_of(links, user)
+        items = entries_of(rated, user)
+        others = entries_of(links, user)
         prior = user_prior(users, ties, items, len(items), others, len(others))
         _set_prior(users[user], prior, load(users[0].precision))
 
 
 @kernel
 def _expect_items(items: Array, raters: Rows, user_signals: Array) -> None:
-    """An item's prior comes from who has rated it, and for its bias, from a line fitted to the log of how many."""
+    """Sets the prior mean of each item, from who has rated it and, for its bias, from the log of how many."""
     firmness = items[0].precision[ITEM_BIAS]
-    ones, sizes, squares, gaps, products = 1.0, 0.0, _TREND_FIRMNESS, 0.0, 0.0
+    ones = 1.0
+    sizes = 0.0
+    squares = _TREND_FIRMNESS
+    gaps = 0.0
+    products = 0.0
     for row in range(1, len(items)):
-        item, users = items[row], entries_of(raters, row)
+        item = items[row]
+        users = entries_of(raters, row)
         prior = load(items[0].prior) + implied(user_signals, users, len(users), False)
         _set_prior(item, prior, load(items[0].precision))
         if len(users):  # the sums of a least-squares line, in which an item weighs as much as is known of it
-            size, known = math.log(f32(1 + len(users))), max(1 - firmness / item.precision[ITEM_BIAS], 0.0)
+            size = math.log(f32(1 + len(users)))
+            known = max(1 - firmness / item.precision[ITEM_BIAS], 0.0)
             gap = item.mean[ITEM_BIAS] - item.prior[ITEM_BIAS]
-            ones, sizes, squares = ones + known, sizes + known * size, squares + known * size * size
-            gaps, products = gaps + gap, products + gap * size
+            ones = ones + known
+            sizes = sizes + known * size
+            squares = squares + known * size * size
+            gaps = gaps + gap
+            products = products + gap * size
     slope = (ones * products - sizes * gaps) / (ones * squares - sizes * sizes)
     for row in range(len(items)):
         shift = (gaps - slope * sizes) / ones + slope * math.log(f32(1 + len(entries_of(raters, row))))
@@ -136,9 +155,10 @@ def _expect_items(items: Array, raters: Rows, user_signals: Array) -> None:
 
 
 @kernel
-def _judge_biases(side: Array, lane: int, cells: Rows) -> None:
+def _fit_bias_variance(side: Array, lane: int, cells: Rows) -> None:
     """Sets the prior variance of the biases to what is found among them."""
-    count, squares = _ORDINARY_ROWS, _ORDINARY_ROWS / side[0].precision[lane]
+    count = _ORDINARY_ROWS
+    squares = _ORDINARY_ROWS / side[0].precision[lane]
     for row in range(len(side)):
         if len(entries_of(cells, row)):
             belief = side[row]
@@ -150,31 +170,33 @@ def _judge_biases(side: Array, lane: int, cells: Rows) -> None:
 @kernel
 def fit_beliefs(side: Array, others: Array, cells: Rows, misfits: Array) -> None:
     """Moves each mean down its preconditioned gradient, as far as is best. Notes each row's expected squared error."""
-    firmness = load(side[0].precision)
+    prior_precision = load(side[0].precision)
     for row in range(len(side)):
-        belief, entries = side[row], entries_of(cells, row)
-        mean, misfit = load(belief.mean), f32(0)
-        pull = squares = doubts = zeros_like(mean)
+        belief = side[row]
+        entries = entries_of(cells, row)
+        mean = load(belief.mean)
+        misfit = f32(0)
+        pull = squares = variances = zeros_like(mean)
         for at in range(cells.starts[row], cells.starts[row + 1]):
-            prefetch(others, coming(cells, at))
+            prefetch(others, row_ahead(cells, at))
             entry = cells.entries[at]
             other = others[entry.row]
             traits = load(other.mean)
             error = entry.value - total(mean * traits)
             pull += other.weight * error * traits
             squares += other.weight * traits * traits
-            doubts += other.weight / load(other.precision)
+            variances += other.weight / load(other.precision)
             misfit += error * error
-        precision = firmness + belief.weight * (squares + doubts)
-        pull = belief.weight * (pull - doubts * mean) - firmness * (mean - load(belief.prior))
-        way = pull / precision
-        curvature = total(way * way * (firmness + belief.weight * doubts))
+        precision = prior_precision + belief.weight * (squares + variances)
+        pull = belief.weight * (pull - variances * mean) - prior_precision * (mean - load(belief.prior))
+        direction = pull / precision
+        curvature = total(direction * direction * (prior_precision + belief.weight * variances))
         for entry in entries:
             other = others[entry.row]
-            curvature += belief.weight * other.weight * total(way * load(other.mean)) ** 2
-        add(belief.mean, way * (total(way * pull) / max(curvature, f32(1e-20))))
+            curvature += belief.weight * other.weight * total(direction * load(other.mean)) ** 2
+        add(belief.mean, direction * (total(direction * pull) / max(curvature, f32(1e-20))))
         store(belief.precision, precision)
-        misfits[row] = misfit + total(doubts * mean * mean + (squares + doubts) / precision)
+        misfits[row] = misfit + total(variances * mean * mean + (squares + variances) / precision)
 
 
 @inline
@@ -191,10 +213,11 @@ def fit_signals(signals: Array, side: Array, tied: Rows, own: Rows, firmness: fl
         pull = -firmness * load(signals[row].shift)
         curvature = zeros_like(pull) + firmness
         for at in range(tied.starts[row], tied.starts[row + 1]):
-            prefetch(side, coming(tied, at))
-            prefetch(own.starts, coming(tied, at))
+            prefetch(side, row_ahead(tied, at))
+            prefetch(own.starts, row_ahead(tied, at))
             entry = tied.entries[at]
-            belief, share = side[entry.row], _share(own, entry, signed)
+            belief = side[entry.row]
+            share = _share(own, entry, signed)
             pull += share * (load(belief.mean) - load(belief.prior))
             curvature += share * share * (1 - prior_precision / load(belief.precision))
         move = pull / curvature

@@ -43,9 +43,11 @@ from tiderec.state.graph import Graph, GraphArrays
 from tiderec.state.hits import HitRecord, Hits, record_hit
 from tiderec.state.ragged import size_of
 
-_NEARBY, _NEARBY_IN_TRAINING = 256, 128
+_NEARBY = 256
+_NEARBY_IN_TRAINING = 128
 _LATELY = 256  # accounts at either end of the latest follows
-_MASS_RATIO, _MASS_FOLLOWS = 15, 50
+_MASS_RATIO = 15  # a mass follower follows more than this many times its followers, plus _MASS_FOLLOWS
+_MASS_FOLLOWS = 50
 _MASS_PENALTY = f32(4)  # in log odds, for each doubling of the excess
 
 
@@ -101,41 +103,41 @@ def _propose(graph: GraphArrays, work: Workspace, user: int) -> int:
 
 @jitable
 def _retrieve(graph: GraphArrays, work: Workspace, user: int, quota: int) -> int:
-    reach, candidates = work.reach, work.candidates
+    """Walks from the user, and keeps the most promising of the accounts reached. Returns how many."""
+    reach = work.reach
+    candidates = work.candidates
     walk(graph, reach, candidates, user)
     for at in range(_LATELY):
-        reach.met[visit(reach, work.lately[at])].lately += 1
+        reach.accounts[visit(reach, work.lately[at])].lately += 1
     for account in graph.top.rows:
         visit(reach, account)
-    reach.met[place_of(reach, user)].listed = reach.met[place_of(reach, 0)].listed = 1
+    reach.accounts[place_of(reach, user)].listed = reach.accounts[place_of(reach, 0)].listed = 1
     candidates.size[0] = offers = 0
     for place in range(1, reach.state[0].places):
-        met = reach.met[place]
-        candidates.pool[offers], candidates.priorities[offers] = (
-            met.account,
-            _priority(graph, reach.tallies[place], met),
-        )
-        offers += (met.listed | met.followed) == 0
+        reached = reach.accounts[place]
+        candidates.pool[offers] = reached.account
+        candidates.priorities[offers] = _priority(graph, reach.tallies[place], reached)
+        offers += (reached.listed | reached.followed) == 0
     take_best(candidates, offers, quota)
     return candidates.size[0]
 
 
 @inline
-def _priority(graph: GraphArrays, tallies: Array, met: Record) -> float:
+def _priority(graph: GraphArrays, tallies: Array, reached: Record) -> float:
     """A rough chance of a follow, to choose what is worth the network's time."""
     priority = (
         f32(0.01)
-        + f32(0.1) * f32(met.lately)
+        + f32(0.1) * f32(reached.lately)
         + tallies[Walk.friend_of_friend, Tally.trust]
         + f32(2) * tallies[Walk.peers_follow, Tally.trust]
     )
     priority += tallies[Walk.same_follower, Tally.trust] + f32(0.3) * tallies[Walk.same_followee, Tally.trust]
     priority += f32(0.5) * tallies[Walk.circle, Tally.trust]
-    if not met.follower_rank:
+    if not reached.follower_rank:
         return priority
-    mutual = graph.mutual[met.account]
-    odds_of_return = f32(mutual + 1) / f32(size_of(graph.following, met.account) - mutual + 1)
-    return (f32(8) * priority + f32(1)) * odds_of_return + f32(40) / f32(met.follower_rank)
+    mutual = graph.mutual[reached.account]
+    odds_of_return = f32(mutual + 1) / f32(size_of(graph.following, reached.account) - mutual + 1)
+    return (f32(8) * priority + f32(1)) * odds_of_return + f32(40) / f32(reached.follower_rank)
 
 
 @unchecked_kernel
@@ -148,7 +150,7 @@ def _score(graph: GraphArrays, work: Workspace, user: int, second: int, rows: Ar
 
 @jitable
 def _score_rows(graph: GraphArrays, work: Workspace, user: int, second: int, rows: Array, weights: Array) -> None:
-    """Mass followers are marked down by rule, since the network may never have met one."""
+    """Scores accounts by the network. Mass followers are marked down by rule, since it may never have reached one."""
     compute_features(graph, work.reach, user, second, rows, work.net.features)
     score_features(work.net, weights, len(rows))
     for at in range(len(rows)):
@@ -157,7 +159,7 @@ def _score_rows(graph: GraphArrays, work: Workspace, user: int, second: int, row
 
 @inline
 def _excess(graph: GraphArrays, account: int) -> float:
-    """Above 1 for a mass follower: an account that follows far more than follow it."""
+    """Returns a ratio that is above 1 for a mass follower: an account that follows far more than follow it."""
     return f32(size_of(graph.following, account)) / f32(_MASS_RATIO * size_of(graph.followers, account) + _MASS_FOLLOWS)
 
 
@@ -179,7 +181,10 @@ def _observe(graph: GraphArrays, step: Record, model: tuple[Workspace, Hits, Pac
 @jitable
 def _train(graph: GraphArrays, work: Workspace, hits: Hits, step: Record) -> None:
     """Makes the list that the user would have been shown just before this follow, and learns from the miss."""
-    user, net, learner, found = i64(step.user), work.net, work.learner, False
+    user = i64(step.user)
+    net = work.net
+    learner = work.learner
+    found = False
     if step.target > graph.visible[0]:
         return
     rows = work.candidates.rows[: _retrieve(graph, work, user, _NEARBY_IN_TRAINING)]

@@ -1,4 +1,4 @@
-"""Cause an account is on the list: of the things that are true of it, the one that did most for its score.
+"""Why an account is on the list: of the things that are true of it, the one that did most for its score.
 
 A reason gives counts and never names, so erasing someone leaves nothing of them in other people's reasons.
 """
@@ -67,7 +67,7 @@ def _choose(reach: Reach, account: int, followers: int, credits: Array, fact: Ar
     place = place_of(reach, account)
     paths = reach.tallies[place, :, Tally.paths]
     counts = (
-        i64(reach.met[place].follower_rank),
+        i64(reach.accounts[place].follower_rank),
         int(paths[Walk.friend_of_friend]),
         int(paths[Walk.peers_follow]),
         int(paths[Walk.same_follower]),

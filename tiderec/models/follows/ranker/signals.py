@@ -1,11 +1,11 @@
 """What the network is told about each candidate."""
 
 from tiderec.compiled.jit import inline, jitable
-from tiderec.compiled.numerics import Array, f32, fast_log2, fill
+from tiderec.compiled.numerics import Array, f32, fast_log2
 from tiderec.compiled.simd import prefetch
 from tiderec.models.follows.ranker.hours import agreement, waves_at
 from tiderec.models.follows.ranker.walks import TALLIES, WALKS, Reach, Tally, Walk, newest, place_of
-from tiderec.models.ranking.names import numbered
+from tiderec.models.ranking.names import numbered, places_of
 from tiderec.models.ranking.network import Signal
 from tiderec.state.graph import GraphArrays
 from tiderec.state.ragged import RaggedArrays, size_of
@@ -58,44 +58,60 @@ SIGNALS = {
     "following_off": Signal("likeness"),
 }
 S = numbered(SIGNALS)
+_BY_WALK_AND_TALLY = places_of(S, [[f"{walk}_{tally}" for tally in TALLIES] for walk in WALKS])
+_USUAL_BY_WALK = places_of(S, [f"usual_{walk}" for walk in WALKS])
+_USUAL = places_of(S, [name for name in SIGNALS if name.startswith("usual_")])
 _LONG_AGO_HOURS = 10_000
 
 
 @inline
 def _hours_since(lists: RaggedArrays, account: int, back: int, second: int) -> float:
-    """Since the edge this far from the end of the account's list."""
+    """Returns the hours since the edge that is `back` from the end of the account's list."""
     edges = newest(lists, account, back)
     return f32(max(second - edges[0].second, 0)) / f32(3600) if len(edges) == back else f32(_LONG_AGO_HOURS)
 
 
 @jitable
 def compute_features(graph: GraphArrays, reach: Reach, user: int, second: int, rows: Array, features: Array) -> None:
-    """The walks from the user must have been made."""
-    following, followers = f32(size_of(graph.following, user)), f32(size_of(graph.followers, user))
-    idle_hours, mutual = _hours_since(graph.following, user, 1, second), f32(graph.mutual[user])
+    """Fills in a row of signals for each account. The walks from the user must have been made."""
+    following = f32(size_of(graph.following, user))
+    followers = f32(size_of(graph.followers, user))
+    idle_hours = _hours_since(graph.following, user, 1, second)
+    mutual = f32(graph.mutual[user])
     for account in rows:
         prefetch(reach.hours, account)
         for lists in (graph.following, graph.followers):
             prefetch(lists.cells, lists.spans[account].start)
             prefetch(lists.cells, lists.spans[account].start + lists.spans[account].size - 1)
     _describe_followees(graph, reach, user, features[0])
-    my_hours, now = _hours_known(graph, user, second), waves_at(second)
+    my_hours = _hours_known(graph, user, second)
+    now = waves_at(second)
     for at in range(len(rows)):
-        account, x = rows[at], features[at]
-        for signal in range(S.usual_friend_of_friend, S.followers_off):
+        account = rows[at]
+        x = features[at]
+        for signal in _USUAL:
             x[signal] = features[0, signal]
-        x[S.hours_known], x[S.my_hours_known] = _hours_known(graph, account, second), my_hours
-        x[S.one], x[S.my_following], x[S.my_followers], x[S.my_idle_hours] = 1, following, followers, idle_hours
-        x[S.my_mutuals], x[S.my_fans], x[S.my_idols] = mutual, followers - mutual, following - mutual
+        x[S.hours_known] = _hours_known(graph, account, second)
+        x[S.my_hours_known] = my_hours
+        x[S.one] = 1
+        x[S.my_following] = following
+        x[S.my_followers] = followers
+        x[S.my_idle_hours] = idle_hours
+        x[S.my_mutuals] = mutual
+        x[S.my_fans] = followers - mutual
+        x[S.my_idols] = following - mutual
         place = place_of(reach, account)
-        tallies, rank = reach.tallies[place], reach.met[place].follower_rank
+        tallies = reach.tallies[place]
+        rank = reach.accounts[place].follower_rank
         for walk in range(len(Walk)):
             for tally in range(len(Tally)):
-                x[S.friend_of_friend_paths + walk * len(Tally) + tally] = tallies[walk, tally]
+                x[_BY_WALK_AND_TALLY[walk, tally]] = tallies[walk, tally]
         hours = _hours_since(graph.followers, user, rank, second) if rank else f32(100)
-        x[S.follows_me], x[S.follower_rank], x[S.hours_since_followed_me] = rank > 0, rank or 8, hours
+        x[S.follows_me] = rank > 0
+        x[S.follower_rank] = rank or 8
+        x[S.hours_since_followed_me] = hours
         x[S.followed_me_lately] = rank > 0 and hours <= idle_hours
-        x[S.lately] = reach.met[place].lately
+        x[S.lately] = reach.accounts[place].lately
         x[S.share_of_friends] = tallies[Walk.friend_of_friend, Tally.paths] / (following + f32(2))
         x[S.usually_active_now] = agreement(reach.hours[account], now)
         x[S.keeps_my_hours] = agreement(reach.hours[account], reach.hours[user])
@@ -108,21 +124,24 @@ def compute_features(graph: GraphArrays, reach: Reach, user: int, second: int, r
 
 @inline
 def _hours_known(graph: GraphArrays, account: int, second: int) -> float:
-    out, into = size_of(graph.following, account), size_of(graph.followers, account)
+    """Returns the hours since the account's first edge, in either direction."""
+    out = size_of(graph.following, account)
+    into = size_of(graph.followers, account)
     since_following = _hours_since(graph.following, account, out, second) if out else f32(0)
     return max(since_following, _hours_since(graph.followers, account, into, second) if into else f32(0))
 
 
 @inline
 def _describe_followees(graph: GraphArrays, reach: Reach, user: int, x: Array) -> None:
-    """Mean logarithms over the newest of them."""
+    """Fills in what is usual among the user's newest followees, as mean logarithms."""
     edges = newest(graph.following, user, 48)
     share = f32(0.5) / f32(max(len(edges), 1))
-    fill(x[S.usual_friend_of_friend : S.followers_off], 0)
+    for signal in _USUAL:
+        x[signal] = 0
     for edge in edges:
         tallies = reach.tallies[place_of(reach, edge.account)]
         for walk in range(len(Walk)):
-            x[S.usual_friend_of_friend + walk] += share * fast_log2(tallies[walk, Tally.trust] * f32(20) + f32(1))
+            x[_USUAL_BY_WALK[walk]] += share * fast_log2(tallies[walk, Tally.trust] * f32(20) + f32(1))
         x[S.usual_followers] += share * fast_log2(size_of(graph.followers, edge.account) + 1)
         x[S.usual_following] += share * fast_log2(size_of(graph.following, edge.account) + 1)
 
@@ -134,10 +153,15 @@ def _log_odds(did: float, did_not: float) -> float:
 
 @inline
 def _account(x: Array, graph: GraphArrays, account: int, tallies: Array, second: int) -> None:
-    following, followers = f32(size_of(graph.following, account)), f32(size_of(graph.followers, account))
+    """Fills in the signals that come from the account's own edges."""
+    following = f32(size_of(graph.following, account))
+    followers = f32(size_of(graph.followers, account))
     mutual = f32(graph.mutual[account])
-    x[S.following], x[S.followers], x[S.mutuals] = following, followers, mutual
-    x[S.fans], x[S.idols] = followers - mutual, following - mutual
+    x[S.following] = following
+    x[S.followers] = followers
+    x[S.mutuals] = mutual
+    x[S.fans] = followers - mutual
+    x[S.idols] = following - mutual
     x[S.share_of_followers] = tallies[Walk.friend_of_friend, Tally.paths] / (followers + f32(2))
     x[S.share_of_fans] = tallies[Walk.same_follower, Tally.paths] / (followers + f32(2))
     x[S.share_of_following] = tallies[Walk.same_followee, Tally.paths] / (following + f32(2))

@@ -20,8 +20,13 @@ def ranker_wins(contest: Record) -> bool:
 
 @inline
 def note_first_follow(contest: Record, graph: GraphArrays, target: int, rows: Array, scores: Array) -> None:
-    """`scores` are of `rows`, which are none if the ranker did not propose the target."""
-    score, above, more_followed = -np.inf, 0 if len(rows) else 10, 0
+    """Notes how much better the ranker foretold a first follow than popularity did.
+
+    `scores` are those of `rows`, which is empty if the ranker did not propose the target.
+    """
+    score = -np.inf
+    above = 0 if len(rows) else 10
+    more_followed = 0
     for at in range(len(rows)):
         score = scores[at] if rows[at] == target else score
     for at in range(len(rows)):
@@ -29,7 +34,8 @@ def note_first_follow(contest: Record, graph: GraphArrays, target: int, rows: Ar
     for account in graph.top.rows:
         more_followed += size_of(graph.followers, account) > size_of(graph.followers, target)
     lead = _gain(above) - _gain(more_followed)
-    contest.lead, contest.squares = contest.lead * _FADE + lead, contest.squares * _FADE**2 + lead**2
+    contest.lead = contest.lead * _FADE + lead
+    contest.squares = contest.squares * _FADE**2 + lead**2
 
 
 @inline

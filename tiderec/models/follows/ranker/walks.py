@@ -16,10 +16,14 @@ from tiderec.state.ragged import RaggedArrays, size_of
 
 _NEIGHBOURS = 128  # the newest on each side are walked from
 _EDGES = 6144  # for each kind of walk
-_PEERS, _PEER_EDGES = 40, 192
-_CIRCLE, _CIRCLE_EDGES = 32, 48  # on each side
-_FOLLOWERS, _FOLLOWEES = 1024, 8192  # the newest are noticed
-_EDGES_A_LINE, _AHEAD = 8, 16  # of the cache; accounts whose rows are fetched meanwhile
+_PEERS = 40
+_PEER_EDGES = 192
+_CIRCLE = 32
+_CIRCLE_EDGES = 48  # on each side
+_FOLLOWERS = 1024  # of the user's newest, that are noticed
+_FOLLOWEES = 8192
+_EDGES_A_LINE = 8  # that fit in one line of the cache
+_AHEAD = 16  # accounts whose rows are fetched before they are needed
 MAX_REACHED = 4 * _EDGES + _PEERS * _PEER_EDGES + 2 * _CIRCLE * _CIRCLE_EDGES + _FOLLOWERS + _FOLLOWEES + 2048
 
 WALKS = (  # from a user u to an account v
@@ -38,14 +42,18 @@ TALLIES = (  # each is summed over the paths to v
 )
 Walk = numbered(WALKS)
 Tally = numbered(TALLIES)
-_MET = np.dtype([("account", "<i4"), ("follower_rank", "<i2"), ("followed", "i1"), ("listed", "i1"), ("lately", "<i4")])
+_REACHED = np.dtype(
+    [("account", "<i4"), ("follower_rank", "<i2"), ("followed", "i1"), ("listed", "i1"), ("lately", "<i4")]
+)
 _STATE = np.dtype([("places", "<i8"), ("edges", "<i8"), ("cut_short", "<i8")])
 
 
 @by_reference
 class Reach(NamedTuple):
-    places: Array  # by account: its place in `met` and `tallies`, or 0
-    met: Array  # place 0 is blank. Rank 1 is the user's newest follower
+    """The accounts that the walks from one user have reached, and the paths to each."""
+
+    places: Array  # by account: its place in `accounts` and `tallies`, or 0
+    accounts: Array  # place 0 is blank. Rank 1 is the user's newest follower
     tallies: Array  # (place, walk, tally)
     cells: Array  # the same, flat
     state: Array
@@ -56,8 +64,10 @@ class Reach(NamedTuple):
 def new_reach(places: Array, hours: Array) -> Reach:
     tallies = aligned_zeros((MAX_REACHED, len(WALKS), len(TALLIES)), np.float32)
     places[:] = 0
-    met, state, path = np.zeros(MAX_REACHED, _MET), np.zeros(1, _STATE), np.zeros(_EDGES, np.int32)
-    return Reach(places, met, tallies, tallies.ravel(), state, path, hours)
+    accounts = np.zeros(MAX_REACHED, _REACHED)
+    state = np.zeros(1, _STATE)
+    path = np.zeros(_EDGES, np.int32)
+    return Reach(places, accounts, tallies, tallies.ravel(), state, path, hours)
 
 
 @inline
@@ -67,15 +77,17 @@ def place_of(reach: Reach, account: int) -> int:
 
 @inline
 def _claim(reach: Reach, account: int, free: int) -> int:
-    """Whether an account has been met before is a toss-up, so this has no branch on it."""
+    """Returns an account's place, which is `free` if it is new. That is a toss-up, so the code has no branch on it."""
     place = reach.places[account]
     place += (place == 0) * free
-    reach.places[account], reach.met[place].account = place, account
+    reach.places[account] = place
+    reach.accounts[place].account = account
     return place
 
 
 @inline
 def visit(reach: Reach, account: int) -> int:
+    """Returns an account's place, and gives it one if it has none."""
     state = reach.state[0]
     place = _claim(reach, account, state.places)
     state.places += place == state.places
@@ -85,10 +97,11 @@ def visit(reach: Reach, account: int) -> int:
 @inline
 def _start_over(reach: Reach) -> None:
     state = reach.state[0]
-    for met in reach.met[: state.places]:
-        reach.places[met.account] = met.follower_rank = met.followed = met.listed = met.lately = 0
+    for reached in reach.accounts[: state.places]:
+        reach.places[reached.account] = reached.follower_rank = reached.followed = reached.listed = reached.lately = 0
     fill(reach.cells[: state.places * len(Walk) * len(Tally)], 0)
-    state.places, state.edges = 1, 0
+    state.places = 1
+    state.edges = 0
 
 
 @inline_always
@@ -99,14 +112,17 @@ def newest(lists: RaggedArrays, account: int, most: int) -> Array:
 
 @jitable
 def walk(graph: GraphArrays, reach: Reach, candidates: Candidates, user: int) -> None:
-    state, followers = reach.state[0], newest(graph.followers, user, _FOLLOWERS)
+    """Makes every kind of walk from the user, and leaves the tallies in `reach`."""
+    state = reach.state[0]
+    followers = newest(graph.followers, user, _FOLLOWERS)
     _start_over(reach)
     state.cut_short = max(size_of(graph.following, user), len(followers)) > _NEIGHBOURS
     for at in range(len(followers)):
-        reach.met[visit(reach, followers[at].account)].follower_rank = len(followers) - at
+        reach.accounts[visit(reach, followers[at].account)].follower_rank = len(followers) - at
     for edge in newest(graph.following, user, _FOLLOWEES):
-        reach.met[visit(reach, edge.account)].followed = 1
-    out, into = newest(graph.following, user, _NEIGHBOURS), newest(graph.followers, user, _NEIGHBOURS)
+        reach.accounts[visit(reach, edge.account)].followed = 1
+    out = newest(graph.following, user, _NEIGHBOURS)
+    into = newest(graph.followers, user, _NEIGHBOURS)
     _spread(reach, out, graph.following, Walk.friend_of_friend)
     _spread(reach, out, graph.followers, Walk.same_followee)
     _spread(reach, into, graph.following, Walk.same_follower)
@@ -145,15 +161,19 @@ def _spread(reach: Reach, first_hops: Array, lists: RaggedArrays, walk: int) -> 
 
 @jitable
 def _spread_from(reach: Reach, lists: RaggedArrays, via: int, most: int, walk: int, strength: float) -> None:
-    edges, followed = newest(lists, via, most), 0
+    """Adds a path to each of the accounts that `via` has most lately been linked with."""
+    edges = newest(lists, via, most)
+    followed = 0
     free = reach.state[0].places  # in a register, since each step waits for the last
     for at in range(len(edges)):
         place = reach.path[at] = _claim(reach, edges[at].account, free)
-        free, followed = free + (place == free), followed + reach.met[place].followed
+        free = free + (place == free)
+        followed = followed + reach.accounts[place].followed
         prefetch(reach.cells, (place * len(Walk) + walk) * len(Tally))
     reach.state[0].places = free
     reach.state[0].edges += len(edges)
-    weight, trust = strength / np.sqrt(f32(size_of(lists, via) + 1)), (f32(followed) + f32(0.2)) / f32(len(edges) + 4)
+    weight = strength / np.sqrt(f32(size_of(lists, via) + 1))
+    trust = (f32(followed) + f32(0.2)) / f32(len(edges) + 4)
     for place in reach.path[: len(edges)]:
         tallies = reach.tallies[place, walk]
         tallies[Tally.paths] += f32(1)
@@ -164,10 +184,13 @@ def _spread_from(reach: Reach, lists: RaggedArrays, via: int, most: int, walk: i
 
 @inline
 def _find_peers(graph: GraphArrays, reach: Reach, candidates: Candidates, user: int) -> None:
+    """Leaves in `candidates` the accounts that follow most nearly what the user follows."""
     offers = 0
     for place in range(1, reach.state[0].places):
-        shared, account = reach.tallies[place, Walk.same_followee, Tally.weight], reach.met[place].account
-        candidates.pool[offers], candidates.priorities[offers] = account, shared
+        shared = reach.tallies[place, Walk.same_followee, Tally.weight]
+        account = reach.accounts[place].account
+        candidates.pool[offers] = account
+        candidates.priorities[offers] = shared
         offers += (shared > 0) & (account != user)
     for at in range(offers):
         candidates.priorities[at] /= np.sqrt(f32(size_of(graph.following, candidates.pool[at]) + 10))
@@ -177,21 +200,25 @@ def _find_peers(graph: GraphArrays, reach: Reach, candidates: Candidates, user: 
 
 @inline
 def _closeness(graph: GraphArrays, reach: Reach, place: int) -> float:
-    account, shared = reach.met[place].account, f32(0)
-    for walk in range(Walk.peers_follow):
+    account = reach.accounts[place].account
+    shared = f32(0)
+    for walk in range(Walk.peers_follow):  # the walks of two steps
         shared += reach.tallies[place, walk, Tally.weight]
     return shared / np.sqrt(f32(size_of(graph.following, account) + size_of(graph.followers, account) + 4))
 
 
 @inline
 def _find_circle(graph: GraphArrays, reach: Reach, candidates: Candidates, user: int) -> None:
+    """Leaves in `candidates` the accounts that share most neighbours with the user."""
     offers = 0
     for place in range(1, reach.state[0].places):
-        later = reach.met[min(place + _AHEAD, reach.state[0].places - 1)].account
+        later = reach.accounts[min(place + _AHEAD, reach.state[0].places - 1)].account
         prefetch(graph.following.spans, later)
         prefetch(graph.followers.spans, later)
-        closeness, account = _closeness(graph, reach, place), reach.met[place].account
-        candidates.pool[offers], candidates.priorities[offers] = account, closeness
+        closeness = _closeness(graph, reach, place)
+        account = reach.accounts[place].account
+        candidates.pool[offers] = account
+        candidates.priorities[offers] = closeness
         offers += (closeness > 0) & (account != user)
     candidates.size[0] = 0
     take_best(candidates, offers, _CIRCLE)

@@ -18,7 +18,7 @@ from tiderec.state.shop import Shop
 
 
 class ClusteredPIMF(FactorModel):
-    """Making one gives the subclass that suits `group_model`."""
+    """Constructing this class gives an instance of the subclass that suits `purchases.group_model`."""
 
     def __new__(cls, shop: Shop, settings: Settings, hits: HitRecord) -> Any:
         return super().__new__(_ClusteredPreferences if settings.purchases.group_model in BASES else _ClusteredSurplus)

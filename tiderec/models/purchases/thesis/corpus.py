@@ -27,7 +27,7 @@ def corpus_of(inputs: Arrays, options: Purchases, config: FactorConfig) -> Corpu
 
 
 def _cube(starts: Array, lines: Array, labels: int, options: Purchases) -> tuple[Array, Array, Array]:
-    """Each interval's shopper, pair number and days, for the pairs that enough shoppers share (section 4.3.1)."""
+    """Returns each interval's shopper, pair number and days, for the pairs that enough shoppers share (4.3.1)."""
     cells = np.zeros(len(lines) * _CUBE_LOOKBACK, [("pair", "<i8"), ("user", "<i4"), ("days", "<f4")])
     scratch = np.zeros(labels, np.int32), np.zeros(_CUBE_LOOKBACK, SOURCE)
     cells = cells[: _list_intervals(starts, lines, int(options.window_days * DAY_MS), *scratch, cells)]
@@ -39,15 +39,19 @@ def _cube(starts: Array, lines: Array, labels: int, options: Purchases) -> tuple
 
 @kernel
 def _list_intervals(starts: Array, lines: Array, window_ms: int, marks: Array, queue: Array, cells: Array) -> int:
+    """Writes a cell for each purchase and each earlier one that it pairs with. Returns the number of cells."""
     count = size = 0
     for user in range(len(starts) - 1):
         own = lines[starts[user] : starts[user + 1]]
         for at in range(len(own)):
-            time, item = own[at].time, own[at].item
+            time = own[at].time
+            item = own[at].item
             if at == 0 or time != own[at - 1].time:
                 size = window_queue(own[:at], marks[:0], time, window_ms, marks, queue)
             for entry in queue[: pairs_with(queue[:size], item)]:
                 cell = cells[count]
-                cell.pair, cell.user, cell.days = entry.label * len(marks) + item, user, (time - entry.time) / DAY_MS
+                cell.pair = entry.label * len(marks) + item
+                cell.user = user
+                cell.days = (time - entry.time) / DAY_MS
                 count += 1
     return count

@@ -28,12 +28,16 @@ EXAMPLE = np.dtype(
 )
 
 # Rates, as shares of that of an item's bias:
-FACTOR_RATE, GAMMA_RATE, MU_RATE, ALPHA_RATE = 3.0, 0.5, 0.03, 0.05  # of one item's or shopper's own
-GROUP_FACTOR_RATE = 1.0  # of an item's in a group, which has no exponents to learn
-SHARED_RATE = 0.01  # of their means. It starts at 1, and falls to this
-COVARIATE_RATE = 0.1  # of the weights in a bias's mean, as a share of that
+FACTOR_RATE = 3.0  # this and the next three are for one item's or shopper's own parameters
+GAMMA_RATE = 0.5
+MU_RATE = 0.03
+ALPHA_RATE = 0.05
+GROUP_FACTOR_RATE = 1.0  # for an item's factors in a group, where there are no exponents to learn
+SHARED_RATE = 0.01  # for the shop-wide means. Their rate starts at 1, and falls to this
+COVARIATE_RATE = 0.1  # for the weights in a bias's mean, as a share of the shared rate
 EXPONENT_SCALE = START_BIAS**-2  # an exponent's slope is about as large as utility
-DECAY, BIAS_DECAY = 0.05, 0.3  # the Gaussian priors' lambda. Sales leave little for a bias to explain
+DECAY = 0.05  # the Gaussian priors' lambda
+BIAS_DECAY = 0.3  # it is stronger, since sales leave little for a bias to explain
 
 
 @jitable
@@ -46,9 +50,17 @@ def descend(
     rate: float,
     seen: int,
 ) -> None:
-    """`own` is the numbers of the shopper last loaded, and `seen` how many purchases have been learned from."""
-    means, prior, offset, factors = model.means[0], model.bias_prior[0], balance(examples), mixture.factors
-    shared, by_covariate, keep = _shared_rate(seen), COVARIATE_RATE * _shared_rate(prior.purchases), 1 - rate * DECAY
+    """Takes a gradient step on each example, for the shopper last loaded.
+
+    `own` is that shopper's parameters, and `seen` is how many purchases have been learned from.
+    """
+    means = model.means[0]
+    prior = model.bias_prior[0]
+    offset = balance(examples)
+    factors = mixture.factors
+    shared = _shared_rate(seen)
+    by_covariate = COVARIATE_RATE * _shared_rate(prior.purchases)
+    keep = 1 - rate * DECAY
     for example in examples:
         load_item(model, mixture, features, example.label)
         error = example.chosen - (example.chosen + example.drawn) * logistic(example.logit + offset)
@@ -80,7 +92,8 @@ def _shared_rate(purchases: int) -> float:
 def _step_preference(
     model: Parameters, vector: Array, example: Record, rate: float, error: float, factor_rate: float
 ) -> None:
-    own, step = vector[len(model.user) :], rate * error * example.by_preference
+    own = vector[len(model.user) :]
+    step = rate * error * example.by_preference
     blend(vector[: len(model.user)], 1 - rate * DECAY, model.user, factor_rate * step)
     own[BIAS] += step - rate * BIAS_DECAY * model.has_sales * own[BIAS]
 
@@ -103,7 +116,7 @@ def _curvature(example: Record, user: Array, item: Array, shared: float) -> floa
 
 @inline
 def balance(examples: Array) -> float:
-    """The offset at which as many purchases are expected as there were, by Newton's method.
+    """Returns the offset at which as many purchases are expected as there were, by Newton's method.
 
     It changes no order within a list. Without it, the parameters would be spent on how much each shopper buys.
     """
@@ -111,9 +124,12 @@ def balance(examples: Array) -> float:
     for example in examples:
         offset -= example.logit / f32(len(examples))
     for _ in range(4):
-        excess, slope = f32(0), f32(0)
+        excess = f32(0)
+        slope = f32(0)
         for example in examples:
-            chance, times = logistic(example.logit + offset), f32(example.chosen + example.drawn)
-            excess, slope = excess + times * chance - f32(example.chosen), slope + times * chance * (f32(1) - chance)
+            chance = logistic(example.logit + offset)
+            times = f32(example.chosen + example.drawn)
+            excess = excess + times * chance - f32(example.chosen)
+            slope = slope + times * chance * (f32(1) - chance)
         offset -= excess / max(slope, abs(excess) / f32(2), f32(1e-6))
     return offset

@@ -29,11 +29,15 @@ def plain_config(base: str, settings: Settings) -> FactorConfig:
 
 
 class FactorModel(PurchaseModel):
-    """`propose` reads the shopper into the feature cache, where `score` and `explain` find them."""
+    """A product model with latent factors.
+
+    `propose` reads the shopper into the feature cache, where `score` and `explain` find them.
+    """
 
     def __init__(self, shop: Shop, settings: Settings, hits: HitRecord, extras: int = 0) -> None:
         super().__init__(shop, settings, hits)
-        config, options = self.config(settings), settings.purchases
+        config = self.config(settings)
+        options = settings.purchases
         self.labels = shop.catalogue.categories if options.taxonomy else self.items
         self.mixture = Mixture(self.labels, config, extras)
         has_lifts = config.groups_per_item > 0 and options.grouping == "lda"
@@ -47,7 +51,7 @@ class FactorModel(PurchaseModel):
 
     @abstractmethod
     def item_factors(self) -> GroupFactors:
-        """Those by which items are alike."""
+        """Returns the factors by which reasons judge two items to be alike."""
 
     def make_room(self) -> None:
         self.features.intervals.make_room()
@@ -61,7 +65,8 @@ class FactorModel(PurchaseModel):
 
     def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         config = self.mixture.config
-        vectors, is_timed = (self.item_factors(), config.factors), config.base == "pimf"
+        vectors = (self.item_factors(), config.factors)
+        is_timed = config.base == "pimf"
         return reasons_for(self.shop, self.features.arrays, vectors, is_timed, request, rows.take(best))
 
     def history(self, most: int | None = None) -> Arrays:
@@ -75,8 +80,10 @@ class FactorModel(PurchaseModel):
         groups = self.mixture.topics.groups()
         if self.labels is self.items:
             return groups
-        catalogue, known = self.shop.catalogue, self.items.known
-        categories, sold = catalogue.category.data[:known], catalogue.sales.data["total"][:known] + 1
+        catalogue = self.shop.catalogue
+        known = self.items.known
+        categories = catalogue.category.data[:known]
+        sold = catalogue.sales.data["total"][:known] + 1
         shares = sold / np.bincount(categories, sold)[categories]  # of each item in its category
         return [one._replace(chances=one.chances[categories] * shares) for one in groups]
 

@@ -64,7 +64,7 @@ class FeatureTable(NamedTuple):
 
 @by_reference
 class FeatureArrays(NamedTuple):
-    """Scratch, for one shopper at a time."""
+    """The scratch into which one shopper's record is read."""
 
     intervals: IntervalTablesArrays
     labels: Array  # by item, or empty if items are their own labels
@@ -82,12 +82,14 @@ class FeatureArrays(NamedTuple):
 
 
 class FeatureCache:
-    """Owns a `FeatureArrays`. With `is_timed` there is PI, and with `has_lifts` the cluster interval factor."""
+    """Owns a `FeatureArrays`. `is_timed` adds PI, and `has_lifts` adds the cluster interval factor."""
 
     def __init__(
         self, shop: Shop, labels: Vocabulary, options: Purchases, groups: int, is_timed: bool, has_lifts: bool
     ) -> None:
-        self.columns, self._category, self._taxonomy = shop.columns, shop.catalogue.category, options.taxonomy
+        self.columns = shop.columns
+        self._category = shop.catalogue.category
+        self._taxonomy = options.taxonomy
         falls_back = is_timed and options.category_fallback and not options.taxonomy
         self.intervals = IntervalTables(shop, options, groups * is_timed, options.taxonomy or falls_back)
         self._tables = [
@@ -124,7 +126,7 @@ def features_of(table: FeatureTable, label: int) -> Record:
 
 @inline
 def add_label(table: FeatureTable, label: int) -> int:
-    """The place of a label's features, which start blank if it had none. Label 0 never has any."""
+    """Returns the place of a label's features, which start blank if it had none. Label 0 never has any."""
     if label and not table.places[label]:
         table.size[0] += 1
         place = table.places[label] = table.size[0]
@@ -135,6 +137,7 @@ def add_label(table: FeatureTable, label: int) -> int:
 
 @jitable
 def clear(features: FeatureArrays) -> None:
+    """Forgets the features of the last shopper."""
     for place in range(1, features.by_label.size[0] + 1):
         fill(features.lifts.by_group[place], 0)
     for table in (features.by_label, features.by_category):
@@ -145,7 +148,7 @@ def clear(features: FeatureArrays) -> None:
 
 @inline
 def list_recent(features: FeatureArrays, lines: Array) -> int:
-    """Fills in `recent`, and returns how many there are."""
+    """Writes the labels of the latest lines to `recent`, and returns how many there are."""
     latest = lines[-RECENT:]
     for at in range(len(latest)):
         features.recent[at] = label_of(features, latest[at].item)
@@ -155,20 +158,29 @@ def list_recent(features: FeatureArrays, lines: Array) -> int:
 @jitable
 def count_purchases(features: FeatureArrays, older: Array, lines: Array) -> None:
     """Fills in `bought` for the labels added, and chains each one's lines together. An older item counts once."""
-    table, traces = features.by_label, features.traces
+    table = features.by_label
+    traces = features.traces
     for cell in older:
         place = table.places[label_of(features, cell.item)]
         table.rows[place].bought += place > 0
-    trip, visit, time, count = 0, 0, -(2**63), 0
+    trip = 0
+    visit = 0
+    time = -(2**63)
+    count = 0
     for at in range(len(lines)):  # without a branch, which would be guessed wrong a third of the time
-        trip, time = trip + (lines[at].time != time), lines[at].time
+        trip = trip + (lines[at].time != time)
+        time = lines[at].time
         visit += starts_visit(lines, at)
-        traces[at + 1].trip, traces[at + 1].visit, features.found[count] = trip, visit, at + 1
+        traces[at + 1].trip = trip
+        traces[at + 1].visit = visit
+        features.found[count] = at + 1
         count += table.places[label_of(features, lines[at].item)] > 0
     for line in features.found[:count]:
         own = features_of(table, label_of(features, lines[line - 1].item))
         if traces[own.last].trip != traces[line].trip:
-            traces[line].previous, own.last, own.bought = own.last, line, own.bought + 1
+            traces[line].previous = own.last
+            own.last = line
+            own.bought = own.bought + 1
 
 
 @inline

@@ -32,8 +32,10 @@ MEANS = np.dtype([("gamma", "<f4"), ("alpha", "<f4"), ("mu", "<f4", (len(Origin)
 COVARIATES = 4  # of the bias: the item's sales this month, these days and ever, and whether the groups hold it
 BIAS_PRIOR = np.dtype([("weights", "<f4", (COVARIATES,)), ("purchases", "<i8")])  # and how many it has learned from
 START_BIAS = 20.0  # high, so that the factors which multiply utility do much the same for a rare item as for a staple
-START_GAMMA, START_MU = 1.0, 0.15
-GAMMA_RANGE, MU_RANGE = (0.05, 2.0), (0.0, 2.0)
+START_GAMMA = 1.0
+START_MU = 0.15
+GAMMA_RANGE = (0.05, 2.0)
+MU_RANGE = (0.0, 2.0)
 _HELD_SCALE = 6.0  # to about the range of the logs of sales, so that all four weights learn at one rate
 
 
@@ -59,7 +61,10 @@ class Parameters(NamedTuple):
 
 @inline
 def load_item(model: Parameters, mixture: MixtureArrays, features: FeatureArrays, label: int) -> float:
-    """The item is left out of the shopper's mean vector, or whatever they have bought would seem a habit."""
+    """Loads an item's parameters into the scratch, and returns the shopper's weight in the groups that hold it.
+
+    The item is left out of the shopper's mean vector, or whatever they have bought would seem a habit.
+    """
     held = _mix(model, mixture, features, label)
     blend(model.user, 0, model.whole_user, 1)
     blend(model.user, 1, model.item, -features_of(features.by_label, label).recent_share)
@@ -68,7 +73,7 @@ def load_item(model: Parameters, mixture: MixtureArrays, features: FeatureArrays
 
 @inline
 def _mix(model: Parameters, mixture: MixtureArrays, features: FeatureArrays, label: int) -> float:
-    """Eq. 5.6, taken of the groups' parameters. Returns the shopper's weight in the groups that hold the item."""
+    """Adds up the item's parameters over the shopper's groups (Eq. 5.6), and returns their weight in those groups."""
     blend(model.item, 0, model.items[label, 0], 1)
     held = f32(0)
     for block in range(len(model.shares) * model.is_grouped):
@@ -83,8 +88,10 @@ def _mix(model: Parameters, mixture: MixtureArrays, features: FeatureArrays, lab
 def load_shopper(
     model: Parameters, mixture: MixtureArrays, features: FeatureArrays, lines: Array, own: Array, memberships: Array
 ) -> None:
-    """`own` is the shopper's numbers."""
-    recent, paid, priced = lines[-RECENT:], 0.0, 0
+    """Loads a shopper's vector, groups and usual price into the scratch. `own` is their stored parameters."""
+    recent = lines[-RECENT:]
+    paid = 0.0
+    priced = 0
     blend(model.memberships, 0, memberships, 1)
     fill(model.whole_user, 0)
     for line in recent:
@@ -93,10 +100,12 @@ def load_shopper(
         features_of(features.by_label, label).recent_share += (features.by_label.places[label] > 0) / len(recent)
         blend(model.whole_user, 1, model.item, 1 / len(recent))
         if line.price > 0:
-            paid, priced = paid + line.price, priced + 1
+            paid = paid + line.price
+            priced = priced + 1
     blend(model.whole_user, 1, own[1:], 1)
     has_prices = model.counts_purchases and model.has_sales
-    model.prices[0], model.prices[1] = model.means[0].alpha + own[ALPHA], paid / max(priced, 1) * has_prices
+    model.prices[0] = model.means[0].alpha + own[ALPHA]
+    model.prices[1] = paid / max(priced, 1) * has_prices
 
 
 @inline
@@ -111,7 +120,10 @@ def _within(value: float, limits: tuple[float, float]) -> float:
 
 @inline
 def recent_sales(shop: ShopArrays, sales: Record) -> tuple[float, float]:
-    """Of the month, and of these days. They fade by the shop's clock, so a request's time acts through PI alone."""
+    """Returns an item's sales of the month and of the last few days.
+
+    They fade by the shop's clock, so a request's time acts through PI alone.
+    """
     days = f32(max(shop.state[0].clock - sales.time, 0)) * f32(1 / DAY_MS)
     month = sales.decayed[STEADY] * fast_exp2(days * f32(-1 / HALF_LIVES_DAYS[STEADY]))
     return month, sales.decayed[TRENDING] * fast_exp2(days * f32(-1 / HALF_LIVES_DAYS[TRENDING]))
@@ -121,14 +133,20 @@ def recent_sales(shop: ShopArrays, sales: Record) -> tuple[float, float]:
 def inputs_of(
     shop: ShopArrays, model: Parameters, mixture: MixtureArrays, features: FeatureArrays, epoch: int, label: int
 ) -> SurplusInputs:
-    """For the shopper last loaded. Sales and the price are as they stood when `epoch` began."""
-    sales, covariates = sales_before(shop.items, label * model.has_sales, epoch), model.covariates
+    """Gathers the inputs of Eq. 4.9 for an item and the shopper last loaded.
+
+    Sales and the price are as they stood when `epoch` began.
+    """
+    sales = sales_before(shop.items, label * model.has_sales, epoch)
+    covariates = model.covariates
     month, days = recent_sales(shop, sales)
     covariates[0] = fast_log2(month + f32(0.5)) * f32(model.has_sales)
     covariates[1] = fast_log2(days + f32(0.1)) * f32(model.has_sales)
     covariates[2] = fast_log2(f32(sales.total) + f32(1))
     covariates[3] = f32(_HELD_SCALE) * load_item(model, mixture, features, label)
-    means, own, timing = model.means[0], model.item[len(model.user) :], timing_of(features, shop.items.category, label)
+    means = model.means[0]
+    own = model.item[len(model.user) :]
+    timing = timing_of(features, shop.items.category, label)
     bias = f32(START_BIAS) + inner(covariates, model.bias_prior[0].weights) + own[BIAS]
     return SurplusInputs(
         bias + inner(model.user, model.item),

@@ -41,14 +41,16 @@ class PreferenceArrays(NamedTuple):
 class PreferenceModel(FactorModel):
     def __init__(self, shop: Shop, settings: Settings, hits: HitRecord) -> None:
         super().__init__(shop, settings, hits)
-        self._base, self._rows = Preferences(self.mixture), np.zeros(_LEARNED_FROM + MAX_BASKET_LINES, np.int32)
+        self._base = Preferences(self.mixture)
+        self._rows = np.zeros(_LEARNED_FROM + MAX_BASKET_LINES, np.int32)
         self._bought = np.zeros(0, np.int32)
 
     def item_factors(self) -> GroupFactors:
         return self.mixture.arrays.blocks
 
     def observer(self) -> tuple[Hook, Any]:
-        arrays, sold = (self.mixture.arrays, self._base.solver, self.features.arrays), self.shop.catalogue.sales.data
+        arrays = (self.mixture.arrays, self._base.solver, self.features.arrays)
+        sold = self.shop.catalogue.sales.data
         return _observe, PreferenceArrays(*arrays, self.memberships, self.hits.hits, sold["total"], self._rows)
 
     def propose(self, request: Resolved) -> None:
@@ -81,13 +83,16 @@ def _read(shop: ShopArrays, features: FeatureArrays, topics: TopicArrays, slot: 
 
 @inline
 def _observe(shop: ShopArrays, epoch: int, model: PreferenceArrays) -> None:
-    solver, rows = model.solver, model.rows
+    solver = model.solver
+    rows = model.rows
     for slot in closing_slots(shop):
         earlier, basket = open_basket(shop.shoppers, slot)
         if not (len(basket) and is_not_bot(shop, slot)):
             continue
-        earlier, basket = earlier[-_LEARNED_FROM:], basket[:MAX_BASKET_LINES]
-        own, chosen = rows[: len(earlier)], rows[len(earlier) : len(earlier) + len(basket)]
+        earlier = earlier[-_LEARNED_FROM:]
+        basket = basket[:MAX_BASKET_LINES]
+        own = rows[: len(earlier)]
+        chosen = rows[len(earlier) : len(earlier) + len(basket)]
         for at in range(len(own)):
             own[at] = earlier[at].item
         for at in range(len(chosen)):

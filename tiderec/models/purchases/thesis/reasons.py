@@ -18,12 +18,13 @@ from tiderec.state.shop import Shop, ShopArrays
 from tiderec.state.shoppers import lines_until, recent_lines
 
 _NEARLY_DUE = 0.33  # an interval factor: within six units of the usual interval
-_ALIKE, _LEARNED = 0.7, 0.01  # a cosine, and a product of vectors that their starting noise cannot reach
+_ALIKE = 0.7  # the least cosine of two items that are called alike
+_LEARNED = 0.01  # a product of two vectors that their starting noise cannot reach
 _COMMON_SHARE = 0.05  # of the baskets that follow a source
 _LEAST_WEIGHT = 1.3  # of Eq. 4.6, which takes three intervals or more
 
 Vectors = tuple[GroupFactors, int]
-"""And the number of factors."""
+"""The items' vectors, and how many of each vector's numbers are factors."""
 
 
 _UNSOLD, _OTHER, _POPULAR, _SIMILAR, _ONCE, _AGAIN, _OWN_INTERVAL, _POOLED_INTERVAL, _CATEGORY_INTERVAL = range(9)
@@ -44,8 +45,9 @@ _REASON = np.dtype([("why", "<i4"), ("label", "<i4"), ("source", "<i4"), ("days"
 def reasons_for(
     shop: Shop, features: FeatureArrays, vectors: Vectors, is_timed: bool, request: Resolved, items: Array
 ) -> list[Why]:
-    """The features must be those of the request's shopper and time."""
-    reasons, by_category = np.zeros(len(items), _REASON), len(features.labels) > 0
+    """Returns a reason for each item. The features must be those of the request's shopper and time."""
+    reasons = np.zeros(len(items), _REASON)
+    by_category = len(features.labels) > 0
     asked = request.user, request.time, np.ascontiguousarray(items, np.int32)
     _find_reasons(shop.arrays, features, vectors, is_timed, *asked, reasons)
     return [_why_of(shop.catalogue, by_category, *one) for one in reasons.tolist()]
@@ -76,11 +78,14 @@ def _find_reasons(
     lines = recent_lines(shop.shoppers, slot)
     lines = lines[: lines_until(lines, time)]
     for at in range(len(items)):
-        reason, label = reasons[at], label_of(features, items[at])
-        reason.label, bought = label, features_of(features.by_label, label).bought
+        reason = reasons[at]
+        label = label_of(features, items[at])
+        reason.label = label
+        bought = features_of(features.by_label, label).bought
         if is_timed and _find_interval(shop, features, lines, reason):
             continue
-        reason.label, reason.source = label, 0 if bought else _most_alike(vectors, features, lines, label)
+        reason.label = label
+        reason.source = 0 if bought else _most_alike(vectors, features, lines, label)
         if bought:
             reason.why = (
                 _AGAIN if _has_two_visits(features.traces, features_of(features.by_label, label).last) else _ONCE
@@ -91,7 +96,7 @@ def _find_reasons(
 
 @inline
 def _has_two_visits(traces: Array, last: int) -> bool:
-    """Among the lines that are chained to this one."""
+    """Whether the lines that are chained to this one span two visits or more."""
     line = last
     while line and traces[line].visit == traces[last].visit:
         line = traces[line].previous
@@ -100,11 +105,13 @@ def _has_two_visits(traces: Array, last: int) -> bool:
 
 @inline
 def _find_interval(shop: ShopArrays, features: FeatureArrays, lines: Array, reason: Record) -> bool:
-    """Of the interval that makes the label most due, if that is about now and the interval is steady."""
-    timing, tables = timing_of(features, shop.items.category, reason.label), features.intervals
+    """Fills in the interval that makes the label most due. Returns whether it is steady and ends about now."""
+    timing = timing_of(features, shop.items.category, reason.label)
+    tables = features.intervals
     if timing.due < f32(_NEARLY_DUE):
         return False
-    reason.label, reason.source = timing.label, timing.source
+    reason.label = timing.label
+    reason.source = timing.source
     if timing.origin == Origin.OWN.value:
         reason.why = _OWN_INTERVAL
         reason.days = _own_gap(features, lines, features_of(features.by_label, timing.source).last, timing.last)
@@ -113,17 +120,20 @@ def _find_interval(shop: ShopArrays, features: FeatureArrays, lines: Array, reas
         reason.why = _CATEGORY_INTERVAL if is_category else _POOLED_INTERVAL
         table = tables.categories if is_category or len(features.labels) else tables.items
         reason.days = _pooled_gap(table, timing.source, timing.label)
-    is_steady, reason.days = reason.days > 0, as_spoken(reason.days)
+    is_steady = reason.days > 0
+    reason.days = as_spoken(reason.days)
     return is_steady
 
 
 @jitable
 def _own_gap(features: FeatureArrays, lines: Array, source: int, target: int) -> float:
-    """From all the shopper's gaps, those beyond the window included. 0 if they are not steady.
+    """Returns the shopper's usual gap in days, or 0 if it is not steady. Gaps beyond the window count too.
 
     Two things bought in one visit speak against a wait between them. One thing twice in a visit is one purchase.
     """
-    gaps, count, is_pair = features.gaps, 0, source != target
+    gaps = features.gaps
+    count = 0
+    is_pair = source != target
     while target and source:
         source, gap = paired_with(features.traces, lines, source, target)
         gaps[count] = gap / DAY_MS
@@ -134,7 +144,7 @@ def _own_gap(features: FeatureArrays, lines: Array, source: int, target: int) ->
 
 @inline
 def _pooled_gap(table: IntervalArrays, source: int, target: int) -> float:
-    """0 unless it is steady, and common enough to be called usual."""
+    """Returns everyone's usual gap in days, or 0 unless it is steady and common enough to be called usual."""
     row = table.row_of[source]
     pair = table.pairs[row, place_of(table, row, target)]
     is_common = pair.weight > _LEAST_WEIGHT and pair.credit >= _COMMON_SHARE * table.rows[row].credit
@@ -143,10 +153,13 @@ def _pooled_gap(table: IntervalArrays, source: int, target: int) -> float:
 
 @jitable
 def _most_alike(vectors: Vectors, features: FeatureArrays, lines: Array, label: int) -> int:
-    """Of the shopper's latest purchases, in a group that holds both. 0 if none is close."""
-    (blocks, factors), best, highest = vectors, 0, f32(_ALIKE)
+    """Returns the shopper's recent purchase that is most like the label in a group that holds both, or 0."""
+    blocks, factors = vectors
+    best = 0
+    highest = f32(_ALIKE)
     for block in range(blocks.vectors.shape[1]):
-        group, its = blocks.groups[label, block] - 1, blocks.vectors[label, block][:factors]
+        group = blocks.groups[label, block] - 1
+        its = blocks.vectors[label, block][:factors]
         for own in features.recent[: min(len(lines), RECENT) * (group >= 0)]:
             own_block = block_in(blocks, own, group) if blocks.vectors.shape[1] > 1 else 0
             theirs = blocks.vectors[own, max(own_block, 0)][:factors]
@@ -159,8 +172,9 @@ def _most_alike(vectors: Vectors, features: FeatureArrays, lines: Array, label: 
 
 @inline
 def _by_sales(shop: ShopArrays, item: int, support: int) -> int:
-    """Popular is among the best sellers of the month or of these days."""
-    sold, is_top = shop.items.sales[item].total, False
+    """Returns the reason that sales alone give. An item is popular among the best sellers of the month or of late."""
+    sold = shop.items.sales[item].total
+    is_top = False
     for top in (shop.items.steady.rows, shop.items.trending.rows):
         for row in top:
             is_top |= row == item

@@ -40,15 +40,19 @@ def retrieve_items(
 
     `wants` is whether the feed has items that they have bought, and whether it has others.
     """
-    features, sampler, table = model.features, model.sampler, model.features.by_label
+    features = model.features
+    sampler = model.sampler
+    table = model.features.by_label
     lines = recent_lines(shop.shoppers, slot)[: read_asker(shop, features, model.mixture.topics, slot, time)]
     own = numbers_of(shop.shoppers, slot, model.own)
     load_shopper(model.parameters, model.mixture, features, lines, own, features.memberships)
     if len(features.labels):
         return 0
-    count, stamp = 0, new_stamp(shop.marks)
+    count = 0
+    stamp = new_stamp(shop.marks)
     for one in table.rows[1 : table.size[0] + 1]:
-        rows[count], shop.marks[one.label] = one.label, stamp
+        rows[count] = one.label
+        shop.marks[one.label] = stamp
         count += wants[0] if one.bought else wants[1]
     if not wants[1]:
         return count
@@ -64,22 +68,29 @@ def retrieve_items(
 
 @inline
 def _add(marks: Array, stamp: int, item: int, rows: Array, count: int) -> int:
-    """Item 0 is never added, since its mark is always the stamp."""
-    rows[count], is_new, marks[item] = item, marks[item] != stamp, stamp
+    """Appends an item unless it is marked, and returns the new count. Item 0 is always marked."""
+    rows[count] = item
+    is_new = marks[item] != stamp
+    marks[item] = stamp
     return count + is_new
 
 
 @unchecked_kernel
 def score_roughly(shop: ShopArrays, model: SurplusArrays, items: Array, scores: Array) -> None:
     """Eq. 4.9 to first order, with no groups or prices, and with a bias that makes the odds go with sales."""
-    parameters, features = model.parameters, model.features
-    user, means = parameters.whole_user, parameters.means[0]
+    parameters = model.parameters
+    features = model.features
+    user = parameters.whole_user
+    means = parameters.means[0]
     for at in range(len(items)):
-        item, later = items[at], items[min(at + _AHEAD, len(items) - 1)]
+        item = items[at]
+        later = items[min(at + _AHEAD, len(items) - 1)]
         prefetch(parameters.items, later)
         prefetch(shop.items.sales, later)
-        vector, sales = parameters.items[item, 0], shop.items.sales[item]
-        own, timing = vector[len(user) :], timing_of(features, shop.items.category, item)
+        vector = parameters.items[item, 0]
+        sales = shop.items.sales[item]
+        own = vector[len(user) :]
+        timing = timing_of(features, shop.items.category, item)
         month, days = recent_sales(shop, sales)
         bias = _LN_2 * fast_log2(f32(4) * days + month + f32(0.05) * f32(sales.total) + f32(1e-3)) + own[BIAS]
         bought = f32(features_of(features.by_label, item).bought * parameters.counts_purchases)
@@ -90,8 +101,9 @@ def score_roughly(shop: ShopArrays, model: SurplusArrays, items: Array, scores: 
 
 @unchecked_kernel
 def score_labels(shop: ShopArrays, model: SurplusArrays, labels: Array, scores: Array) -> None:
-    """What has never sold scores 0."""
-    parameters, mixture = model.parameters, model.mixture
+    """Scores each label by Eq. 4.9 in full. One that has never sold scores 0."""
+    parameters = model.parameters
+    mixture = model.mixture
     for at in range(len(labels)):
         is_sold = has_sold(shop, parameters, mixture, labels[at])
         scores[at] = surplus(inputs_of(shop, parameters, mixture, model.features, -1, labels[at])) if is_sold else 0

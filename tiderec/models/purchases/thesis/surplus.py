@@ -29,8 +29,10 @@ _HISTORY = 250_000  # purchases that a refit reads; all of them are learned from
 class SurplusModel(FactorModel):
     def __init__(self, shop: Shop, settings: Settings, hits: HitRecord) -> None:
         super().__init__(shop, settings, hits, EXTRAS)
-        config, columns = self.mixture.config, self.columns
-        self._is_grouped, self._vectors = config.groups_per_item > 0, self.mixture.vectors
+        config = self.mixture.config
+        columns = self.columns
+        self._is_grouped = config.groups_per_item > 0
+        self._vectors = self.mixture.vectors
         if self._is_grouped:
             self._vectors = self.labels.column("shop-vectors", np.float32, (1, config.factors + EXTRAS))
         prior = columns.column("surplus.bias-prior", BIAS_PRIOR, length=1)
@@ -48,7 +50,9 @@ class SurplusModel(FactorModel):
 
     @view
     def arrays(self) -> SurplusArrays:
-        config, options, mixture = self.mixture.config, self.settings.purchases, self.mixture.arrays
+        config = self.mixture.config
+        options = self.settings.purchases
+        mixture = self.mixture.arrays
         terms = self._is_grouped, config.base != "mf", not options.taxonomy, config.base == "pimf"
         factors = config.factors
         sizes = factors, 2, config.groups, factors, factors + EXTRAS, config.groups_per_item, COVARIATES
@@ -67,12 +71,14 @@ class SurplusModel(FactorModel):
         return observe_baskets, self.arrays
 
     def propose(self, request: Resolved) -> Array | None:
-        rows, wants = self._candidates.data, (request.feed != "discover", request.feed != "buy-again")
+        rows = self._candidates.data
+        wants = (request.feed != "discover", request.feed != "buy-again")
         count = retrieve_items(self.shop.arrays, self.arrays, request.user, request.time, wants, rows)
         return rows[:count] if self.labels is self.items else None
 
     def retrieve(self, request: Resolved) -> Array:
-        rows, kept = super().retrieve(request), _SHORTLIST + 2 * request.k
+        rows = super().retrieve(request)
+        kept = _SHORTLIST + 2 * request.k
         if len(rows) <= kept or request.pool is not None or self.labels is not self.items:
             return rows
         rough = np.empty(len(rows), np.float32)
@@ -83,8 +89,10 @@ class SurplusModel(FactorModel):
         if self.labels is self.items:
             return self._surpluses(rows)
         # A surplus is log odds, so an item has its category's plus the log of its share of the category's sales.
-        catalogue, known = self.shop.catalogue, self.items.known
-        categories, sold = catalogue.category.data[:known], catalogue.sales.data["total"][:known] + np.float32(0.1)
+        catalogue = self.shop.catalogue
+        known = self.items.known
+        categories = catalogue.category.data[:known]
+        sold = catalogue.sales.data["total"][:known] + np.float32(0.1)
         surpluses = self._surpluses(np.arange(self.labels.known, dtype=np.int32))
         shares = sold[rows] / np.bincount(categories, sold)[categories[rows]]
         return surpluses[categories[rows]] + np.log(shares).astype(np.float32)
@@ -99,8 +107,12 @@ class SurplusModel(FactorModel):
 
     @classmethod
     def fit(cls, inputs: Arrays, settings: Settings) -> Arrays:
-        """Its "vectors" are changes, which are added to what is learned meanwhile."""
-        config, start = cls.config(settings), inputs["vectors"][:, 0]
+        """Refits the groups and the item vectors.
+
+        It returns changes to the vectors, so what is learned meanwhile stays.
+        """
+        config = cls.config(settings)
+        start = inputs["vectors"][:, 0]
         corpus = corpus_of(inputs, settings.purchases, config)
         changes = fit_vectors(corpus.documents, start, config.seed) - start
         return fit_groups(corpus, inputs, config)[0] | {"vectors": changes[:, None]}

@@ -29,7 +29,8 @@ from tiderec.state.intervals import IntervalArrays, interval_factor, is_supporte
 from tiderec.state.shop import ShopArrays
 from tiderec.state.shoppers import lines_until, older_lines, recent_lines
 
-_SOURCES, _CATEGORY_SOURCES = 16, 12  # the latest in the window, that are read
+_SOURCES = 16  # the latest items in the window, that are read
+_CATEGORY_SOURCES = 12
 
 
 class Shopper(NamedTuple):
@@ -44,8 +45,9 @@ class Shopper(NamedTuple):
 
 @jitable
 def read_asker(shop: ShopArrays, features: FeatureArrays, topics: TopicArrays, slot: int, time: int) -> int:
-    """Fills in their memberships and all their features. Returns how many of their lines have come by that time."""
-    older, lines = older_lines(shop.shoppers, slot), recent_lines(shop.shoppers, slot)
+    """Fills in a shopper's memberships and features. Returns how many of their lines have come by that time."""
+    older = older_lines(shop.shoppers, slot)
+    lines = recent_lines(shop.shoppers, slot)
     lines = lines[: lines_until(lines, time)]
     clear(features)
     for cells in (older, lines):
@@ -60,7 +62,9 @@ def read_asker(shop: ShopArrays, features: FeatureArrays, topics: TopicArrays, s
 @jitable
 def read_record(shop: ShopArrays, features: FeatureArrays, chances: Array, shopper: Shopper) -> None:
     """Completes the features of the labels added. `chances` are Pr(label | group)."""
-    tables, by_label, lines = features.intervals, features.by_label, shopper.lines
+    tables = features.intervals
+    by_label = features.by_label
+    lines = shopper.lines
     table, marks = (tables.categories, tables.category_marks) if len(features.labels) else (tables.items, shop.marks)
     queue = tables.queue[: _SOURCES * features.reads_intervals]
     queue = queue[: window_queue(lines, features.labels, shopper.time, tables.window_ms, marks, queue)]
@@ -72,7 +76,8 @@ def read_record(shop: ShopArrays, features: FeatureArrays, chances: Array, shopp
     for place in range(1, (wanted + 1) * features.reads_intervals):
         _weigh_repeat(features, chances, place, shopper)
     for entry in queue:
-        row, last = table.row_of[entry.label], i64(features_of(by_label, entry.label).last)
+        row = table.row_of[entry.label]
+        last = i64(features_of(by_label, entry.label).last)
         for at in features.found[: _find_successors(table, row, by_label.places, wanted, shopper, features.found)]:
             place = add_label(by_label, table.successors[row, at])
             target = by_label.rows[place]
@@ -97,7 +102,8 @@ def own_days(traces: Array, lines: Array, source: int, target: int, window_ms: i
         source, gap = paired_with(traces, lines, source, target)
         if 0 < gap <= window_ms:
             weight = f32(1) / fast_log2(2 + traces[target].trip - traces[source].trip)
-            weights, days = weights + weight, days + weight * f32(gap) * f32(1 / DAY_MS)
+            weights = weights + weight
+            days = days + weight * f32(gap) * f32(1 / DAY_MS)
         target = traces[target].previous
     return days / weights if weights else f32(0)
 
@@ -116,17 +122,22 @@ def paired_with(traces: Array, lines: Array, source: int, target: int) -> tuple[
 
 @inline
 def _weigh(features: FeatureArrays, target: Record, source: int, since_ms: int, usual: float, origin: Origin) -> float:
+    """Returns the interval factor that a source gives the target, and keeps it if it is the highest so far."""
     unit = f32(features.unit_days)
     due = interval_factor(f32(since_ms) * f32(1 / DAY_MS) / unit, f32(usual) / unit)
     if due > target.due:
-        target.due, target.source, target.usual, target.origin = due, source, usual, origin.value
+        target.due = due
+        target.source = source
+        target.usual = usual
+        target.origin = origin.value
     return due
 
 
 @inline
 def _weigh_repeat(features: FeatureArrays, chances: Array, place: int, shopper: Shopper) -> None:
-    """A shopper's own rhythm for an item needs nobody else's support."""
-    own, window_ms = features.by_label.rows[place], features.intervals.window_ms
+    """Weighs a shopper's own rhythm for an item, which needs nobody else's support."""
+    own = features.by_label.rows[place]
+    window_ms = features.intervals.window_ms
     usual = own_days(features.traces, shopper.lines, own.last, own.last, window_ms) if own.bought > 1 else 0.0
     if usual:
         since_ms = shopper.time - shopper.lines[own.last - 1].time
@@ -140,7 +151,9 @@ def _find_successors(
     table: IntervalArrays, row: int, places: Array, wanted: int, shopper: Shopper, found: Array
 ) -> int:
     """Lists the row's supported pairs that lead to one of the first `wanted` places, or all of them."""
-    successors, count, kept = table.successors[row], 0, 0
+    successors = table.successors[row]
+    count = 0
+    kept = 0
     for at in range(table.rows[row].used):
         found[count] = at
         count += shopper.is_asking | (u64(places[successors[at]] - 1) < u64(wanted))
@@ -158,7 +171,8 @@ def _add_lift(features: FeatureArrays, chances: Array, source: int, place: int, 
 
 @inline
 def _scale_lifts(features: FeatureArrays, chances: Array, queue: Array) -> None:
-    lifts, rows = features.lifts.by_group, features.by_label.rows
+    lifts = features.lifts.by_group
+    rows = features.by_label.rows
     for group in range(lifts.shape[1]):
         total = f32(0)
         for entry in queue:
@@ -169,11 +183,15 @@ def _scale_lifts(features: FeatureArrays, chances: Array, queue: Array) -> None:
 
 @jitable
 def _read_categories(features: FeatureArrays, categories: Array, shopper: Shopper) -> None:
-    tables, by_category = features.intervals, features.by_category
+    """Gives the categories their interval factors, for the items that have none of their own."""
+    tables = features.intervals
+    by_category = features.by_category
     for own in features.by_label.rows[1 : features.by_label.size[0] + 1]:
         if not own.due and (own.chosen or own.drawn):
             add_label(by_category, categories[own.label])
-    table, wanted, queue = tables.categories, by_category.size[0], tables.queue[:_CATEGORY_SOURCES]
+    table = tables.categories
+    wanted = by_category.size[0]
+    queue = tables.queue[:_CATEGORY_SOURCES]
     size = window_queue(shopper.lines, categories, shopper.time, tables.window_ms, tables.category_marks, queue)
     for entry in queue[:size]:
         row = table.row_of[entry.label]

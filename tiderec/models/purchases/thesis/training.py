@@ -29,7 +29,9 @@ from tiderec.state.shop import MAX_BASKET_LINES, ShopArrays
 from tiderec.state.shoppers import Span, numbers_of, older_lines, open_basket
 
 LATEST = 16_384  # purchases by anyone, that negatives are drawn from
-_FEWEST_MATCHED, _MOST_MATCHED = 4, 8  # a basket's negatives are drawn as for so many purchases
+# A basket's negatives are drawn as if it had between these numbers of purchases.
+_FEWEST_MATCHED = 4
+_MOST_MATCHED = 8
 
 
 @by_reference
@@ -58,7 +60,10 @@ class SurplusArrays(NamedTuple):
 
 @inline
 def observe_baskets(shop: ShopArrays, epoch: int, model: SurplusArrays) -> None:
-    mixture, features, sampler = model.mixture, model.features, model.sampler
+    """Trains on each closing basket, and then counts it into the groups and the intervals."""
+    mixture = model.mixture
+    features = model.features
+    sampler = model.sampler
     for slot in closing_slots(shop):
         earlier, basket = open_basket(shop.shoppers, slot)
         if not (len(basket) and is_not_bot(shop, slot)):
@@ -81,7 +86,10 @@ def observe_baskets(shop: ShopArrays, epoch: int, model: SurplusArrays) -> None:
 
 @inline
 def _add_basket(mixture: MixtureArrays, features: FeatureArrays, basket: Array, memberships: Array) -> int:
-    """Returns the number of its labels. One that is new joins groups at once, and others only after the step."""
+    """Adds a basket's labels to the features, and returns their number.
+
+    A new label joins the shopper's groups at once, and others only after the step.
+    """
     for line in basket:
         label = label_of(features, line.item)
         features.by_label.rows[add_label(features.by_label, label)].chosen = label > 0
@@ -115,9 +123,13 @@ def _draw_negatives(features: FeatureArrays, sampler: Sampler, earlier: Array, c
 @inline
 def _train(shop: ShopArrays, model: SurplusArrays, slot: int) -> None:
     """Takes a step on the labels added."""
-    shoppers, mixture, features, sampler = shop.shoppers, model.mixture, model.features, model.sampler
+    shoppers = shop.shoppers
+    mixture = model.mixture
+    features = model.features
+    sampler = model.sampler
     earlier, basket = open_basket(shoppers, slot)
-    memberships, own = numbers_of(shoppers, slot, model.memberships), numbers_of(shoppers, slot, model.own)
+    memberships = numbers_of(shoppers, slot, model.memberships)
+    own = numbers_of(shoppers, slot, model.own)
     shopper = Shopper(older_lines(shoppers, slot), earlier, basket[0].time, memberships, False)
     read_record(shop, features, mixture.topics.chances, shopper)
     load_shopper(model.parameters, mixture, features, earlier, own, memberships)
@@ -128,6 +140,7 @@ def _train(shop: ShopArrays, model: SurplusArrays, slot: int) -> None:
 
 @inline
 def _remember(sampler: Sampler, label: int) -> None:
+    """Puts a purchase in the ring from which negatives are drawn."""
     at = sampler.written[0] % LATEST
     sampler.in_latest[sampler.latest[at]] -= sampler.latest[at] > 0
     sampler.in_latest[label] += 1
@@ -137,7 +150,7 @@ def _remember(sampler: Sampler, label: int) -> None:
 
 @inline
 def _log_chance_of_draw(sampler: Sampler, one: Record, lines: int) -> float:
-    """Up to a constant."""
+    """Returns the log of a label's chance of being drawn as a negative, up to a constant."""
     uneven = one.bought / max(lines, 1) + sampler.in_latest[one.label] / max(min(sampler.written[0], LATEST), 1)
     return f32(math.log(2)) * fast_log2(1 + max(uneven, 0.0) * sampler.visible[0])
 
@@ -145,14 +158,18 @@ def _log_chance_of_draw(sampler: Sampler, one: Record, lines: int) -> float:
 @inline
 def _list_examples(shop: ShopArrays, model: SurplusArrays, lines: int) -> int:
     """Lists the purchases and the negatives that have ever sold, and returns their number."""
-    features, count = model.features, 0
+    features = model.features
+    count = 0
     for one in features.by_label.rows[1 : features.by_label.size[0] + 1]:
         if not ((one.chosen or one.drawn) and has_sold(shop, model.parameters, model.mixture, one.label)):
             continue
         inputs = inputs_of(shop, model.parameters, model.mixture, features, shop.state[0].epoch, one.label)
         example = model.sampler.examples[count]
-        example.label, example.chosen, example.drawn = one.label, one.chosen, one.drawn
-        example.surplus, example.origin = surplus(inputs), timing_of(features, shop.items.category, one.label).origin
+        example.label = one.label
+        example.chosen = one.chosen
+        example.drawn = one.drawn
+        example.surplus = surplus(inputs)
+        example.origin = timing_of(features, shop.items.category, one.label).origin
         example.logit = example.surplus - _log_chance_of_draw(model.sampler, one, lines)
         example.by_preference, example.by_gamma, example.by_mu, example.by_alpha = slopes(inputs)
         copy(example.covariates, model.parameters.covariates)
@@ -163,8 +180,10 @@ def _list_examples(shop: ShopArrays, model: SurplusArrays, lines: int) -> int:
 @inline
 def _is_hit(examples: Array) -> bool:
     """Whether the example with the highest surplus was in the basket."""
-    best, is_hit = -math.inf, False
+    best = -math.inf
+    is_hit = False
     for example in examples:
         if example.surplus > best:
-            best, is_hit = example.surplus, example.chosen > 0
+            best = example.surplus
+            is_hit = example.chosen > 0
     return is_hit

@@ -17,7 +17,7 @@ _LN_2 = math.log(2)
 
 
 class SurplusInputs(NamedTuple):
-    """All float32."""
+    """The terms of Eq. 4.9 for one shopper and item, all as float32."""
 
     preference: float  # bias + p . q
     gamma: float
@@ -48,8 +48,11 @@ def surplus(inputs: SurplusInputs) -> float:
 
 @inline
 def slopes(inputs: SurplusInputs) -> tuple[float, float, float, float]:
-    """Of the surplus, by preference, gamma, mu and alpha."""
-    utility, returns, boost, bought = softplus(inputs.preference), _returns(inputs), _boost(inputs), inputs.bought
+    """Returns the derivatives of the surplus by preference, gamma, mu and alpha."""
+    utility = softplus(inputs.preference)
+    returns = _returns(inputs)
+    boost = _boost(inputs)
+    bought = inputs.bought
     by_gamma = f32(0)
     if bought:
         more = bought + f32(1)

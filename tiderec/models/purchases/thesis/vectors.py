@@ -13,18 +13,22 @@ from tiderec.compiled.numerics import Array, below, f32, fill
 from tiderec.compiled.vectors import blend, inner, logistic
 from tiderec.models.groups.documents import Documents
 
-RATE, DECAY, NEGATIVES = 0.1, 0.04, 3
+RATE = 0.1
+DECAY = 0.04
+NEGATIVES = 3
 _CONTEXT = 8  # purchases that make p
-_STEPS, _MOST_EPOCHS = 1_000_000, 20
+_STEPS = 1_000_000
+_MOST_EPOCHS = 20
 _NOISE = 1e-3  # since vectors that are all zero have no gradient
 
 
 def fit_vectors(documents: Documents, start: Array, seed: int) -> Array:
-    """Goes over the history several times, and the more often if it is short."""
+    """Returns better item vectors. It goes over the history several times, and more often if that is short."""
     vectors = start + np.float32(_NOISE) * (
         np.random.default_rng(seed).random(start.shape, np.float32) - np.float32(0.5)
     )
-    random, work = np.array([seed], np.uint64), np.zeros((2, start.shape[1]), np.float32)
+    random = np.array([seed], np.uint64)
+    work = np.zeros((2, start.shape[1]), np.float32)
     for _ in range(min(_STEPS // max(len(documents.words), 1), _MOST_EPOCHS)):
         _epoch(documents, vectors, random, np.zeros(1 + NEGATIVES, np.int32), work)
     return vectors
@@ -42,8 +46,12 @@ def _epoch(documents: Documents, vectors: Array, random: Array, rows: Array, wor
 
 @inline
 def step_vectors(vectors: Array, context: Array, rows: Array, rate: float, work: Array) -> None:
-    """`rows` is a purchase and then its negatives. The gradient by p goes to the vectors that p is the mean of."""
-    user, by_user = work[0], work[1]
+    """Takes a gradient step on one purchase and its negatives, which are `rows`.
+
+    The gradient by p goes to the vectors that p is the mean of.
+    """
+    user = work[0]
+    by_user = work[1]
     fill(user, 0)
     fill(by_user, 0)
     for row in context:
@@ -51,7 +59,8 @@ def step_vectors(vectors: Array, context: Array, rows: Array, rate: float, work:
     for place in range(len(rows)):
         if _holds(context, rows[place]):  # buying a thing again is for gamma to explain
             continue
-        vector, is_bought = vectors[rows[place]], f32(place == 0)
+        vector = vectors[rows[place]]
+        is_bought = f32(place == 0)
         error = is_bought - logistic(inner(user, vector) - f32(math.log(NEGATIVES)))
         blend(by_user, 1, vector, error)
         blend(vector, 1 - rate * DECAY * is_bought, user, rate * error)
