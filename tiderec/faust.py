@@ -41,7 +41,7 @@ def add_agent(app: faust.App, config: Path | str | None = None, **given: Any) ->
 
     @app.on_worker_init.connect
     def create_topics(*_: Any, **__: Any) -> None:
-        """Before Faust subscribes, which may make the broker create the events topic with its own defaults."""
+        """Creates the topics before Faust subscribes, which may make the broker create them with its own defaults."""
         admin.prepare(kafka)
 
     app.on_worker_init.connect(_read_committed)
@@ -86,7 +86,7 @@ class _Tokens(AbstractTokenProvider):
 
 
 def _read_committed(app: Any, /, *_: Any, **__: Any) -> None:
-    """Faust has no setting for this, and would bring the events of aborted transactions."""
+    """Makes Faust's consumer skip aborted transactions, for which it has no setting."""
     if not isinstance(thread := app.consumer._thread, AIOKafkaConsumerThread):
         return  # librdkafka leaves them out by default
     create = thread._create_worker_consumer

@@ -56,7 +56,10 @@ class Ranker(RiverRanker):
         return True
 
     def learn_one(self, user: Hashable, item: Hashable, y: Any, x: Mapping[Any, Any] | None = None) -> None:
-        """Outside `ratings`, a `y` of 0 or less says that nothing happened, and only time passes."""
+        """Learns from one event.
+
+        Outside `ratings`, a `y` of 0 or less says that nothing happened, and only time passes.
+        """
         (kind, item_field, y_field) = _EVENTS[family_of(self.feed)]
         x = x or {}
         time_ms = self._time_ms(x, _START_MS if self._now_ms is None else self._now_ms + _STEP_MS)

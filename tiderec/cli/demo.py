@@ -61,7 +61,7 @@ def _most_changeable(engine: "Engine", now: int) -> str:
 
 
 def _program() -> str:
-    """As the user started it, since `make demo` does not put it on the PATH."""
+    """Returns this program's name as the user started it, since `make demo` does not put it on the PATH."""
     found = shutil.which("tiderec")
     started = Path(sys.argv[0])
     if started.name == "__main__.py":

@@ -114,7 +114,7 @@ def evaluate(
 
 
 def _check_output(option: str, path: Path | None, inputs: list[Path]) -> None:
-    """Before the work, which may take minutes."""
+    """Refuses an output file that cannot be written. It runs before the work, which may take minutes."""
     if path is None:
         return
     if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):

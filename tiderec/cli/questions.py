@@ -25,7 +25,10 @@ _ROWS_SHOWN = 20
 
 
 def with_request_options(names: Iterable[str]) -> Callable[[Command], Command]:
-    """Typer reads a command's options from its signature, so this spells out `**wishes` there."""
+    """Gives a command an option for each of these fields of a request.
+
+    Typer reads a command's options from its signature, so this spells out `**wishes` there.
+    """
 
     def spell_out(command: Command) -> Command:
         signature = inspection.signature(command)

@@ -45,7 +45,7 @@ class Domain(ABC):
     @classmethod
     @cache
     def takes(cls) -> Array:
-        """By the number of a kind."""
+        """Returns, by the number of a kind of event, whether this domain takes it."""
         return np.array([kind.family == cls.family or kind in cls.also_takes for kind in Kind])
 
     @classmethod
@@ -83,10 +83,16 @@ class Domain(ABC):
 
     @abstractmethod
     def prepare_held(self, other: Self) -> int:
-        """In a blank domain: takes on another's rows, and prepares what that holds as events. Returns their number."""
+        """Makes this blank domain take on another's rows, and prepare what that holds as events.
+
+        Returns their number.
+        """
 
     def warm_up(self) -> None:
-        """Each new model goes through what is held in a blank domain, and then takes over what it learned there."""
+        """Trains new models on what is held.
+
+        Each new model goes through what is held in a blank domain, and then takes over what it learned there.
+        """
         for scope in self.models.take_new() if self.has_activity() else ():
             settings = self.models.by_scope[scope].settings
             twin = self.blank(settings)
@@ -101,7 +107,10 @@ class Domain(ABC):
                 column.assign(twin.models.columns_of("")[name].data)
 
     def begin_recount(self, share: float) -> Callable[[], Arrays]:
-        """For a worker that has this share of the users: work for another thread, whose result joins a refit's."""
+        """Returns work for another thread, whose result joins a refit's.
+
+        `share` is this worker's share of the users.
+        """
         return dict
 
     def load_fitted(self, fitted: Arrays) -> None:
@@ -132,7 +141,7 @@ class Domain(ABC):
         return filters.catalogue.titles_of(self.items_at(np.array(rows, np.int32)).tolist())
 
     def barred(self, wanted: Filter) -> Array:
-        """By row: what these filters leave out, whoever asks."""
+        """Returns, by row, whether these filters leave it out, whoever asks."""
         if filters := self.filters:
             return self.by_row(filters.barred(wanted))
         return np.zeros(self.vocabulary.index.size, bool)
@@ -168,7 +177,7 @@ class Domain(ABC):
         return {}
 
     def committed(self) -> None:  # noqa: B027
-        """The changes are in the store, so caches may be dropped."""
+        """Tells the domain that its changes are in the store, so that it may drop caches."""
 
     def is_full(self) -> bool:
         """Whether memory calls for a commit."""

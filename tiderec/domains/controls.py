@@ -16,7 +16,10 @@ from tiderec.state.timelines import NOBODY
 
 
 class Controls:
-    """It belongs to no domain, since a dismissed item leaves every feed, and distrust reaches into `follows`."""
+    """What users have said that they do not want.
+
+    It belongs to no domain, since a dismissed item leaves every feed, and distrust reaches into `follows`.
+    """
 
     def __init__(self, columns: ColumnStore, domains: Mapping[str, Domain], sign_ins: SignIns) -> None:
         self.dismissals = Dismissals(columns)

@@ -67,7 +67,10 @@ class FeedbackDomain(FeedbackLists):
         self._ingest(steps)
 
     def learn(self, start: int, stop: int, clock: int) -> None:
-        """The scale is measured again at fixed counts of values: for each at first, then as they grow by a 16th."""
+        """Learns from these events.
+
+        The scale is measured again at fixed counts of values: for each at first, then as they grow by a 16th.
+        """
         if stop == start:
             return
         steps = self._steps[self._firsts[start] : self._firsts[stop]]
@@ -97,7 +100,7 @@ class FeedbackDomain(FeedbackLists):
     # People
 
     def _item_of(self, cell: Record) -> dict[str, str]:
-        """Its id, and its title if it has one."""
+        """Returns the id of a cell's item, and its title if it has one."""
         title = next(iter(self.titles([row := int(cell["ends"][BY_OTHER])])))
         return {"item": self.vocabulary.name(row)} | ({"title": title} if title else {})
 
@@ -108,7 +111,7 @@ class FeedbackDomain(FeedbackLists):
     def _export_cells(
         self, relation: Relation, other: str, others: Vocabulary, clock: int
     ) -> Iterator[tuple[Array, dict[str, Any]]]:
-        """Its cells, with the fields that all events have. Those with no time get the earliest."""
+        """Yields a relation's cells, with the fields that all events have. Those with no time get the earliest."""
         seconds = relation.cells["second"]
         earliest = seconds.min(where=seconds > 0, initial=clock // 1000)
         for part in in_parts(relation.cells):

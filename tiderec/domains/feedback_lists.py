@@ -46,7 +46,7 @@ class FeedbackLists(Domain):
         return self.filters.catalogue.vocabulary.index.find(self.vocabulary.keys[rows] * (rows > 0))
 
     def popular(self, user: str, time: int, k: int) -> list[str]:
-        """The models serve strangers too, so none of them ranks by popularity."""
+        """Returns the most popular items for a user. The models serve strangers too, so none of them does this."""
         request = Resolved(self.family, time, k, self.barred(NO_FILTER), user=self.model.locate(user))
         leaders = self.feedback.arrays.top.rows
         rows = self.model.allowed(request, np.sort(leaders[leaders > 0]))

@@ -42,7 +42,10 @@ def _several(texts: str | list[str] | None) -> tuple[str, ...]:
 
 
 class Filters:
-    """Its arrays go by the catalogue's rows, and are kept until a fact changes, so callers must not write to them."""
+    """Works out which items a request's filters leave out.
+
+    Its arrays go by the catalogue's rows, and are kept until a fact changes, so callers must not write to them.
+    """
 
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue = catalogue
@@ -51,7 +54,7 @@ class Filters:
 
     @property
     def stamp(self) -> tuple[int, int]:
-        """It changes whenever the catalogue does."""
+        """A value that changes whenever the catalogue does."""
         return self.catalogue.revision, self.catalogue.vocabulary.index.size
 
     def barred(self, wanted: Filter) -> Array:
@@ -94,7 +97,10 @@ class Filters:
         return barred
 
     def _find_prices(self, store: str | None) -> Array:
-        """Only a zero can be an unknown price, and telling which takes far longer than this."""
+        """Returns each item's price.
+
+        Only a zero can be an unknown price, and telling which takes far longer than this.
+        """
         prices = self.catalogue.fact_arrays.price[: self.catalogue.vocabulary.index.size].copy()
         zeros = np.flatnonzero(prices == 0)
         prices[zeros] = self.catalogue.prices(zeros)

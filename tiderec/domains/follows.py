@@ -24,7 +24,7 @@ from tiderec.state.ragged import spread_out
 
 
 class Follows(Domain):
-    """The graph is shared state, so every worker applies every event in full."""
+    """The domain of follows and blocks. The graph is shared state, so every worker applies every event in full."""
 
     family = "follows"
     lists_people = True
@@ -63,7 +63,10 @@ class Follows(Domain):
         return map(self.vocabulary.name, np.flatnonzero(sizes).tolist())
 
     def describe(self, user: str) -> dict[str, Any]:
-        """Each list is in order of time. An account that has been erased has no id to give."""
+        """Returns what is held about an account.
+
+        Each list is in order of time. An account that has been erased has no id to give.
+        """
         row = self.vocabulary.row(user)
         key = key_of(user.encode())
         names = self.vocabulary.names

@@ -21,7 +21,7 @@ class Models:
     """One for each arm, but arms whose settings agree share theirs. A stored one that no arm wants is dropped."""
 
     def __init__(self, family: str, state: Any, settings: Settings, fallback: Any) -> None:
-        """They are built on `state`. Without `fallback`, they serve strangers too."""
+        """Builds the models on `state`. Without `fallback`, they serve strangers too."""
         self._family = family
         self._columns = state.columns
         self.by_scope: dict[str, Model] = {}
@@ -85,7 +85,7 @@ class Models:
         return new
 
     def columns_of(self, scope: str) -> dict[str, Column]:
-        """By their names within the scope."""
+        """Returns one model's saved columns, by their names within its scope."""
         return self._saved[scope]
 
     # Events
@@ -114,7 +114,7 @@ class Models:
         }
 
     def fit(self, inputs: Arrays) -> Arrays:
-        """It reads nothing that events change, so another thread may run it."""
+        """Refits every model. It reads nothing that events change, so another thread may run it."""
         return {
             scope + name: array
             for scope, model in self.by_scope.items()

@@ -54,7 +54,10 @@ class Purchases(ShopLists):
 
     @property
     def due(self) -> Due:
-        """In a state that was made without it, it goes through what is held when it is first needed."""
+        """The model of the `due` feed.
+
+        In a state that was made without it, it learns what is held when first needed.
+        """
         if not self._due.is_warm:
             twin = self.blank(replace(self.settings, models=replace(self.settings.models, products=FALLBACK)))
             twin.learn(0, twin.prepare_held(self), END_OF_TIME)
@@ -137,7 +140,10 @@ class Purchases(ShopLists):
             self.shop.relabel()
 
     def begin_recount(self, share: float) -> Callable[[], Arrays]:
-        """A worker counts intervals and repeats from its own shoppers only, but the history is everyone's."""
+        """Returns work that counts intervals again from the history.
+
+        A worker counts intervals and repeats from its own shoppers only, but the history is everyone's.
+        """
         history = self.shop.history
         if len(history) <= share * history.arrays.written[0]:
             return dict
@@ -168,11 +174,17 @@ class Purchases(ShopLists):
             self.catalogue.sales.data[field][: len(fitted[_POOLED + field])] = fitted[_POOLED + field]
 
     def size(self, seen: int) -> int:
-        """A refit goes through the items too, so a large catalogue must not bring one on every few events."""
+        """Returns the size of a refit's work.
+
+        A refit goes through the items too, so a large catalogue must not bring one on every few events.
+        """
         return max(len(self.shop.history), self.vocabulary.known)
 
     def has_activity(self) -> bool:
-        """The catalogue alone does not count, since other feeds use it too."""
+        """Whether anything has been bought or viewed.
+
+        The catalogue alone does not count, since other feeds use it too.
+        """
         return self.shop.history.written + self.shop.views.history.written > 0
 
     def begins_basket(self, user: str, time: int) -> bool:

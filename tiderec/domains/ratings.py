@@ -33,7 +33,10 @@ class Ratings(FeedbackDomain):
         self._state = columns.column("ratings.state", _STATE, length=1).data[0]
 
     def prepare(self, batch: Batch, clocks: Array, remote: Array) -> None:
-        """The engine begins a part at a domain's first event and at the first trust, so nothing here comes early."""
+        """Prepares a batch for learning.
+
+        The engine begins a part at a domain's first event and at the first trust, so nothing here comes early.
+        """
         if batch.rows["kind"][0] == Kind.TRUST.value and not self._state["has_trust"]:
             self._drop_follows()
             self._state["has_trust"] = True
@@ -70,7 +73,10 @@ class Ratings(FeedbackDomain):
         self._take(steps)
 
     def _drop_follows(self) -> None:
-        """Their times go too, or they would hold against trust that is dated earlier."""
+        """Removes the follows that stood in for trust.
+
+        Their times go too, or they would hold against trust that is dated earlier.
+        """
         links = self.feedback.links
         steps = self.feedback.steps_for(LINKS, links.cells[links.cells["ends"][:, BY_USER] > 0])
         steps["value"] = np.nan
@@ -78,7 +84,10 @@ class Ratings(FeedbackDomain):
         links.forget_withdrawn()
 
     def steps_of(self, batch: Batch) -> tuple[Array, Array]:
-        """A block has two steps, to end trust both ways. A follow has none once there is real trust."""
+        """Returns the events' steps.
+
+        A block has two steps, to end trust both ways. A follow has none once there is real trust.
+        """
         kinds = batch.rows["kind"]
         is_follow = (kinds == Kind.FOLLOW.value) | (kinds == Kind.UNFOLLOW.value)
         sizes = np.where(is_follow, not self._state["has_trust"], 1 + (kinds == Kind.BLOCK.value))

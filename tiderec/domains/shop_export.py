@@ -65,7 +65,10 @@ def _note_latest(latest: Array, lines: Array) -> None:
 
 
 def _facts(catalogue: Catalogue, items: Array, latest: Array, clock: int) -> Export:
-    """Each as of the time when it was stated, unless the exported purchases give it. A time of 0 is not known."""
+    """Yields the items' facts as rows.
+
+    Each as of the time when it was stated, unless the exported purchases give it. A time of 0 is not known.
+    """
     stamps, appeared = catalogue.fact_arrays.stamps[items], catalogue.first_times(items)
     appeared, prices = np.where(appeared > 0, appeared, clock), catalogue.prices(items)
     titles, categories, withdrawn = (

@@ -24,7 +24,7 @@ class ShopLists(Domain):
     def due(self) -> Due: ...
 
     def model_of(self, feed: str) -> Model:
-        """`due` learns from events, so the domain has made its model already."""
+        """Returns a feed's model. `due` learns from events, so the domain has made its model already."""
         return self.due if feed == DUE else super().model_of(feed)
 
     @cached_property

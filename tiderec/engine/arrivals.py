@@ -58,7 +58,7 @@ class Arrivals:
         self.unchanged = 0  # versions of orders that told nothing new
 
     def parts(self, batch: Batch, known: Known) -> Iterator[Part]:
-        """Each part must be applied before the next is asked for."""
+        """Yields the batch as parts of plain events. Each part must be applied before the next is asked for."""
         if known.users and not self._has_tied_emails.data[0]:
             self._has_tied_emails.data[0] = True
             for user in [user for user in known.users() if "@" in user]:

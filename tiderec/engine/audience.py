@@ -11,7 +11,10 @@ _USERS_PER_STEP = 128
 
 
 class AudienceScan:
-    """It holds the names of the users whose records are unsaved, and little more than the `k` best rows."""
+    """Goes through every shopper in steps, to find an audience.
+
+    It holds the names of the users whose records are unsaved, and little more than the `k` best rows.
+    """
 
     def __init__(
         self, wanted: AudienceRequest, users: Iterator[str], answer: Callable[[Request, list[str]], list[Answer]]
@@ -22,7 +25,7 @@ class AudienceScan:
         self._answer = answer
 
     def step(self) -> bool:
-        """False once everyone has been looked at, and `audience` is settled."""
+        """Scores the next few users. Returns False once everyone has been looked at, and `audience` is settled."""
         if not (users := list(islice(self._users, _USERS_PER_STEP))):
             self.audience.settle()
             return False

@@ -57,7 +57,7 @@ class _Sample(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    """Each is by (label, group), with a last column for everyone."""
+    """Counts by (label, group), with a last column for everyone."""
 
     events: Array
     people: Array
@@ -179,7 +179,10 @@ def _fold_in_all(choices: Documents, topics: Array, memberships: Array, scratch:
 
 @kernel
 def _count(choices: Documents, is_member: Array, shares: Array, counts: Array, tally: _Tally) -> None:
-    """The choices are of labels, and `shares` are everyone's. `counts` is scratch, and starts as zeros."""
+    """Adds each user's choices to the tally.
+
+    The choices are of labels, and `shares` are everyone's. `counts` is scratch, and starts as zeros.
+    """
     for user in range(len(is_member)):
         own = choices.words[choices.starts[user] : choices.starts[user + 1]]
         for label in own:

@@ -53,7 +53,10 @@ class Progress(msgspec.Struct):
 
 
 class HitSummary(msgspec.Struct):
-    """The figures are of the later half of all tests, up to a thousand."""
+    """How often lists have held what was chosen next.
+
+    The figures are of the later half of all tests, up to a thousand.
+    """
 
     rate: float
     popular_rate: float
@@ -81,7 +84,10 @@ class HitRate:
         return _scan(batch.rows, batch.text, remote, start, kind, *record)
 
     def test(self, batch: Batch, at: int) -> None:
-        """Call it when all that comes before this event has been applied."""
+        """Tests the list that this event's user would have been shown.
+
+        Call it when all that comes before this event has been applied.
+        """
         domain, state = self._domain, self._state[0]
         user, time = batch.read(at, "user"), batch.rows["time"].item(at)
         gap = min(int(state["events"] ** 0.75) // 4 + 1, _LONGEST_GAP)
@@ -101,7 +107,7 @@ class HitRate:
         state["tests"] += 1
 
     def forget_baskets(self) -> None:
-        """Their keys and lists could be traced to a person."""
+        """Drops the baskets under test, since their keys and lists could be traced to a person."""
         self._baskets[:], self._state["last_key"] = np.zeros(1, _BASKET), 0
 
     def summary(self) -> HitSummary | None:

@@ -106,7 +106,7 @@ class Publisher:
             self.timers.touch(target, feeds, time)
 
     def _own_feeds(self, user: str, kind: int, feeds: list[str]) -> list[str]:
-        """Of its user's lists, those that an event has made again."""
+        """Returns the feeds whose lists an event of this kind makes again for its user."""
         if kind in _FOR_EVERY_FEED:
             return [*self.timers.states(user), *feeds]
         if kind in self._starts_no_list:
@@ -114,7 +114,7 @@ class Publisher:
         return feeds
 
     def after_move(self, user: str, has_bought: bool, clock: int) -> None:
-        """A sign-in has given the user facts, or taken some away."""
+        """Sets a user's timers after a sign-in has given them facts, or taken some away."""
         if feeds := [*self.timers.states(user), *(self._feeds[Kind.PURCHASE.value] if has_bought else ())]:
             self.timers.touch(user, [feed for feed in feeds if feed in self._settings.feeds], clock)
 
@@ -131,7 +131,7 @@ class Publisher:
                 yield lists[0] if lists else None
 
     def due_lists(self, clock: int, complete: Iterable[str]) -> list[Recommendations] | None:
-        """Those of the first few thousand due lists that have changed, as of now, or None if no timer was due."""
+        """Returns those of the first few thousand due lists that have changed, or None if no timer was due."""
         for user in complete:
             self.timers.end_debounce(user, clock)
         if not self.timers.is_due(clock):
@@ -173,7 +173,7 @@ class Publisher:
 
 
 def _barring(domain: Domain, barred: Array) -> Callable[[str], bool] | None:
-    """A test of ids, unless nothing is barred."""
+    """Returns a test of whether an id is barred, or None if nothing is."""
     if not barred[1:].any():
         return None
     return cache(lambda name: (row := domain.vocabulary.row(name)) > 0 and bool(barred[row]))

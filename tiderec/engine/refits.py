@@ -96,7 +96,10 @@ class Refits:
             self.start(clock)
 
     def is_due(self, live_clock: int | None = None) -> bool:
-        """Waiting for growth keeps the cost of refits per event level, however long the log."""
+        """Whether a refit should begin.
+
+        Waiting for growth keeps the cost of refits per event level, however long the log.
+        """
         state = self.state
         rules = self._rules
         new = state["seen"] - state["seen_then"]
@@ -108,7 +111,7 @@ class Refits:
         return bool(watched and has_drifted(self._domain.model.hits.since(state["hits_then"])))
 
     def note_start(self, clock: int) -> None:
-        """The next refit is counted from here."""
+        """Notes that a refit begins now, so that the next is counted from here."""
         state = self.state
         domain = self._domain
         state["seen_then"] = state["seen"]
@@ -142,7 +145,7 @@ class Refits:
         return Fit(inputs, work) if inputs else None
 
     def _run(self, inputs: Arrays, recount: Callable[[], Arrays]) -> Arrays:
-        """Every fit goes through here. One that raises would do so after each restart too, so it is passed over."""
+        """Runs a fit. One that raises would do so after each restart too, so it is logged and passed over."""
         began = time.perf_counter()
         try:
             return self._domain.models.fit(inputs) | recount()
@@ -169,18 +172,24 @@ class Refits:
         self._unsaved = None
 
     def begin_shared(self, clock: int, share: float) -> Callable[[], bytes]:
-        """For a worker with this share of the users: copies the inputs, and returns work for another thread."""
+        """Copies a refit's inputs, and returns work for another thread. `share` is this worker's share of the users."""
         self.note_start(clock)
         work = partial(self._run, self._domain.models.refit_inputs(), self._domain.begin_recount(share))
         return lambda: to_bytes(work())
 
     def load_shared(self, clock: int, result: bytes) -> None:
-        """All workers apply the same events in the same order, so their rows agree and a fit suits each of them."""
+        """Takes the result of any worker's refit.
+
+        All workers apply the same events in the same order, so their rows agree and a fit suits each of them.
+        """
         self.note_start(clock)
         self._load({fitted_name(name): array for name, array in from_bytes(result).items()})
 
     def changes(self) -> Changes:
-        """A refit under way is saved as its result or else as its inputs, from which a restart gets the same."""
+        """Returns what to save.
+
+        A refit under way is saved as its result or else as its inputs, from which a restart gets the same.
+        """
         if self._fit and self._unsaved is not None:
             is_fitted = self._executor is not None and self._fit.is_done()
             stored = to_bytes((self._fit.result() if is_fitted else self._unsaved) | {_IS_FITTED: np.array(is_fitted)})

@@ -29,7 +29,10 @@ _UNTIMED_START_MS = parse_time("2020-01-01")
 
 @dataclass(frozen=True)
 class Acts:
-    """In order of time: each item of each basket, or each pair of a user and what they follow, rate or visit."""
+    """What a model should foresee, in order of time.
+
+    An act is an item in a basket, or a pair of a user and what they follow, rate or visit.
+    """
 
     event: Array  # the place of its first event in the log
     user: Array  # keys
@@ -97,7 +100,7 @@ class Log:
 
     @cached_property
     def revenue(self) -> Array | None:
-        """By act, less refunds. None unless the acts are purchases and some have prices."""
+        """Each act's revenue, less refunds. It is None unless the acts are purchases and some have prices."""
         rows = self.events.rows
         acts = self.acts
         is_priced = (rows["kind"] == Kind.PURCHASE) & (rows["price"] > 0)
@@ -124,7 +127,11 @@ def check_size(rows: int, text_bytes: float) -> None:
 
 
 def gather(batches: Iterable[Batch], feed: str | None = None, seed: int = 0, protocol: str | None = None) -> Log:
-    """With no feed, the first that the events give a way to test. Views without purchases mean the protocol `next`."""
+    """Collects the events that bear on a feed.
+
+    With no feed, it takes the first that the events give a way to test. Views without purchases mean the protocol
+    `next`.
+    """
     events = Batch.concat(batch[batch.rows["kind"] != Kind.REQUEST] for batch in batches)
     events = _without_erased(_without_repeats(events))
     kinds = events.rows["kind"]
@@ -193,7 +200,7 @@ def _without_repeats(events: Batch) -> Batch:
 
 
 def _without_erased(events: Batch) -> Batch:
-    """Someone who asked to be forgotten is not learned from, asked about or reported on."""
+    """Drops the events of anyone who asked to be forgotten, so that they are not learned from or reported on."""
     kinds = events.rows["kind"]
     erasures = np.flatnonzero(kinds == Kind.ERASE)
     if not len(erasures):
@@ -206,7 +213,10 @@ def _without_erased(events: Batch) -> Batch:
 
 
 def _shuffled(events: Batch, seed: int) -> Batch:
-    """A file without times is usually sorted by user, as no stream is. Events about one pair keep their order."""
+    """Shuffles a log that has no times, and dates its events a second apart.
+
+    A file without times is usually sorted by user, as no stream is. Events about one pair keep their order.
+    """
     pairs = numbered(keys(events, "user"), keys(events, "object"))
     places = np.random.default_rng(seed).permutation(len(events))
     order = np.empty(len(events), np.int64)

@@ -18,7 +18,10 @@ def joined(content: Content) -> Markup:
 
 
 def tag(name: str, /, *content: Content, **attributes: str | float | None) -> Markup:
-    """In an attribute's name `_` stands for `-`, and is dropped from the end, as in `class_`."""
+    """Returns an HTML element.
+
+    In an attribute's name `_` stands for `-`, and is dropped from the end, as in `class_`.
+    """
     pairs = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(value) if isinstance(value, str) else round(value, 1)}"'
         for key, value in attributes.items()

@@ -35,7 +35,10 @@ def found_at(trial: Split, lists: Array) -> Array:
 
 
 def ranking_sums(questions: Array, places: Array, ks: tuple[int, ...], count: int) -> Sums:
-    """Of `count` questions, given for each wanted item its question and its place (Zhao 2014, Eq. 3.10-3.13, 4.18)."""
+    """Returns the sums behind the measures of lists (Zhao 2014, Eq. 3.10-3.13, 4.18).
+
+    There are `count` questions, and each wanted item is given by its question and its place.
+    """
     wanted = np.bincount(questions, minlength=count)
     discounts = 1 / np.log2(np.arange(2, max(ks) + 3))
     ideals = np.cumsum(discounts)
@@ -90,7 +93,7 @@ class Band(msgspec.Struct):
 
 
 def calibration(bought: Array, chances: Array) -> list[Band]:
-    """From the least likely up. The bands narrow towards the top, which is what a shop acts on."""
+    """Returns bands of chances, from the least likely up. They narrow towards the top, which is what a shop acts on."""
     order = np.argsort(-chances, kind="stable")
     ends = [end for share in _CALIBRATION_SHARES if (end := round(share * len(order))) >= _LEAST_IN_BAND]
     bands = np.split(order, ends[:-1])
@@ -102,13 +105,16 @@ def coverage(lists: Array, k: int, catalogue_size: int) -> float:
 
 
 def measures(totals: Sums) -> Sums:
-    """NaN where there is nothing to measure."""
+    """Returns the measures that these totals give, with NaN where there is nothing to measure."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return dict((_errors if "values" in totals else _chances if "pairs" in totals else _list_measures)(totals))
 
 
 def _chances(totals: Sums) -> Iterator[tuple[str, Array]]:
-    """Skill is the share of log loss that is saved, against always giving the true overall rate."""
+    """Yields the measures of chances.
+
+    Skill is the share of log loss that is saved, against always giving the true overall rate.
+    """
     loss, rate = totals["loss"] / totals["pairs"], totals["bought"] / totals["pairs"]
     yield "skill", 1 + loss / (rate * np.log(rate) + (1 - rate) * np.log(1 - rate))
     yield "log_loss", loss

@@ -37,7 +37,7 @@ TRUTH = np.dtype([("question", "i8"), ("act", "i8"), ("item", "i8"), ("value", "
 
 @dataclass(frozen=True)
 class Plan:
-    """None means the usual choice for the log and the protocol."""
+    """How a log is to be tested. None means the usual choice for the log and the protocol."""
 
     protocol: str | None = None
     train_share: float | None = None
@@ -72,7 +72,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Split:
-    """Nothing in `truth` is in the events that come before its question."""
+    """Events, and the questions that are asked among them. Nothing in `truth` comes before its question."""
 
     plan: Plan
     log: Log
@@ -268,7 +268,7 @@ PROTOCOLS = {"stream": _stream, "last": _last, "random": _random, "cart": _cart,
 
 
 def _held_out(log: Log, hidden: Array) -> _Cut:
-    """Everything else is learned and refitted. Then each user with hidden acts is asked once."""
+    """Learns and refits on all but the hidden acts, and then asks once about each user who has some."""
     acts, users = log.acts, numbered(log.acts.user)
     training = log.part(~np.append(hidden, False)[acts.of_event])
     events = Batch.concat([training.events, _refit(log)])
@@ -287,7 +287,7 @@ def _questions(log: Log, acts: Array, places: Array | int, histories: Array) -> 
 
 
 def _share_of(groups: Array, share: float) -> Array:
-    """Of each element's group, rounded down."""
+    """Returns this share of the size of each element's group, rounded down."""
     return (np.bincount(groups) * share + 1e-9).astype(int)[groups]
 
 

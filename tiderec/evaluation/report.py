@@ -128,7 +128,7 @@ def _standings(result: Evaluation) -> Markup:
 
 
 def _change(result: Evaluation, row: Row) -> Content:
-    """In two pieces, so that a narrow screen can put the interval under the change."""
+    """Returns a row's change and its interval apart, so that a narrow screen can put one under the other."""
     change, space, interval = wording.change(result, row).partition(" ")
     return [change or "-", space, tag("span", interval)]
 

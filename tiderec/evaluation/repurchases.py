@@ -20,7 +20,7 @@ class Repurchases(NamedTuple):
 
 
 def dates(first: int, last: int, days: float) -> list[int]:
-    """Evenly spread, so that the days after each have ended by `last` and do not overlap the next date's."""
+    """Returns evenly spread dates. The days after each have ended by `last`, and do not overlap the next date's."""
     count = min(int((last - first) // (days * DAY_MS)), _MOST_DATES)
     return np.linspace(first, last - days * DAY_MS, max(count, 0)).astype(np.int64).tolist()
 

@@ -23,7 +23,7 @@ Figures = dict[str, float]
 
 
 class Estimate(msgspec.Struct):
-    """With its 95% interval."""
+    """A figure with its 95% interval."""
 
     value: float
     low: float
@@ -85,7 +85,7 @@ def headline_of(trial: Split) -> str:
 
 
 def merit(measure: str, value: float) -> float:
-    """Higher is better."""
+    """Returns a measure's value with the sign that makes higher better."""
     return -value if measure in LOSSES else value
 
 

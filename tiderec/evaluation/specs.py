@@ -54,7 +54,7 @@ class ModelSpec:
 
     @classmethod
     def parse(cls, family: str, text: str) -> "ModelSpec":
-        """From NAME, or NAME,SETTING=VALUE,..."""
+        """Reads a row from NAME, or NAME,SETTING=VALUE,..."""
         name, *assignments = re.split(r",\s*(?=[\w.-]+=)", text.strip().removeprefix(f"{family}="))
         if name not in _MODELS[family] and name not in BASELINES[family]:
             choices = ", ".join([*_MODELS[family], *BASELINES[family]])

@@ -59,7 +59,7 @@ def sweep(
 
 
 def _as_toml(chosen: settings.Overrides) -> str:
-    """Those of the chosen settings that bear on what is learned, with their proper types."""
+    """Returns a config file of the chosen settings that bear on what is learned."""
     built = settings.build(chosen)
     values = settings.learned_under(built) | {f"refit.{n}": v for n, v in msgspec.to_builtins(built.refit).items()}
     names = sorted(name for name in values if name in chosen and values[name] is not None)

@@ -70,7 +70,7 @@ def change(result: Evaluation, row: Row) -> str:
 
 
 def standing(result: Evaluation, row: Row) -> str:
-    """`better` or `worse` only if the whole interval is."""
+    """Returns `better` or `worse` if the row's whole interval is so, and otherwise `level`."""
     difference = row.differences.get(result.headline)
     if difference is None or difference.low <= 0 <= difference.high:
         return "level"
@@ -129,7 +129,7 @@ def breakdown_tables(result: Evaluation) -> list[Table]:
 
 
 def calibration_table(result: Evaluation) -> Table:
-    """Of the best row that is no baseline, if there is one."""
+    """Returns the calibration of the best row that is no baseline, if there is one."""
     row = min(result.rows, key=lambda row: row.baseline)
     lines = [(f"{band.pairs:,} pairs", [figure(band.said), figure(band.bought)]) for band in reversed(row.calibration)]
     return Table(f"Calibration of {row.name}, from the likeliest down", ["Said", "Bought"], lines, ["", ""])
@@ -143,7 +143,7 @@ def sweep_table(result: Evaluation) -> Table:
 
 
 def _table(title: str, result: Evaluation, columns: dict[str, tuple[str, list[Figures]]]) -> Table:
-    """Each column is a measure, and the figures of each row among which to find it."""
+    """Makes a table. Each column is a measure, and the figures of each row among which to find it."""
     cells = [[figure(figures.get(name)) for figures in rows] for name, rows in columns.values()]
     best = [
         figure(max((figures[name] for figures in rows if name in figures), key=lambda v: merit(name, v), default=None))

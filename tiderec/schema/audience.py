@@ -59,7 +59,10 @@ class Audience(msgspec.Struct):
 def parse_audience(
     item: str | None, fields: Mapping[str, Any], parse: Callable[[dict[str, Any]], Request]
 ) -> AudienceRequest:
-    """`fields` are `k`, `min_score` and any of `WISHES`, which `parse` makes a request of."""
+    """Checks a request for an audience.
+
+    `fields` are `k`, `min_score` and any of `WISHES`, which `parse` makes a request of.
+    """
     wishes = {name: value for name, value in fields.items() if name not in ("k", "min_score")}
     if item == "":
         raise EventError("the item's id is empty")

@@ -217,7 +217,7 @@ def currency_code(number: int) -> str | None:
 
 
 def _kernels() -> ModuleType:
-    """Loaded late, so that a program that only reads or sends events does not wait for Numba."""
+    """Imports the kernels late, so that a program that only reads or sends events does not wait for Numba."""
     from tiderec.schema import packing
 
     return packing

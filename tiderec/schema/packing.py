@@ -32,7 +32,10 @@ def gather_text(spans: Array, text: Array, gathered: Array) -> None:
 
 @kernel
 def unpack_rows(packed: Array, text: Array, needed: Array, end_ms: int, rows: Array, spans: Array) -> bool:
-    """False unless each row is valid and the spans cover the text. `needed` has each kind's required fields."""
+    """Unpacks rows, and returns whether each is valid and the spans cover the text.
+
+    `needed` has each kind's required fields.
+    """
     for row in range(len(rows)):
         one, event = packed[row], rows[row]
         if (

@@ -18,7 +18,7 @@ def _every(why: Why) -> str:
 
 
 def _subject(why: Why) -> str:
-    """Some models reason about the entry's category, and not about the item itself."""
+    """Returns the opening words of a reason that is about the entry's category, and not the item itself."""
     return f"{shortened(why.category)} is " if why.category else ""
 
 
@@ -99,5 +99,5 @@ SENTENCES: dict[str, Sentence] = {
 
 
 def say(why: Why, title: str | None = None) -> str:
-    """`title` is that of the item that the reason names, if it has one."""
+    """Returns a reason as a sentence. `title` is that of the item that the reason names, if it has one."""
     return SENTENCES[why.code](why, shortened(title or why.item or why.other_category or ""))

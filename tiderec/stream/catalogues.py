@@ -8,7 +8,7 @@ from tiderec.schema.events import MAX_TEXT, Event
 
 
 class WholeCatalogue:
-    """It is told of every row before any is sent, so that a refusal changes nothing."""
+    """Checks a whole catalogue. It is told of every row before any is sent, so that a refusal changes nothing."""
 
     def __init__(self) -> None:
         self._is_listed: dict[str, bool] = {}  # by item, whether one of its own events lists it

@@ -39,7 +39,10 @@ class Decoder:
         self._max_events = max_events
 
     def decode(self, body: bytes, now_ms: int | None = None) -> Decoded:
-        """`now_ms` is the arrival time: events without a time get it, and those well past it are rejected."""
+        """Returns a body's events and its rejects.
+
+        `now_ms` is the arrival time: events without a time get it, and those well past it are rejected.
+        """
         body = body.removeprefix(BOM_UTF8)
         try:
             whole = _parse_json(body)
@@ -64,7 +67,7 @@ class Decoder:
             raise EventError(f"{count:,} events in one body; the limit is {self._max_events:,}", "too_long")
 
     def _add(self, decoded: Decoded, message: Any, now_ms: int | None) -> None:
-        """An order with bad lines is rejected once, and its other lines are taken."""
+        """Adds a message's events. An order with bad lines is rejected once, and its other lines are taken."""
         error = None
         for line in self._read(message, now_ms):
             if isinstance(line, Event):

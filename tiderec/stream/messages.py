@@ -73,7 +73,7 @@ def _checked(fields: Any, now_ms: int | None) -> Event:
 
 
 def refuse_future(event: Event, now_ms: int) -> Event:
-    """Only a question may look ahead."""
+    """Raises for an event that is dated in the future. Only a request may look ahead."""
     if event.time > now_ms + MAX_AHEAD_MS and event.type != "request":
         raise EventError(f"time {format_time(event.time)} is in the future", "future")
     return event
@@ -139,7 +139,7 @@ def _or_error(fields: Any, read: Callable[..., Event], now_ms: int | None) -> It
 
 
 def _is_bare_update(fields: dict[str, Any]) -> bool:
-    """With nothing to tell which line it changes, it would count again."""
+    """Whether a message updates a purchase without saying which line, so that it would count again."""
     return fields["type"] == "purchase" and fields.get("change") == names.UPDATE
 
 
@@ -225,7 +225,7 @@ def _value(value: Any, path: Path, place: tuple[int, ...]) -> Any:
 
 
 def _fields(message: Any, place: tuple[int, ...], plan: _Plan, topic: InputTopic | None, now_ms: int | None) -> dict:
-    """By our own names."""
+    """Returns a message's values by our own names for the fields."""
     values = {
         field: [value for path in paths if (value := _value(message, path, place)) is not None]
         for field, paths in plan.sources.items()

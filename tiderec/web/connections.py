@@ -28,7 +28,10 @@ def raise_file_limit() -> int:
 
 
 def limited_protocol(most_files: int) -> type[HttpToolsProtocol]:
-    """Uvicorn's own limit refuses a request only once it has been sent, and so lets silent connections pile up."""
+    """Returns a protocol that limits the number of open connections.
+
+    Uvicorn's own limit refuses a request only once it has been sent, and so lets silent connections pile up.
+    """
     most_connections = int(most_files * (1 - _KEPT_SHARE))
 
     class Limited(HttpToolsProtocol):

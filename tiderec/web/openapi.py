@@ -47,7 +47,7 @@ def _events() -> dict[str, Schema]:
 
 
 def _security(route: Route) -> Schema:
-    """Where it differs from the document's own."""
+    """Returns a route's security, where it differs from the document's own."""
     if route.access is Access.PUBLIC:
         return {"security": []}
     if route.access is Access.VISITOR:

@@ -67,7 +67,10 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Uvicorn's own raises the signal again afterwards, which would cut the last commit short."""
+        """Begins to stop.
+
+        Uvicorn's own method raises the signal again afterwards, which would cut the last commit short.
+        """
         self.force_exit = self.should_exit
         self.should_exit = True
 

@@ -47,10 +47,7 @@ class Subscription:
         return not is_kept
 
     async def send_all(self, send: Send) -> None:
-        """Until the server stops, or the client falls behind the backlog.
-
-        A browser never tries again after a 503, so a client that comes during start-up is kept waiting instead.
-        """
+        """Sends lists until the server stops, or the client falls behind the backlog."""
         broadcast = self._broadcast
         await send(_START)
         while not await broadcast.opens_within(_KEEP_ALIVE_SECONDS):

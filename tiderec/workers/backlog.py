@@ -36,7 +36,10 @@ class SavedBacklog:
         durable.recovered = []
 
     def changes(self) -> Changes:
-        """For the next commit. After an erasure no list is saved, not even its notice, which names the person."""
+        """Returns what the next commit saves.
+
+        After an erasure no list is saved, not even its notice, which names the person.
+        """
         broadcast = self._broadcast
         changes: Changes = {BACKLOG: msgspec.json.encode(_Head(broadcast.epoch, broadcast.last))}
         if self._durable.has_erased:

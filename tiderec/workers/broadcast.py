@@ -28,7 +28,10 @@ class Post(NamedTuple):
 
 
 class Broadcast:
-    """Use it on one event loop. From another thread, publish through `loop.call_soon_threadsafe`."""
+    """Hands published lists to subscribers.
+
+    Use it on one event loop. From another thread, publish through `loop.call_soon_threadsafe`.
+    """
 
     def __init__(self, backlog_mb: float = 16.0, is_open: bool = True) -> None:
         """Unless it `is_open`, subscribers wait for `open`, which is called once a saved backlog has been put in."""
@@ -47,7 +50,7 @@ class Broadcast:
         self._opened.set()
 
     async def opens_within(self, seconds: float) -> bool:
-        """Closing it counts as opening, so that nobody is left waiting."""
+        """Waits for the broadcast to open. Closing it counts as opening, so that nobody is left waiting."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._opened.wait()
@@ -92,7 +95,7 @@ class Broadcast:
         return list(islice(reversed(self._posts), self.last - number))[::-1]
 
     async def wait(self, number: int) -> None:
-        """Until there is a post after this one, or the end."""
+        """Waits until there is a post after this one, or the end."""
         while self.last <= number and not self.is_closed:
             await self._news.wait()
 
@@ -107,7 +110,7 @@ class Broadcast:
 
 
 def _names(post: Post, spelled: bytes, user: str) -> bool:
-    """Only entries can: a reason counts people, and never names one."""
+    """Whether a post names the user. Only entries can: a reason counts people, and never names one."""
     return post.feed == "follows" and spelled in post.json and user in _ids(post)
 
 

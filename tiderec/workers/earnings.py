@@ -17,7 +17,10 @@ _FIGURES = {
 
 
 class Earnings(Collector):
-    """A worker's are of its own users, so a cluster's add up. The arm is empty for everyone, since the start."""
+    """The metrics of what lists have earned.
+
+    A worker's are of its own users, so a cluster's add up. The arm is empty for everyone, since the start.
+    """
 
     def __init__(self) -> None:
         self.report = Report()

@@ -35,7 +35,9 @@ log = logging.getLogger(__name__)
 
 
 class Embedded:
-    """`with` gives the engine to this thread alone, with everything applied that was learned or committed so far.
+    """An engine inside the caller's process.
+
+    `with` gives the engine to this thread alone, with everything applied that was learned or committed so far.
 
     `answer` and `page` share it with other threads that are in those.
     """
@@ -85,7 +87,7 @@ class Embedded:
         self._lock.release()
 
     def answer(self, request: Event) -> Recommendations:
-        """A time of `PRESENT` is taken to be that of the latest events."""
+        """Answers a request. A time of `PRESENT` is taken to be that of the latest events."""
         with self._lock:
             engine = self._shared_engine()
             if request.time == PRESENT:
@@ -101,7 +103,10 @@ class Embedded:
             return engine.page(page, self._sharing.aside)
 
     def _shared_engine(self) -> Engine:
-        """Other threads' kernels are waited for only if something has to be applied first."""
+        """Returns the engine for a read.
+
+        Other threads' kernels are waited for only if something has to be applied first.
+        """
         if self._durable is None or self._buffer or (self._follower and self._follower.is_behind()):
             return self._current().engine
         return self._durable.engine
@@ -119,7 +124,7 @@ class Embedded:
         return self._durable
 
     def _should_reopen(self, follower: Follower) -> bool:
-        """It first tries to catch up by the writer's tail."""
+        """Whether a reader must open the state again. It first tries to catch up by the writer's tail."""
         if not follower.is_lost and follower.is_behind():
             follower.catch_up()
         return follower.is_lost and time.monotonic() >= self._rests_until
@@ -138,7 +143,10 @@ class Embedded:
         return DurableEngine(self._folder, self._overrides, read_only=True)
 
     def each(self, results: Callable[[DurableEngine], Iterator[Result]]) -> Iterator[Result]:
-        """Other threads get their turns between the results. A reader's all come from one commit."""
+        """Yields results one by one.
+
+        Other threads get their turns between the results. A reader's all come from one commit.
+        """
         if self._why_read_only:
             with closing(self._open_to_read()) as durable:
                 yield from results(durable)
@@ -199,7 +207,7 @@ class Embedded:
                 raise
 
     def _commit_soon(self) -> None:
-        """The policy is asked only as events are applied, and none may come."""
+        """Sets a timer for a commit. The policy is asked only as events are applied, and none may come."""
         if self._timer is None and self._durable and self._saves:
             self._timer = threading.Timer(self._durable.commits.seconds, self._commit_unasked)
             self._timer.daemon = True

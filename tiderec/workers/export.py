@@ -23,7 +23,7 @@ _SCALARS = {"str": pa.string(), "float": pa.float64(), "int": pa.int64(), "bool"
 
 
 def _arrow_type(described: msgspec.inspect.Type) -> pa.DataType:
-    """Of a field that takes one value or several, that of several."""
+    """Returns a field's Arrow type. A field that takes one value or several gets that of several."""
     if isinstance(described, msgspec.inspect.UnionType):
         return _arrow_type(next(one for one in described.types if not isinstance(one, msgspec.inspect.NoneType)))
     if isinstance(described, msgspec.inspect.ListType):
@@ -62,7 +62,7 @@ def _is_export(path: Path) -> bool:
 
 
 def write(held: Iterable[Rows | Note], path: Path) -> Exported:
-    """The file is put in place once it is whole."""
+    """Writes an export, and puts the file in place once it is whole."""
     exported = Exported()
     schema = _schema()
     try:

@@ -58,7 +58,7 @@ class Waits:
         self._since: OrderedDict[str, tuple[float, int]] = OrderedDict()
 
     def begin(self, users: Iterable[str], arrived: float, due_ms: int) -> None:
-        """Their lists will have been looked at when the event clock reaches `due_ms`."""
+        """Starts these users' waits. Their lists will have been looked at when the event clock reaches `due_ms`."""
         for user in users:
             self._since.setdefault(user, (arrived, due_ms))
 
@@ -71,7 +71,7 @@ class Waits:
 
 
 class Monitor:
-    """The counting methods may be called from any thread."""
+    """The metrics of one process. The counting methods may be called from any thread."""
 
     def __init__(self) -> None:
         self.registry = registry = prometheus.CollectorRegistry()
@@ -107,7 +107,7 @@ class Monitor:
             self._rejects.labels(reason)
 
     def applied(self, batch: Batch, waited_seconds: float = 0.0) -> None:
-        """`waited_seconds` is how long ago the first of these events arrived."""
+        """Counts applied events. `waited_seconds` is how long ago the first of these events arrived."""
         for kind, count in enumerate(np.bincount(batch.rows["kind"]).tolist()):
             if count:
                 self._events.labels(Kind(kind).name.lower()).inc(count)

@@ -69,7 +69,7 @@ class Output:
             self._file.write(_encode_lines(lines))
 
     def sync(self) -> None:
-        """Call it before the commit."""
+        """Writes the file through to disk, and notes its length. Call it before the commit."""
         with self._explained():
             self._file.flush()
             if not self._is_stream:

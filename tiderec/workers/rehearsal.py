@@ -21,7 +21,7 @@ def rehearse(engine: Engine) -> None:
 
 
 def _expected_families(engine: Engine) -> list[str]:
-    """Those that have had events, or whose model has been chosen. With neither, purchases are the likeliest."""
+    """Returns the feeds that have had events, or whose model has been chosen. With neither, purchases are likeliest."""
     usual = Settings().models
     chosen = [settings.models for settings in (engine.settings, *arms(engine.settings).values())]
     families = [

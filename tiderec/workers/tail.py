@@ -67,7 +67,7 @@ class Tail:
                 self._bytes += len(self._record.batches[-1]) - batch.rows.nbytes
 
     def flush(self) -> None:
-        """Call it once what was added is in the store, and before that is synced."""
+        """Writes what was added for readers. Call it once that is in the store, and before the store is synced."""
         is_plain = not self._engine.erasures and self._engine.refit_count == self._refits
         is_followable = is_plain and self._is_whole and self._bytes <= _MOST_RECORD_BYTES
         if not is_followable or (self._file and self._file.tell() > _MOST_FILE_BYTES):

@@ -37,12 +37,15 @@ def next_tick(engine: Engine, wall_ms: int, idle: bool = True) -> int | None:
 
 
 def _has_caught_up(engine: Engine, wall_ms: int) -> bool:
-    """One event is enough, since no slip of the hand gives the present time."""
+    """Whether the stream has reached the present. One event is enough, since no slip of the hand gives that time."""
     return engine.counters.caught_up or engine.latest >= wall_ms - CAUGHT_UP_MS
 
 
 def tick_to(engine: Engine, time: int, is_refit_ready: bool = True) -> Event:
-    """After a long gap, the tick is believed on the wall clock's word, and has each overdue list made just once."""
+    """Returns a tick.
+
+    After a long gap, the tick is believed on the wall clock's word, and has each overdue list made just once.
+    """
     is_leap = time - (engine.clock or time) > DAY_MS
     return Event("tick", time, value=WALL_CLOCK if is_leap else float(is_refit_ready))
 

@@ -9,7 +9,10 @@ _MOST_AT_ONCE = 64  # so that a write never waits long for its turn
 
 
 class Waiting:
-    """There is no timer: a call begins as soon as the engine is free, with whatever has gathered by then."""
+    """Gathers questions that wait for the engine, to answer them in one call.
+
+    There is no timer: a call begins as soon as the engine is free, with whatever has gathered by then.
+    """
 
     def __init__(self, lock: asyncio.Lock, answer: Callable[[Sequence[Any]], Awaitable[Sequence[Any]]]) -> None:
         """`answer` is called with the lock held, and gives a result for each question."""
@@ -35,7 +38,10 @@ class Waiting:
             self._task = None
 
     async def _settle(self, group: list[tuple[Any, asyncio.Future[Any]]]) -> None:
-        """If a call fails, each of its questions is tried alone, so that only the one at fault gets the error."""
+        """Answers a group of questions.
+
+        If a call fails, each of its questions is tried alone, so that only the one at fault gets the error.
+        """
         try:
             results = await self._answer([question for question, _ in group])
         except Exception as error:

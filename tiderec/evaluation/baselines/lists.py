@@ -62,7 +62,7 @@ class Past(ABC):
         """Gives whatever the feed's rules keep from this user a score of minus infinity."""
 
     def answer(self, score: Callable[[int], Array]) -> Array:
-        """`score` is given a user's key, once everything before the question has been learned."""
+        """Returns a list for each question. `score` is given the user's key once all before the question is learned."""
         trial = self.trial
         done = 0
         lists = np.zeros((len(trial.questions), trial.depth), np.int64)

@@ -153,7 +153,7 @@ class _Table:
         self._low, self._high = min(self._low, values.min()), max(self._high, values.max())
 
     def mean(self, side: Array, numbers: Array) -> Array:
-        """Of `by_user` or `by_item`. A newcomer gets the mean of all values."""
+        """Returns the mean values of some users or items, from `by_user` or `by_item`. A newcomer gets that of all."""
         counts, sums = np.where(side[0, numbers] > 0, side[:, numbers], self._overall[:, None])
         return sums / counts
 

@@ -74,7 +74,10 @@ class _Admin:
         return self._client.describe_topics([name])[0]["partitions"]
 
     def _await_partitions(self, least: int) -> int:
-        """Of the events topic. The broker that answers may be behind the one that answered before."""
+        """Waits until the events topic has so many partitions.
+
+        One broker may be behind the one that answered before.
+        """
         deadline = time.monotonic() + _READY_SECONDS
         while (count := len(self._partitions_of(self.topics.events))) < least:
             if time.monotonic() > deadline:
@@ -95,7 +98,10 @@ class _Admin:
         self._client.wait_for_topics(list(names), timeout_ms=_READY_SECONDS * 1000)
 
     def _create(self, name: str, partitions: int, configs: dict[str, Any]) -> None:
-        """If the brokers refuse its settings, it goes without those that can be spared and are at fault."""
+        """Creates a topic.
+
+        If the brokers refuse its settings, it goes without those that can be spared and are at fault.
+        """
         refusal = self._ask_to_create(name, partitions, configs)
         kept = {key: value for key, value in configs.items() if key not in LOST_WITHOUT}
         if isinstance(refusal, _BAD_SETTINGS) and not (refusal := self._ask_to_create(name, partitions, kept, True)):

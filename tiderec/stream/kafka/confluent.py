@@ -62,7 +62,7 @@ class ConfluentLog:
             log.error("a message was not published: %s", advice)
 
     def check_patience(self) -> None:
-        """For every loop that waits."""
+        """Raises if Kafka has been waited for too long. Every loop that waits calls it."""
         self._watchdog.check()
         self.waited_at = time.monotonic()
         if self.waited_at > self.give_up_at:
@@ -153,7 +153,10 @@ class ConfluentLog:
         self._take_reports()
 
     def poll(self) -> None:
-        """It also flushes now and then, since that is what finds out a producer that is stuck."""
+        """Takes delivery reports.
+
+        It also flushes now and then, since that is what finds out a producer that is stuck.
+        """
         if time.monotonic() - self._flushed_at > _FLUSH_SECONDS:
             self.flush()
         self._take_reports()

@@ -97,7 +97,10 @@ class ConfluentReader:
         return records + self._ends(latest)
 
     def _ends(self, latest: Mapping[Place, Record]) -> list[Record]:
-        """librdkafka tells of an end only after a fetch that brings nothing, which a steady stream never has."""
+        """Returns end marks for the partitions that have been read to their end.
+
+        librdkafka tells of an end only after a fetch that brings nothing, which a steady stream never has.
+        """
         return [
             Record(place, last.offset + 1, is_end=True)
             for place, last in latest.items()

@@ -18,7 +18,10 @@ _LULL_SECONDS = 0.5
 
 
 class Relay:
-    """`offer`, `grant` and `revoke` are for the other runtime's thread."""
+    """Passes input and partitions from another runtime to a worker.
+
+    `offer`, `grant` and `revoke` are for the other runtime's thread.
+    """
 
     def __init__(self) -> None:
         self.offered: defaultdict[Place, deque[Record]] = defaultdict(lambda: deque(maxlen=_MOST_OFFERED))
@@ -35,7 +38,7 @@ class Relay:
         self._partitions = partitions
 
     def revoke(self) -> Event:
-        """It is set once the worker has saved."""
+        """Takes the partitions away. Returns an event that is set once the worker has saved."""
         if self._has_told:
             self._handed_over = Event()
             self._has_told = False
@@ -110,7 +113,7 @@ class RelayReader:
         return records
 
     def _take_offered(self, place: Place, records: list[Record]) -> bool:
-        """False if it has come to a gap."""
+        """Takes the offered records in order, and returns False if it comes to a gap."""
         offered = self._offered[place]
         first = self._offsets[place]
         for _ in range(len(offered)):

@@ -38,7 +38,7 @@ class Reader(Protocol):
 
 
 class Log(Protocol):
-    """Every call waits out an outage."""
+    """What a worker needs of Kafka. Every call waits out an outage."""
 
     def partitions(self, topic: str, is_needed: bool = True) -> int:
         """A missing topic that is not needed has none."""

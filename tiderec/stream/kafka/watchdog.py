@@ -47,7 +47,7 @@ class Watchdog:
             )
 
     def check_wait(self, since: float) -> None:
-        """For a client that has been waiting since this time, by the monotonic clock."""
+        """Raises if a client has waited too long on a Kafka that is well. `since` is by the monotonic clock."""
         well_since = self._well_since
         if well_since is not None and time.monotonic() - max(since, well_since) > _STUCK_SECONDS:
             raise ClusterError(

@@ -36,7 +36,10 @@ def read_cells(path: Path, delimiter: str, width: int, quote: str = '"') -> str:
 
 
 def delimited_table(path: Path, head: str, options: Input) -> Table | None:
-    """`path` is a working copy in UTF-8, and `head` its beginning. None if it holds only comments."""
+    """Reads a delimited file, or returns None if it holds only comments.
+
+    `path` is a working copy in UTF-8, and `head` is its beginning.
+    """
     banner = head[:200].partition("\n")[0] if head.startswith(_COMMENTS) else ""
     if recognise((), banner).name:  # such files mix tabs and spaces
         head = head.replace("\t", " ")

@@ -125,7 +125,10 @@ def _differ(sample: Sample, field: str, one: str, other: str) -> bool:
 
 
 def choose_time(db: Connection, table: Table, clocks: list[str], dates: list[str]) -> dict[str, str]:
-    """A timestamp wins over a date and over a time of day, so long as they all tell of the same day."""
+    """Chooses the column of times.
+
+    A timestamp wins over a date and over a time of day, so long as they all tell of the same day.
+    """
     if len(clocks + dates) == 1:
         return {"time": (clocks + dates)[0]}
     sample = Sample(db, table, clocks + dates)

@@ -85,7 +85,10 @@ def _decoded_table(
 
 
 def _parquet_table(db: Connection, path: Path) -> Table:
-    """Spark and Hive write instants as INT96, in UTC, which DuckDB takes for times without a zone."""
+    """Reads a Parquet file.
+
+    Spark and Hive write instants as INT96, in UTC, which DuckDB takes for times without a zone.
+    """
     table = typed_table(db, f"read_parquet({literal(path)}, hive_partitioning = false)")
     for (header,) in db.execute(f"SELECT name FROM parquet_schema({literal(path)}) WHERE type = 'INT96'").fetchall():
         if (column := table.columns.get(header)) and column.type == "TIMESTAMP":
@@ -101,7 +104,7 @@ def write_mappings(events: Iterable[Mapping[str, Any]], path: Path) -> Path:
 
 
 def _plain_value(value: Any) -> Any:
-    """For NumPy values, datetimes and the like."""
+    """Turns NumPy values, datetimes and the like into values that JSON can hold."""
     return value.tolist() if hasattr(value, "tolist") else dict(value) if isinstance(value, Mapping) else str(value)
 
 
@@ -132,7 +135,10 @@ def _copy_as_utf8(text: io.TextIOWrapper, path: Path) -> None:
 
 
 def _allow_for_long_lines(db: Connection, path: Path, options: Input) -> None:
-    """DuckDB holds many copies of the rows that it is working on, and cannot move those to disk."""
+    """Makes allowance in DuckDB for a file with long lines.
+
+    DuckDB holds many copies of the rows that it is working on, and cannot move those to disk.
+    """
     most = size = lines = 0
     with path.open("rb") as file:
         while block := file.read(_BLOCK):
@@ -165,12 +171,15 @@ def _text_table(db: Connection, path: Path, options: Input) -> Table | None:
 
 
 def _utf16(head: str) -> str:
-    """Text with no byte-order mark shows its order by where the zeros fall."""
+    """Returns which kind of UTF-16 a file is in.
+
+    Text with no byte-order mark shows its order by where the zeros fall.
+    """
     return "utf-16" if head.startswith(UNDECODED) else "utf-16-be" if head.startswith("\0") else "utf-16-le"
 
 
 def _json_table(db: Connection, source: str, unit: str, options: Input) -> Table:
-    """`source` has the text of each object as `c0`."""
+    """Reads JSON objects as a table. `source` has the text of each object as `c0`."""
     lines = f"""
         SELECT *, CASE WHEN regexp_matches(c0, '^\\s*{{') AND json_valid(c0) THEN c0 END AS object
         FROM (SELECT row_number() OVER () AS place, c0 FROM {source}) WHERE regexp_matches(c0, '\\S')"""

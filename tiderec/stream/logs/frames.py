@@ -10,7 +10,10 @@ from tiderec.stream.logs.table import Table, typed_table
 
 
 def frame_table(db: Connection, frame: Any, name: str) -> Table | None:
-    """None if it is empty. A column whose type DuckDB lacks, such as a pandas Period, is given as text."""
+    """Reads a data frame, or returns None if it is empty.
+
+    A column whose type DuckDB lacks, such as a pandas Period, is given as text.
+    """
     if hasattr(frame, "iloc"):  # DuckDB reads pandas by itself, and more kindly than Arrow does
         if frame.empty:
             return None

@@ -37,7 +37,7 @@ class Mapping:
 
 
 class MissingColumnError(LogError):
-    """Another log may have it."""
+    """A log lacks a column, which another log may have."""
 
 
 def known_headers(cells: Iterable[str], options: Input) -> int:
@@ -141,7 +141,7 @@ def _refuse_if_browsing(db: Connection, table: Table, unused: list[str]) -> None
 
 
 def _refuse_if_timed(db: Connection, table: Table, unused: list[str], kind: str | None) -> None:
-    """A log is read without times only if it plainly has none."""
+    """Raises if an unused column seems to hold times. A log is read without times only if it plainly has none."""
     if table.headless:
         clocks = list(filter(None, [headless.unused_clock(db, table, unused)]))
     else:

@@ -91,7 +91,10 @@ def _skip_rows(db: Connection, reading: Reading, lines: Lines, why: str) -> Read
 
 
 def _drop_unread_prices(db: Connection, reading: Reading, kind: str, price: Column) -> Reading:
-    """An item's other facts count without its price, above all whether it is available."""
+    """Drops the prices of items that cannot be read.
+
+    An item's other facts count without its price, above all whether it is available.
+    """
     cell = Column(f"trim({price.text})", "VARCHAR") if price.type in (JSON, "VARCHAR") else price
     is_read = f"coalesce({values.number(cell, reading.decimal)} BETWEEN 0 AND {RANGES['price'][1]}, false)"
     is_unread = f"fault IS NULL AND {kind} = 'item' AND raw_price IS NOT NULL AND NOT {is_read}"
@@ -110,7 +113,10 @@ def _converted(field: str, column: Column, decimal: str) -> str:
 
 
 def _with_types(db: Connection, reading: Reading, columns: dict[str, Column], options: Input) -> tuple[Reading, str]:
-    """And SQL for a row's type. A column called `type` may be about something else, and then the default serves."""
+    """Returns the reading, and SQL for a row's type.
+
+    A column called `type` may be about something else, and then the default serves.
+    """
     mapping = reading.mapping
     if "type" not in columns:
         return reading, literal(mapping.type)

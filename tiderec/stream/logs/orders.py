@@ -17,7 +17,7 @@ _TOTALS = "(?i)(grand |sub-?)?totals?:?|sum|summe|gesamt"
 
 
 class Lines:
-    """The expressions are over the view `cells`."""
+    """SQL expressions for the lines of orders, over the view `cells`."""
 
     def __init__(self, kind: str, columns: dict[str, Column], layout: Layout, decimal: str, is_whole: bool) -> None:
         """`kind` is SQL for a row's type. `is_whole` says that each order comes with all its lines."""
@@ -42,7 +42,7 @@ class Lines:
         return self._columns[field].text if field in self._columns else "NULL::VARCHAR"
 
     def _first_that_holds(self, cases: list[tuple[str, str, str]]) -> str:
-        """Each case has the field that it needs, a test and a result."""
+        """Returns SQL for the first case that holds. Each case has the field that it needs, a test and a result."""
         whens = [f"WHEN {test} THEN {result}" for field, test, result in cases if field in self._columns]
         return f"CASE {' '.join(whens)} END" if whens else "NULL::VARCHAR"
 

@@ -86,7 +86,7 @@ class Overlap:
         return known & (times >= 0)
 
     def _forget_equals(self) -> None:
-        """Equal rows have one time."""
+        """Forgets the rows seen so far. Equal rows have one time, so no later row can equal them."""
         columns = ColumnStore(MemoryStore(), 0)
         self._seen, self._counts = KeyIndex(columns, None), columns.scratch(np.int64)  # and how many there are of each
 

@@ -24,7 +24,10 @@ _SPEED_OPTIONS = ("memory_mb", "commit_seconds")
 
 
 class Mark(msgspec.Struct, array_like=True, frozen=True):
-    """Of a log's first `rows` rows, those up to `time` and `n` in time order have been taken."""
+    """How far a log has been read.
+
+    Of a log's first `rows` rows, those up to `time` and `n` in time order have been taken.
+    """
 
     rows: int
     time: int
@@ -32,7 +35,10 @@ class Mark(msgspec.Struct, array_like=True, frozen=True):
 
     @property
     def condition(self) -> str:
-        """In SQL. Once a replay is over, the rows that mean now are due again, since it is another now."""
+        """Returns SQL for the rows that have been taken.
+
+        Once a replay is over, the rows that mean now are due again, since it is another now.
+        """
         if (self.time, self.n) == (END_MS, 0):
             return f"n <= {self.rows} AND means_now = 0"
         return f"n <= {self.rows} AND (time < {self.time} OR time = {self.time} AND n <= {self.n})"
@@ -68,7 +74,7 @@ class Position(msgspec.Struct):
 
 
 def reading_options(options: Input) -> dict[str, Any]:
-    """Those that bear on what a log means, where they are not the defaults."""
+    """Returns the options that bear on what a log means, where they are not the defaults."""
     given = msgspec.structs.asdict(options)
     usual = msgspec.structs.asdict(Input())
     return {name: value for name, value in given.items() if value != usual[name] and name not in _SPEED_OPTIONS}

@@ -90,7 +90,7 @@ def _plain_type(db: Connection, cell: str, point_is_unsure: bool) -> str | None:
 
 
 def join_advice(name: str, tables: dict[str, Table], options: Input) -> str:
-    """For a log that lacks a field: a query that joins orders to their lines, from these tables if they fit."""
+    """Suggests a query that joins orders to their lines, for a log that lacks a field."""
     fields = {name: _fields(table, options) for name, table in tables.items()}
     orders = [name for name in tables if "user" in fields[name] and "item" not in fields[name]]
     lines = [name for name in tables if "item" in fields[name] and "user" not in fields[name]]

@@ -72,7 +72,10 @@ class _Rows:
             yield line + "\n"
 
     def _cells(self, text: str) -> list[str] | None:
-        """Of the row that begins with this line. Quotes that do not enclose a cell are part of its text."""
+        """Returns the cells of the row that begins with this line.
+
+        Quotes that do not enclose a cell are part of its text.
+        """
         cells = list[str]()
         at = 0
         taken = 0

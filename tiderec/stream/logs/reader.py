@@ -127,7 +127,7 @@ class Reader:
 
     @property
     def currency(self) -> int:
-        """That of the log with the most actions."""
+        """The currency of the log with the most actions."""
         return max(self.logs, key=lambda log: log.actions).currency if self.logs else 0
 
     def closing_events(self, offered: int | None) -> list[Event]:
@@ -234,7 +234,7 @@ class Reader:
             self._add("--sql", None, table)
 
     def _tables(self, folder: Path) -> dict[str, Table]:
-        """Of all the sources, by their names in a query."""
+        """Returns the tables of all the sources, by their names in a query."""
         tables: dict[str, Table] = {}
         for at, source in enumerate(self.sources):
             sheets = source.tables(self._db, folder / f"table{at}", self.options)

@@ -22,7 +22,7 @@ _FLAGS = {"columns": "--column", "time_format": "--time-format"}
 
 
 class Refusals:
-    """Nothing here changes the state."""
+    """The checks that refuse a new log before it is read. None of them changes the state."""
 
     def __init__(self, reader: Reader, known: Sequence[Position], overlap: Callable[[], Overlap]) -> None:
         self._reader = reader
@@ -54,7 +54,7 @@ class Refusals:
         return self._known_rows(self._reader)
 
     def _known_rows(self, reader: Reader) -> np.ndarray:
-        """By log."""
+        """Returns, by log, how many rows the state already knows."""
         counts = np.zeros(len(reader.logs), np.int64)
         for chunk, known in self._overlap().of_each(reader.chunks(), untimed_too=True):
             counts += np.bincount(chunk.origins["log"][known], minlength=len(counts))
@@ -91,7 +91,10 @@ class Refusals:
                 yield reader, ours
 
     def _has_other_zone(self, log: Log, options: dict[str, Any], before: Reader) -> bool:
-        """The next export under the same name is from the same place."""
+        """Whether a log is read in another time zone than its namesake was.
+
+        The next export under the same name is from the same place.
+        """
         latest = self._namesake(log)
         is_changed = latest and latest.options == options and options.get("timezone") != self._options.get("timezone")
         return bool(is_changed) and all(other.first_ms != log.first_ms for other in before.logs)

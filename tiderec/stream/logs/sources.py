@@ -24,7 +24,7 @@ from tiderec.stream.logs.times import zone_named
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Something that can be read again."""
+    """A log or a frame, in a form that can be read again."""
 
     name: str
     stem: str  # the name of its table in a query
@@ -34,7 +34,7 @@ class Source:
 
     @classmethod
     def of(cls, given: Any, scratch: Path) -> "Source":
-        """`scratch` is a free path, for a copy."""
+        """Makes a source of a path, a stream or a frame. `scratch` is a free path, for a copy."""
         if isinstance(given, Source):
             return given
         if isinstance(given, str | os.PathLike):
@@ -55,7 +55,7 @@ class Source:
         )
 
     def tables(self, db: duckdb.DuckDBPyConnection, scratch: Path, options: Input) -> dict[str, Table]:
-        """By sheet, if it is a workbook."""
+        """Returns the source's tables, by sheet if it is a workbook."""
         with explained(self.name):
             if isinstance(self.content, Path):
                 return file_tables(db, self.content, scratch, options, self.are_mappings)

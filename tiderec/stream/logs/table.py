@@ -65,7 +65,7 @@ class Table:
 
 
 def typed_table(db: Connection, relation: str) -> Table:
-    """For Parquet files and frames, whose columns have types."""
+    """Makes a table of a Parquet file or a frame, whose columns have types."""
     described = db.execute(f"DESCRIBE FROM {relation}").fetchall()
     columns = {header: Column(f"c{i}", kind) for i, (header, kind, *_) in enumerate(described)}
     names = ", ".join(f"c{i}" for i in range(len(described)))
@@ -85,7 +85,7 @@ def quoted(name: str) -> str:
 
 
 def flag(option: str, value: str) -> str:
-    """For advice that can be pasted into a shell."""
+    """Returns an option and its value, quoted so that advice can be pasted into a shell."""
     return f"{option} {shlex.quote(value)}"
 
 

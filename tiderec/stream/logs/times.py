@@ -75,7 +75,7 @@ def plain_ms(column: Column) -> str:
 
 
 def refuse_unread(db: Connection, table: str, column: Column) -> None:
-    """One unreadable time is a bad row. If none can be read, the fault is in the format."""
+    """Raises if no time in a column can be read, since the fault is then in the format and not in a row."""
     sample = f"(SELECT DISTINCT {column.text} AS text FROM {table} WHERE text IS NOT NULL LIMIT 2000)"
     if not (texts := [text for (text,) in db.execute(f"FROM {sample}").fetchall()]):
         return
@@ -91,7 +91,7 @@ def refuse_unread(db: Connection, table: str, column: Column) -> None:
 
 
 def dated(time: Column, date: Column) -> Column:
-    """For a till that writes the date in one column, and the time of day in another."""
+    """Joins a column of dates to one of times of day, as some tills write them."""
     of_day = f"regexp_matches({time.text}, {literal(_OF_DAY)})"
     day = f"regexp_replace({date.text}, '[ T]0?0:00(:00)?$', '')"
     sql = f"CASE WHEN {of_day} THEN {day} || ' ' || {time.text} ELSE coalesce({time.text}, {date.text}) END"
@@ -124,7 +124,7 @@ def _floor_ms(moment: str) -> str:
 
 
 def _plainly(column: Column) -> Column:
-    """So that only plain numbers count, without separators or currency signs."""
+    """Treats cells as plain text, so that numbers count only without separators or currency signs."""
     return Column(column.sql, "VARCHAR") if column.type == CELL else column
 
 
@@ -135,7 +135,10 @@ def _epoch(column: Column) -> str:
 
 
 def _iso(text: str) -> str:
-    """DuckDB drops the minutes of UTC+05:30, unless it is written as a bare offset."""
+    """Returns SQL that reads an ISO time.
+
+    DuckDB drops the minutes of UTC+05:30, unless it is written as a bare offset.
+    """
     unclear = f"regexp_matches({text}, ' [A-Za-z]+$') AND NOT regexp_matches(upper({text}), '{_CLEAR_ZONES}')"
     bare = f"regexp_replace({text}, ' (?:UTC|GMT)([+-])([0-9]:)', ' UTC\\10\\2', 'i')"
     bare = f"regexp_replace({bare}, ' (?:UTC|GMT)([+-][0-9]{{2}})', '\\1', 'i')"

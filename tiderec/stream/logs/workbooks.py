@@ -34,7 +34,10 @@ def sheets_as_csv(path: Path, scratch: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _with_errors_as_text(path: Path) -> BinaryIO:
-    """Calamine reads a formula's error, such as #DIV/0!, as an empty cell, which would make a quantity 1."""
+    """Returns the workbook with its formulas' errors turned into text.
+
+    Calamine reads a formula's error, such as #DIV/0!, as an empty cell, which would make a quantity 1.
+    """
     if not is_zipfile(path):
         return path.open("rb")
     copy = io.BytesIO()

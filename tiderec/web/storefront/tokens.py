@@ -34,13 +34,16 @@ class Tokens:
             raise SettingsError(f"storefront.secret cannot be used: {error}") from None
 
     def new_guest(self) -> Guest:
-        """Nothing is stored until the guest does something."""
+        """Makes an id and a token for a new guest. Nothing is stored until the guest does something."""
         user = f"guest-{secrets.token_hex(16)}"
         claims = {"sub": user, "exp": int(time.time()) + _GUEST_SECONDS, "guest": True}
         return Guest(user, jwt.encode(claims, self._key))
 
     def read(self, token: bytes) -> Visitor:
-        """The time of issue is not checked, since the clock of a shop's server may be a little ahead."""
+        """Checks a token, and returns its visitor.
+
+        The time of issue is not checked, since the clock of a shop's server may be a little ahead.
+        """
         try:
             claims = jwt.decode(token, self._key, options={"require": ["sub", "exp"], "verify_iat": False})
             user = parse_request({"user": claims["sub"]}, 0).user

@@ -76,7 +76,7 @@ class Visit:
     _is_crawler: bool
 
     def spend(self, count: int) -> None:
-        """Each event and each list counts as one. The gate has counted the first of a request."""
+        """Counts events and lists against the limits, one each. The gate has counted the first of a request."""
         if count > 0:
             self._desk.by_user.spend(self._visitor.user, count)
             self._desk.by_address.spend(self._address, count)

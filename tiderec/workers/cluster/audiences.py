@@ -42,7 +42,7 @@ class _Answering:
 
 
 class Audiences:
-    """Only the worker's thread may use it."""
+    """Gathers audiences from all the workers. Only the worker's thread may use it."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -111,7 +111,7 @@ class Audiences:
 
 
 def _spans(audience: Audience) -> Iterator[tuple[int, int]]:
-    """Of rows that fit in a message."""
+    """Yields spans of rows that each fit in a message."""
     start = size = 0
     for at, row in enumerate(audience.rows, 1):
         size += len(msgspec.msgpack.encode(row))

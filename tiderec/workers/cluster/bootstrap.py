@@ -32,7 +32,10 @@ def is_seed(context: Context) -> bool:
 
 
 def join(context: Context, overrides: Mapping[str, Any]) -> Steps[ClusterConfig]:
-    """From here on, the context has the settings that the cluster was founded with, and the overrides over them."""
+    """Joins the cluster, and returns its configuration.
+
+    From here on, the context has the settings that the cluster was founded with, and the overrides over them.
+    """
     store = context.store
     topics = context.topics
     seeds = is_seed(context)

@@ -71,7 +71,7 @@ class Changelog:
 
     @property
     def marker(self) -> Marker | None:
-        """Of the checkpoint that the store holds."""
+        """The marker of the checkpoint that the store holds."""
         stored = self._store.get(self._marker_key)
         return unpack(stored, Marker) if stored else None
 

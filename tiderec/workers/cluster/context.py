@@ -52,7 +52,7 @@ class Context:
 
 
 class Every:
-    """For a chore that comes round. A clock that is set back only brings it early."""
+    """Says when a regular chore is due. A clock that is set back only brings it early."""
 
     def __init__(self, context: Context, period_ms: int) -> None:
         self._now_ms = context.now_ms

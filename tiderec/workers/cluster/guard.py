@@ -51,7 +51,7 @@ class Guard:
         return self._unsaved_bytes >= _MOST_UNSAVED_BYTES or self.engine.is_full()
 
     def apply(self, pieces: list[Piece], is_remote: IsRemote) -> list[Recommendations]:
-        """As one batch, since the engine has a cost for each. Only their packed form is kept."""
+        """Applies the pieces as one batch, since the engine has a cost for each. Only their packed form is kept."""
         self._unsaved_bytes += sum(len(piece.packed) for piece in pieces)
         kept = [(piece.packed, piece.set_aside) for piece in pieces]
         self._redo.append(
@@ -61,7 +61,7 @@ class Guard:
         return self._run(lambda engine: engine.apply(batch, is_remote))
 
     def change(self, what: str, work: Callable[[Engine], None]) -> None:
-        """Any other change to the engine. If it raises, it is left out."""
+        """Makes any other change to the engine. If that raises, it is left out."""
         self._redo.append(partial(self._change_with_care, what, work))
         self._run(work)
 
@@ -72,7 +72,7 @@ class Guard:
         return self._source.changes | self.engine.changes()
 
     def committed(self, unwritten: Changes) -> None:
-        """`unwritten` has the shared state that the engine holds, but that the store is not to have."""
+        """Notes a commit. `unwritten` has the shared state that the engine holds, but that the store is not to have."""
         self._source.changes = {key: value for key, value in unwritten.items() if key.startswith(SHARED)}
         self.engine.committed()
         self._redo = []
@@ -96,7 +96,7 @@ class Guard:
         self.engine.counters.version = max(self.engine.counters.version, version)
 
     def _attempt(self, work: Callable[[Engine], list[Recommendations] | None]) -> list[Recommendations] | Exception:
-        """All or nothing. It closes the baskets, or a later event would be blamed for one of them."""
+        """Does all of the work or none. It closes the baskets, or a later event would be blamed for one of them."""
         try:
             lists = work(self.engine) or []
             self.engine.close_baskets()

@@ -71,7 +71,7 @@ class Input:
 
     @property
     def mark(self) -> Mark:
-        """Of the first message that waits, else of the last that was taken."""
+        """The mark of the first message that waits, or else of the last that was taken."""
         if not self._queue:
             return self._last
         offset, time, sent_ms, *_, asks, _ = self._queue[0].table[0].item()
@@ -105,7 +105,7 @@ class Input:
         self.is_urgent &= self.count > 0
 
     def _decode(self, records: list[Record]) -> Messages:
-        """The scanner takes what it can, and the decoder the rest."""
+        """Decodes records. The scanner takes what it can, and the decoder the rest."""
         now, table, bodies = self._now_ms(), np.zeros(len(records), MESSAGE), [one.value or b"" for one in records]
         sent = np.array([one.sent_ms for one in records])
         sent[(sent <= 0) | (sent > now)] = now

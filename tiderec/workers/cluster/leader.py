@@ -75,7 +75,7 @@ def _begin_refit(replica: Replica, family: str, share: float) -> Callable[[], by
 
 
 def _is_snapshot_due(context: Context, config: ClusterConfig, replica: Replica, last: Snapshot | None) -> bool:
-    """When the journal since the last is as large as it was, so that neither outweighs the state; and daily."""
+    """Whether a snapshot is due. One is daily, and when the journal since the last is as large as that snapshot was."""
     position, size, journal_bytes = (last.blob.position, last.blob.size, last.journal_bytes) if last else (0, 0, 0)
     grown = replica.progress.journal_state.size - journal_bytes
     age_ms = context.now_ms() - (last.taken_ms if last else config.founded_ms)

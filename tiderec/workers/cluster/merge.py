@@ -26,7 +26,7 @@ class Merged(NamedTuple):
 
 
 def merge(inputs: Mapping[Place, Input], order: Order) -> Merged | None:
-    """None if no message may go now."""
+    """Merges the waiting messages into one order, or returns None if no message may go now."""
     if not (waiting := {place: one for place, one in inputs.items() if one.count}):
         return None
     table = np.concatenate([piece for one in waiting.values() for piece in one.peek(ENTRY_EVENTS)])
@@ -57,7 +57,10 @@ def merge(inputs: Mapping[Place, Input], order: Order) -> Merged | None:
 
 
 def _interleave(batch: Batch, events: Array, turns: Array) -> tuple[Batch, Array]:
-    """The batch has the events of the messages that had a turn, queue by queue. Also returns where each now begins."""
+    """Puts the events in the order of their messages' turns, and also returns where each message now begins.
+
+    The batch has the events of the messages that had a turn, queue by queue.
+    """
     counts, held = events[turns], np.zeros(len(events), np.int64)
     held[turns] = counts
     firsts = counts.cumsum() - counts

@@ -96,7 +96,7 @@ class ClusterMetadata:
 
     @property
     def watermarks(self) -> list[LowWatermark]:
-        """Lowest first. There are several only while a trim is unfinished."""
+        """The low watermarks, lowest first. There are several only while a trim is unfinished."""
         watermarks = [fact for fact in self.facts.values() if isinstance(fact, LowWatermark)]
         return sorted(watermarks, key=lambda one: one.journal) or [LowWatermark(0, 0)]
 

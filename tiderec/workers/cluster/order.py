@@ -63,7 +63,7 @@ class Order:
         return self._journal_state.marks.get(place, _UNREAD)
 
     def marks(self) -> dict[Place, Mark]:
-        """Of the partitions that are worth waiting for."""
+        """The marks of the partitions that are worth waiting for."""
         return {place: self._mark(place) for place, (_, ms) in self._stalls.items() if ms <= self._patience_ms}
 
     def asked_until(self, marks: Mapping[Place, Mark]) -> int:

@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 
 
 def send_list(context: Context, one: Recommendations, is_answer: bool) -> None:
-    """An answer has a key of its own, so that it never replaces the published list. A withdrawal goes to both keys."""
+    """Sends a list to its topic.
+
+    An answer has a key of its own, so that it never replaces the published list. A withdrawal goes to both keys.
+    """
     key = f"{one.user or ''}|{one.feed}".encode()
     answer_key = key + b"|answer"
     is_withdrawal = one.model in _WITHDRAWALS
@@ -87,7 +90,10 @@ class Mender:
         self._work = None
 
     def _mend_partition(self, place: Place, offset: int) -> Steps[None]:
-        """A repeat may itself be overtaken, so it reads on until nothing is left to repeat."""
+        """Sends again the lists that a stale one has overtaken.
+
+        A repeat may itself be overtaken, so it reads on until nothing is left to repeat.
+        """
         kafka = self._context.log
         newest: dict[bytes, tuple[_Heading, bytes]] = {}
         while True:

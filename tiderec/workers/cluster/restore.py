@@ -101,7 +101,7 @@ def _load_shared(context: Context, config: ClusterConfig) -> Steps[int]:
 
 
 def _wipe_shared(context: Context) -> Steps[None]:
-    """Shared state counts only while its progress is stored, so that goes first and comes back last."""
+    """Deletes the shared state. It counts only while its progress is stored, so that goes first and comes back last."""
     context.store.write({PROGRESS_KEY: None})
     pairs = context.store.scan(SHARED)
     while keys := [key for key, _ in islice(pairs, _KEYS_A_WRITE)]:
