@@ -74,6 +74,8 @@ class Recommender:
         bad: list[BadRow] = []
         for batch in read_batches([frame], reading, bad.append, clock or 0):
             self._driver.learn(batch)
+        with self._driver as durable:
+            durable.engine.end_catalogue()
         if bad:
             self._driver.count_rejected(len(bad))
             logging.getLogger("tiderec").warning(

@@ -47,7 +47,7 @@ class Purchases(ShopLists):
         self.models = Models(self.family, self.shop, settings, Popular)
         self._loop = ShopLoop()
         self._steps, self._stated = np.zeros(0, STEP), NOTHING_STATED
-        self._after_listings: list[int] = []
+        self._after_listings: list[int] = []  # the steps that follow `item` events, if groups may have changed
         self._due = Due(self.shop, settings, self.model.hits)
         self.models.beside.append(self._due)
         self._reopen(msgspec.json.decode(columns.source.get(_OPEN_BASKETS) or b"[]"))
@@ -91,9 +91,10 @@ class Purchases(ShopLists):
         refunds.make_room(self.cache, self._steps)
         kinds = self._steps["kind"]
         views = int(np.count_nonzero((kinds == Kind.VIEW.value) | (kinds == Kind.CLICK.value)))
-        is_item = np.append(kinds == Kind.ITEM.value, False)
-        ends = np.flatnonzero(is_item[:-1] & ~is_item[1:]) + 1 if self._steps["group"].any() else np.zeros(0, int)
-        self._after_listings = ends.tolist()  # the places where lines may have to be relabelled
+        self._after_listings = []
+        if self._steps["group"].any() or self.shop.is_much_regrouped:
+            is_item = np.append(kinds == Kind.ITEM.value, False)
+            self._after_listings = (np.flatnonzero(is_item[:-1] & ~is_item[1:]) + 1).tolist()
         self.shop.history.make_room(len(self._steps) - views)
         self.shop.views.history.make_room(views)
         self.shop.content.make_room()
@@ -133,11 +134,22 @@ class Purchases(ShopLists):
 
     def _ingest(self, start: int, stop: int, clock: int) -> None:
         steps = self._steps[start:stop]
+        if len(steps) and steps["kind"][0] != Kind.ITEM.value:
+            self.relearn_if_regrouped()
         self.due.expect(steps["clock"].item(-1) if len(steps) else self.shop.state.data["clock"].item(0), len(steps))
         cursor = EventCursor(self.shop.ingest, steps, self._stated, np.zeros(1, np.int64), clock)
         self._loop.run(self.shop.arrays, cursor, self.models.observers())
         if self._after_listings:
             self.shop.relabel()
+
+    def relearn_if_regrouped(self) -> bool:
+        """It waits for the end of the catalogue, since it goes through the whole history. True if it has done so."""
+        if not self.shop.is_much_regrouped:
+            return False
+        self.catalogue.grouping.data["moved"] = 0
+        self._learn_afresh(list(self.models.by_scope))
+        self.models.make_room()
+        return True
 
     def begin_recount(self, share: float) -> Callable[[], Arrays]:
         """Returns work that counts intervals again from the history.

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from tiderec.compiled.numerics import Array
+from tiderec.domains.purchases import Purchases
 from tiderec.engine.arrivals import Known, Part
 from tiderec.engine.cursor import DomainCursor
 from tiderec.engine.parts import between_marks, parts_of
@@ -159,6 +160,13 @@ class Engine(Persons):
         """Closes the open baskets now."""
         for domain in self._domains.values():
             domain.close_baskets()
+
+    def end_catalogue(self) -> None:
+        """For a driver that knows that no more of the catalogue is coming. Otherwise the next event shows that."""
+        shop = self._domains.get(Purchases.family)
+        if isinstance(shop, Purchases) and shop.relearn_if_regrouped():
+            self.counters.version += 1
+            self.unsaved += 1
 
     def count_rejected(self, count: int) -> None:
         self.counters.rejected += count

@@ -7,6 +7,7 @@ first. `buy-again` and `due` show only a variant that was bought, and `candidate
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
+from itertools import chain, islice
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,6 +32,8 @@ class Groups:
         self.filters = filters
         self.stamp = filters.stamp
         self.size_of = cache(self._size_of)
+        self.row_of = cache(shop.catalogue.vocabulary.row)
+        self.has_attributes = bool(shop.catalogue.attributes.spans.data["size"].any())
         self.members = cache(self._members)
         self._products = shop.catalogue.product.data
         variants = np.flatnonzero(self._products)
@@ -59,6 +62,7 @@ class Variants:
         self._vocabulary = groups.shop.catalogue.vocabulary
         self._feed = TABLE[request.feed or ""]
         self._barred = groups.filters.barred(Filter.of(request))
+        self._given = self._vocabulary.row_list(request.items or ())
         self._excluded = set(self._vocabulary.row_list(request.exclude or ()))
         self._candidates = None if request.candidates is None else set(self._vocabulary.row_list(request.candidates))
         self._options = cache(self._find_options)
@@ -123,23 +127,27 @@ class Variants:
 
     def entries(self, by_product: list[Entry], user: str) -> list[Entry]:
         request = self._request
+        groups = self._groups
         own = self._own(user)
-        sizes = [size for size in map(self._groups.size_of, list(own)[:_SIZED_LINES]) if size]
-        given = self._vocabulary.row_list(request.items or ())
-        theirs = {self._groups.product_of(row): row for row in reversed([*given, *own])}
+        sizes = [*filter(None, map(groups.size_of, islice(own, _SIZED_LINES)))] if groups.has_attributes else []
+        theirs: dict[int, int] = {}  # by product, the variant that the request or else the user has chosen last
+        for row in chain(self._given, own):
+            theirs.setdefault(groups.product_of(row), row)
         entries = []
         for entry in by_product:
-            if entry.why and entry.why.item and (row := self._vocabulary.row(entry.why.item)) in theirs:
-                entry = self._words.because_of(entry, theirs[row])
+            if entry.why and entry.why.item and theirs.get(cause := groups.row_of(entry.why.item), cause) != cause:
+                entry = self._words.because_of(entry, theirs[cause])
             if entry.group is None:
                 entries.append(entry)
                 continue
-            options = self._options(self._vocabulary.row(entry.id))
+            product = groups.row_of(entry.id)
+            options = self._options(product)
             if self._feed.keeps_to_bought:
                 options = [row for row in options if row in own] or options
-            if len(options) > 1:
+            if len(options) > 1 and (product in theirs or sizes or request.boost):
                 options = sorted(options, key=lambda row: self._preference(row, own, sizes))
-            entries += [self._words.of_variant(entry, row) for row in options[: None if self._candidates else 1]]
+            for row in options if self._candidates else options[:1]:
+                entries.append(entry if row == product else self._words.of_variant(entry, row))
         return entries if self._candidates is None else entries[request.offset or 0 :][: request.k]
 
     def _preference(self, row: int, own: dict[int, int], sizes: list[str]) -> tuple[float, int, int]:
@@ -159,12 +167,15 @@ class Variants:
 
     def _own(self, user: str) -> dict[int, int]:
         """The variants that the user has bought, carted or viewed, each with its place in that order."""
-        rows = list(self._bought(user))
+        shop = self._groups.shop
+        key = key_of(user.encode())
+        is_recent = self._feed.has_variants
+        rows = [] if is_recent else list(self._bought(user))
         if not self._feed.keeps_to_bought:
-            shop, key = self._groups.shop, key_of(user.encode())
-            others = shop.history.of_user(key if shop.history.arrays.counts["carts"][0] else 0)
-            carted = variants_of(others[others["quantity"] == 0])[::-1].tolist()
-            views = shop.views.history.of_user(key)
-            viewed = variants_of(views[views["time"].argsort(kind="stable")])[::-1].tolist()
-            rows = viewed if self._feed.has_variants else rows + carted + viewed
+            if not is_recent and shop.history.arrays.counts["carts"][0]:
+                others = shop.history.of_user(key)
+                rows += variants_of(others[others["quantity"] == 0])[::-1].tolist()
+            if shop.views.history.has(key):
+                views = shop.views.history.of_user(key)
+                rows += variants_of(views[views["time"].argsort(kind="stable")])[::-1].tolist()
         return {row: place for place, row in enumerate(dict.fromkeys(rows))}

@@ -53,7 +53,9 @@ GROUPING = np.dtype(
     [
         ("has_variants", "?"),  # whether any item has had a group
         ("is_stale", "?"),  # whether an item that lines may name has changed its product: see `Shop.relabel`
-    ]
+        ("moved", "<f8"),  # sales and views that were learned under another row than their product's now
+    ],
+    align=True,
 )
 GIVERS = 2  # people who are remembered to have given a title or a category. With one more, it is nobody's own
 PUBLIC = -1  # in place of the first giver

@@ -86,6 +86,7 @@ class Replay:
                 on_step(self.summary)
             if self._closing:
                 self._learn(Batch.of(self._closing))
+            engine.end_catalogue()
             for position in filter(None, self._positions):
                 position.finish()
             self._commit()
