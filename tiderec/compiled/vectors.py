@@ -6,6 +6,7 @@ LLVM vectorises a loop of unknown length for 32 numbers or more, which leaves 16
 from typing import Any
 
 import numpy as np
+from llvmlite import binding as llvm
 
 from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, f32, fast_exp2, fast_log2
@@ -13,6 +14,7 @@ from tiderec.compiled.simd import add_scaled, blocks_of, total
 
 LANES = 8
 COLUMNS = 32  # of a matrix product
+_ROWS_AT_ONCE = 4 if llvm.get_host_cpu_features().get("avx512f") else 2
 _zeros, _load, _store = blocks_of(LANES)
 _zero_row, _load_row, _store_row = blocks_of(COLUMNS)
 
@@ -53,16 +55,25 @@ def _blend(target: Array, keep: float, source: Array, scale: float) -> None:
 def multiply(left: Array, right: Array, product: Array) -> None:
     """product = left @ right. `left` may be any view.
 
-    Left to itself LLVM keeps the sums in memory, which is several times slower. AVX2 has registers for two rows.
+    Left to itself LLVM keeps the sums in memory, which is several times slower. AVX2 has registers for two rows, and
+    AVX-512 for four. Each row's sum is the same either way.
     """
-    for first in range(0, len(left), 2):
-        second = min(first + 1, len(left) - 1)
-        upper = lower = _zero_row()
+    last = len(left) - 1
+    for first in range(0, len(left), _ROWS_AT_ONCE):
+        second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        first_sum = second_sum = third_sum = fourth_sum = _zero_row()
         for at in range(left.shape[1]):
             row = _load_row(right, at)
-            upper, lower = add_scaled(upper, row, left[first, at]), add_scaled(lower, row, left[second, at])
-        _store_row(product, first, upper)
-        _store_row(product, second, lower)
+            first_sum = add_scaled(first_sum, row, left[first, at])
+            second_sum = add_scaled(second_sum, row, left[second, at])
+            if _ROWS_AT_ONCE == 4:
+                third_sum = add_scaled(third_sum, row, left[third, at])
+                fourth_sum = add_scaled(fourth_sum, row, left[fourth, at])
+        _store_row(product, first, first_sum)
+        _store_row(product, second, second_sum)
+        if _ROWS_AT_ONCE == 4:
+            _store_row(product, third, third_sum)
+            _store_row(product, fourth, fourth_sum)
 
 
 @inline

@@ -12,7 +12,6 @@ from tiderec.lists.scopes import BLANK_SCOPE
 from tiderec.lists.selection import new_selection
 from tiderec.models.purchases.ranker.model import Ranker
 from tiderec.models.purchases.ranker.workspace import MOST_LOANS
-from tiderec.state.keys import key_of
 
 MOST_ROWS = MOST_LOANS  # in one call
 _NO_NAMES = (0,) * (len(Named) + 1)
@@ -77,13 +76,12 @@ class Desk:
     def lay_out(self, ranker: Ranker, asks: Sequence[Ask]) -> None:
         """Writes up to `MOST_ROWS` rows, and borrows the records of the shoppers who are not in the cache."""
         owner = ranker.workspace(self._number)
-        slot_of = ranker.shop.cache.slot_of
         for at, ask in enumerate(asks):
             rules = ask.plan.rules
             assert rules
             name = ask.user.encode()
-            slot = slot_of(name) or -owner.borrow(name, at)
-            self.write(at, ask, rules, rules.packed, key_of(name), slot)
+            key, slot = ranker.shop.cache.key_and_slot(name)
+            self.write(at, ask, rules, rules.packed, key, slot or -owner.borrow(name, at))
         self._asks = asks
         self._call = *owner.arrays(), self.selection, self.sheet, len(asks)
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from tiderec.compiled.jit import brief_kernel
@@ -41,7 +41,7 @@ class Plan:
     variants: Variants | None = None  # if the rules are about products, of which a variant is then to be chosen
 
 
-class Ask(NamedTuple):
+class Ask(msgspec.Struct, gc=False):
     """A plan, put for one user."""
 
     plan: Plan
@@ -55,7 +55,9 @@ class Ask(NamedTuple):
 class Rules:
     """A request's wishes, with rows in place of ids."""
 
-    def __init__(self, request: Request, domain: Domain, model: Model, scopes: Scopes, words: Words) -> None:
+    def __init__(
+        self, request: Request, domain: Domain, model: Model, scopes: Scopes, words: Words, version: int
+    ) -> None:
         """The request's `feed` and `k` must have been filled in."""
         self.domain = domain
         self.model = model
@@ -68,7 +70,7 @@ class Rules:
         self.unknown: dict[str, int] = {}  # the candidates that the domain has not seen, with the rows that they go by
         wanted = domain.as_ranked(Filter.of(request))
         by_id, by_tag = _split_boosts(request.boost or {}, domain)
-        self.scope = scopes.of(wanted, by_tag)
+        self.scope = scopes.of(wanted, by_tag, version)
         self.items = self.rows_of(request.items or ())
         self.excluded = self.rows_of(request.exclude or ())
         self.shunned = self.items_of(request.items or ())

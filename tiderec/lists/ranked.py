@@ -5,7 +5,7 @@ from tiderec.compiled.numerics import Array, Record, i64
 from tiderec.lists.rows import Named, Sheet, named_in
 from tiderec.lists.selection import Selection, begin, is_crowded_out, offer, scope_of, take, write_page
 from tiderec.models.purchases.context import has_browsed
-from tiderec.models.purchases.ranker.candidates import Quotas, add_eligible, close, close_viewed, retrieve
+from tiderec.models.purchases.ranker.candidates import Among, Quotas, add_eligible, close, close_viewed, retrieve
 from tiderec.models.purchases.ranker.reading import Visitor, read_visitor
 from tiderec.models.purchases.ranker.reasons import find_fact
 from tiderec.models.purchases.ranker.signals import compute_features
@@ -77,12 +77,12 @@ def _gather(shop: ShopArrays, work: Workspace, sheet: Sheet, request: Record) ->
     )
     if request.has_pool:
         return
-    retrieve(shop, work, abs(request.slot), scope.barred, scope.left, quotas)
+    retrieve(shop, work, abs(request.slot), Among(scope.barred, scope.shortlists[0], scope.left), quotas)
     k = request.k
     few = Quotas(min(quotas.own, k), min(quotas.total, 2 * k), k, k)
     for tier in range(len(scope.tier_barred)):
         rows = scope.tier_rows[scope.tier_starts[tier] : scope.tier_starts[tier + 1]]
-        retrieve(shop, work, abs(request.slot), scope.tier_barred[tier], rows, few)
+        retrieve(shop, work, abs(request.slot), Among(scope.tier_barred[tier], scope.shortlists[1 + tier], rows), few)
 
 
 @inline
@@ -95,7 +95,13 @@ def _gather_more(
         if is_crowded_out(selection, scope, request, scope.left[at]):
             close(work, scope.left[at : at + 1])
     work.candidates.size[0] = 0
-    retrieve(shop, work, abs(request.slot), scope.barred, scope.left, _quotas(request, 1 << min(rounds - 1, 20)))
+    retrieve(
+        shop,
+        work,
+        abs(request.slot),
+        Among(scope.barred, scope.shortlists[0], scope.left),
+        _quotas(request, 1 << min(rounds - 1, 20)),
+    )
 
 
 @jitable

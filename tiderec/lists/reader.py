@@ -99,7 +99,7 @@ class Reader:
                 self._groups = Groups(domain.shop, domain.filters)
             variants = Variants(request, self._groups, words)
             request = variants.by_product
-        return Plan(feed, family, arm, name, Rules(request, domain, model, scopes, words), variants)
+        return Plan(feed, family, arm, name, Rules(request, domain, model, scopes, words, self._planned_at), variants)
 
     def _family_for(self, feed: str, items: list[str]) -> str:
         """Of several that can serve a feed, the first in which someone has chosen one of these items."""
@@ -204,7 +204,7 @@ def _by_product(ask: Ask) -> Ask:
     if not (variants := ask.plan.variants):
         return ask
     unwanted = variants.products(ask.unwanted) + variants.lacking(ask.user)
-    return ask._replace(unwanted=unwanted, factors=ask.factors and variants.fatigue_by_product(ask.factors))
+    return replace(ask, unwanted=unwanted, factors=ask.factors and variants.fatigue_by_product(ask.factors))
 
 
 def _by_variant(ask: Ask, answer: Answer) -> Answer:

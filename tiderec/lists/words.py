@@ -1,6 +1,7 @@
 """Turns rows and reasons into entries."""
 
 from collections.abc import Callable, Hashable, Iterable
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -39,7 +40,10 @@ class Words:
         self._domain = domain
         self._stamp: Hashable = None
         self._catalogue: Any = None
-        self._listings = _Memo(self._listing)
+        self._has_attributes = False
+        self._has_titles = False
+        self._listings: list[_Listing | None] = []  # by row, which is quicker to look up than a dictionary
+        self._listed: list[int] = []
         self._by_why = _Memo(self._reason)
         self._by_fact = _Memo(lambda fact: self._reason(why_of(fact, self._catalogue)))
 
@@ -49,46 +53,64 @@ class Words:
         if filters and (stamp := filters.stamp) != self._stamp:
             self._stamp = stamp
             self._catalogue = filters.catalogue
-            for memo in (self._listings, self._by_why, self._by_fact):
-                memo.clear()
+            self._has_attributes = not filters.catalogue.attributes.is_unused
+            self._has_titles = filters.catalogue.titles.index.size > 1
+            self._by_why.clear()
+            self._by_fact.clear()
+            self._forget_listings()
+        self._listings += repeat(None, self._domain.vocabulary.index.size - len(self._listings))
+
+    def _forget_listings(self) -> None:
+        for row in self._listed:
+            self._listings[row] = None
+        self._listed.clear()
 
     def entries(self, found: Iterable[tuple[int, float, Any]], unknown: dict[str, int], are_facts: bool) -> list[Entry]:
         """Each is found as a row, a score, and a `Why` or else one of the ranker's facts."""
         listings = self._listings
         reasons = self._by_fact if are_facts else self._by_why
-        names = list(unknown)
+        names = list(unknown) if unknown else ()
         entries = []
         for row, score, fact in found:
-            name, title, group, encoded = listings[row] if row > 0 else self._listing_of(names[-1 - row])
-            reason, why = reasons[fact] if row > 0 else self._by_why[_UNKNOWN]
+            if row > 0:
+                name, title, group, encoded = listings[row] or self._listing(row)
+                reason, why = reasons[fact]
+            else:
+                name, title, group, encoded = self._listing_of(names[-1 - row])
+                reason, why = self._by_why[_UNKNOWN]
             attributes = _decode(encoded) if encoded else None  # afresh, since a caller may change it
             entries.append(Entry(name, score, reason, title, None, why, group, attributes))
         return entries
 
     def of_variant(self, entry: Entry, row: int) -> Entry:
         """A product's entry, for the variant with this row."""
-        name, title, group, encoded = self._listings[row]
+        name, title, group, encoded = self._listings[row] or self._listing(row)
         attributes = _decode(encoded) if encoded else None
         return replace(entry, id=name, title=title or entry.title, group=group, attributes=attributes)
 
     def because_of(self, entry: Entry, row: int) -> Entry:
         """An entry whose reason names a product, with the variant of this row in its place."""
         assert entry.why
-        reason, why = self._by_why[replace(entry.why, item=self._listings[row][0])]
+        reason, why = self._by_why[replace(entry.why, item=self._domain.vocabulary.name(row))]
         return replace(entry, reason=reason, why=why)
 
     def _listing(self, row: int) -> _Listing:
+        if len(self._listed) >= _MOST_KEPT:
+            self._forget_listings()
         vocabulary = self._domain.vocabulary
         is_shop = self._catalogue is not None and self._catalogue.vocabulary is vocabulary
-        return self._listing_of(vocabulary.name(row), row if is_shop else 0)
+        listing = self._listings[row] = self._listing_of(vocabulary.name(row), row if is_shop else 0)
+        self._listed.append(row)
+        return listing
 
     def _listing_of(self, name: str, item: int = 0) -> _Listing:
         catalogue = self._catalogue
         if catalogue is None or not (item := item or catalogue.vocabulary.row(name)):
             return name, None, None, None
-        return name, catalogue.title_of(item), catalogue.group_of(item), catalogue.attributes[item].tobytes() or None
+        encoded = catalogue.attributes[item].tobytes() if self._has_attributes else None
+        return name, catalogue.title_of(item), catalogue.group_of(item), encoded
 
     def _reason(self, why: Why) -> tuple[str, Why]:
         catalogue = self._catalogue
-        has_title = why.item is not None and catalogue is not None and catalogue.titles.index.size > 1
+        has_title = why.item is not None and self._has_titles
         return say(why, catalogue.title_of(catalogue.vocabulary.row(why.item)) if has_title else None), why

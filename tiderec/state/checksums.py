@@ -4,17 +4,20 @@ RocksDB checks its own files. A checksum also covers the way through Kafka, and 
 """
 
 import zlib
+from typing import TypeVar
 
 from tiderec.errors import StateError
 
 _SIZE = 4
+Stored = TypeVar("Stored", bytes, memoryview)
 
 
 def add_crc(key: bytes, value: bytes) -> bytes:
     return value + zlib.crc32(value, zlib.crc32(key)).to_bytes(_SIZE)
 
 
-def verify_crc(key: bytes, stored: bytes) -> bytes:
+def verify_crc(key: bytes, stored: Stored) -> Stored:
+    """Returns the value without its checksum. Of a memoryview, that is no copy."""
     value = stored[:-_SIZE]
     if stored[-_SIZE:] != zlib.crc32(value, zlib.crc32(key)).to_bytes(_SIZE):
         raise StateError(

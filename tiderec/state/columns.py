@@ -7,6 +7,7 @@ when it was read, so a model persists by declaring its arrays, and cannot forget
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -88,26 +89,23 @@ class Column:
     ) -> None:
         self.columns, self.dtype, self.shape, self._least = columns, np.dtype(dtype), shape, length
         self._prefix = None if name is None else _prefix(name)
-        self._data: Array | None = None
         self._bytes = self._room = _NO_BYTES  # of the array, in whole pages; and those that it may grow into
         self._checksums = np.zeros(0, np.uint64)
 
-    @property
+    @cached_property
     def data(self) -> Array:
         """The array as it is now; growth replaces it. It may be longer than was asked for."""
-        if self._data is None:
-            self._data = self._load(self._read(), self.dtype, self.shape)
-        return self._data
+        return self._load(self._read(), self.dtype, self.shape)
 
     @property
     def is_loaded(self) -> bool:
-        return self._data is not None
+        return "data" in self.__dict__
 
     def convert(self, old: Layout, new: Layout) -> None:
         """Reads rows that were stored in another layout. The next commit replaces all their pages."""
         rows = convert(self._load(self._read(), old.numpy, old.lengths), old, new)
-        self._data = self._allocate(len(rows), self.dtype, self.shape)
-        self._data[:] = rows
+        self.data = self._allocate(len(rows), self.dtype, self.shape)
+        self.data[:] = rows
 
     def assign(self, rows: Array) -> None:
         """Replaces what it holds. A column that never grows keeps its array."""
@@ -116,18 +114,19 @@ class Column:
 
     def reserve(self, length: int) -> None:
         self._least = max(self._least, length)
-        if self._data is not None and length > len(self._data):
-            length, used = max(length, len(self._data) * 5 // 4), self._bytes
+        if self.is_loaded and length > len(self.data):
+            length, used = max(length, len(self.data) * 5 // 4), self._bytes
             if (size := self._size(length, self.dtype, self.shape)) > len(self._room):
                 self._room = aligned_zeros(size * _SPARE, np.uint8)
                 self._room[: len(used)] = used
             self._bytes = self._room[:size]
-            self._data = np.ndarray((length, *self.shape), self.dtype, self._bytes)
+            self.data = np.ndarray((length, *self.shape), self.dtype, self._bytes)
             self.columns.views.clear()
 
     def release(self) -> None:
         """Gives a scratch column's memory back."""
-        self._data, self._least = None, 0
+        self.__dict__.pop("data", None)
+        self._least = 0
         self._bytes = self._room = _NO_BYTES
         self.columns.views.clear()
 
@@ -158,7 +157,7 @@ class Column:
         return checksums
 
     def changes(self) -> Changes:
-        if self._data is None or self._prefix is None:
+        if not self.is_loaded or self._prefix is None:
             return {}
         now = self._checksum()
         before = np.zeros_like(now)

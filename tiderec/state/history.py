@@ -36,8 +36,11 @@ NODE = np.dtype(
         ("older", "<i4"),  # where the user's entry before is, or -1
         ("newer", "<i4"),
         ("item_gap", "<i4"),  # how many entries back the item's one before is, or 0
+        ("far_back", "<i8"),  # where the item's entry `FAR_BACK` before was. It is only ever fetched ahead
     ]
 )
+FAR_BACK = 8
+_LATEST = np.dtype([("places", "<i4", (FAR_BACK,))])  # of an item's latest entries, the latest first
 _COUNTS = np.dtype([("places", "<i8"), ("carts", "<i8")])  # of the table that are taken; in the ring
 
 
@@ -49,6 +52,7 @@ class HistoryArrays(NamedTuple):
     capacity: int
     nodes: Array  # by entry
     item_written: Array  # by item: how many had been written with its latest
+    item_latest: Array  # by item
     table: Array  # by the hash of a user: where their latest entry is, or -1. Some places lead to others' by now
     counts: Array
 
@@ -69,6 +73,7 @@ class History:
         self._capacity, self._entries = capacity, columns.column(name, ENTRY)
         self._written, self._closed = (columns.column(f"{name}.{n}", np.int64, length=1) for n in ("written", "closed"))
         self._nodes, self._item_written = columns.scratch(NODE), items.scratch(np.int64)
+        self._item_latest = items.scratch(_LATEST)
         self._table: Array | None = None
         self._counts = np.zeros(1, _COUNTS)
         self._reserve(0)
@@ -100,7 +105,8 @@ class History:
             runs = np.count_nonzero(users[1:] != users[:-1])
             self._table = np.empty(1 << (int(runs) * 3 // 2 + 64).bit_length(), np.int32)
         saved = self._entries.data, self._written.data, self._closed.data, self._capacity
-        arrays = HistoryArrays(*saved, self._nodes.data, self._item_written.data, self._table, self._counts)
+        by_item = self._item_written.data, self._item_latest.data
+        arrays = HistoryArrays(*saved, self._nodes.data, *by_item, self._table, self._counts)
         if not is_linked:
             _link_all(arrays)
         return arrays
@@ -228,6 +234,11 @@ def _link(history: HistoryArrays, number: int) -> None:
     gap = number + 1 - history.item_written[node.item]
     node.item_gap = gap if gap <= min(number, history.capacity) else 0
     history.item_written[node.item] = number + 1
+    latest = history.item_latest[node.item].places
+    node.far_back = latest[FAR_BACK - 1]
+    for back in range(FAR_BACK - 1, 0, -1):
+        latest[back] = latest[back - 1]
+    latest[0] = place
 
 
 @inline

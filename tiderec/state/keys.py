@@ -104,8 +104,9 @@ def row_of(table: Array, keys: Array, key: int) -> int:
 
 
 @brief_kernel
-def _find_one(table: Array, keys: Array, name: bytes) -> int:
-    return table[_probe(table, keys, _key(name, 0, len(name)))] if len(name) else 0
+def _key_and_row(table: Array, keys: Array, name: bytes) -> tuple[int, int]:
+    key = _key(name, 0, len(name))
+    return key, row_of(table, keys, key)
 
 
 @kernel
@@ -160,10 +161,10 @@ class KeyIndex:
         return self.reindex() if self._table is None else self._table
 
     def row(self, name: str) -> int:
-        return _find_one(self.table, self.keys.data, name.encode())
+        return _key_and_row(self.table, self.keys.data, name.encode())[1]
 
-    def row_of_bytes(self, name: bytes) -> int:
-        return _find_one(self.table, self.keys.data, name)
+    def key_and_row(self, name: bytes) -> tuple[int, int]:
+        return _key_and_row(self.table, self.keys.data, name)
 
     def find(self, keys: Array) -> Array:
         rows = np.empty(len(keys), np.int32)

@@ -27,6 +27,11 @@ class Ragged:
     def arrays(self) -> RaggedArrays:
         return RaggedArrays(self.spans.data, self.cells.data)
 
+    @property
+    def is_unused(self) -> bool:
+        """Whether no list has ever been given room."""
+        return self.spans.data["start"].item(0) <= 1
+
     def __getitem__(self, row: int) -> Array:
         start, size, _ = self.spans.data[row].tolist()
         return self.cells.data[start : start + size]

@@ -110,11 +110,11 @@ class RecordLayout:
         """How many lines a record has in this list."""
         return struct.unpack_from("<i", self.body(record), self.front.itemsize - 4 * (LISTS - which))[0]
 
-    def body(self, record: bytes) -> bytes:
+    def body(self, record: bytes | memoryview) -> bytes | memoryview:
         """What follows a record's header, in this layout."""
-        if record.startswith(self.header):
+        if record[: len(self.header)] == self.header:
             return record[len(self.header) :]
-        parts = take_apart(record)
+        parts = take_apart(bytes(record))
         front = np.zeros(1, self.front)
         front["head"] = parts.head
         front["sizes"] = parts.sizes

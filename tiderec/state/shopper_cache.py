@@ -155,9 +155,9 @@ class ShopperCache:
             slots = cache.admit_names(some)
             yield some, cache.arrays, slots
 
-    def slot_of(self, name: bytes) -> int:
-        """0 unless the shopper is cached."""
-        return self._index.row_of_bytes(name)
+    def key_and_slot(self, name: bytes) -> tuple[int, int]:
+        """The slot is 0 unless the shopper is cached."""
+        return self._index.key_and_row(name)
 
     def for_loans(self, slots: int) -> "ShopperCache":
         """An empty cache of the same records, in which one thread can `borrow` into this many slots, from slot 1."""
@@ -171,7 +171,9 @@ class ShopperCache:
         """Reads a stored record into a slot, in place of what that held. Returns the slot, or 0 if there is none."""
         if not (record := self.columns.source.get(key := USER + name)):
             return 0
-        self._unpack(np.array([slot], np.int32), [verify_crc(key, record)])
+        body = self._layout.body(verify_crc(key, memoryview(record)))
+        sizes = np.frombuffer(body, np.int32, LISTS, self._layout.front.itemsize - 4 * LISTS)
+        self._unpack_bodies(np.array([slot], np.int32), sizes, body)
         return slot
 
     def everyone(self, which: ItemList = ItemList.PURCHASES) -> Iterator[str]:
@@ -187,8 +189,11 @@ class ShopperCache:
     def _unpack(self, slots: Array, records: list[bytes]) -> None:
         bodies, front_bytes = list(map(self._layout.body, records)), self._layout.front.itemsize
         sizes = np.frombuffer(b"".join([body[front_bytes - 4 * LISTS : front_bytes] for body in bodies]), np.int32)
-        packed = np.frombuffer(b"".join(bodies), np.uint8)
-        if len(packed) != len(bodies) * front_bytes + sum(sizes.tolist()) * _STORED_LINE_BYTES:
+        self._unpack_bodies(slots, sizes, b"".join(bodies))
+
+    def _unpack_bodies(self, slots: Array, sizes: Array, bodies: bytes | memoryview) -> None:
+        packed = np.frombuffer(bodies, np.uint8)
+        if len(packed) != len(slots) * self._layout.front.itemsize + sum(sizes.tolist()) * _STORED_LINE_BYTES:
             raise StateError("the state is damaged: a shopper's record has the wrong length")
         items = self._items.index.table, self._items.keys, self._facts.product.data
         while not _restore(self.arrays, slots, sizes, packed, *items):

@@ -10,7 +10,7 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, count_bits, f32, fast_exp2, fast_log2, i64, one_if
 from tiderec.compiled.simd import blocks_of, prefetch, total
 from tiderec.compiled.vectors import LANES
-from tiderec.models.purchases.context import Context, met_at, reach
+from tiderec.models.purchases.context import Context, reach
 from tiderec.models.purchases.profile import VISIT_SECONDS
 from tiderec.models.ranking.names import numbered
 from tiderec.schema.lists import Why
@@ -29,6 +29,7 @@ VOTE_NAMES = (
 )
 Vote = numbered(VOTE_NAMES)
 OCCURRENCES = 320  # for each history, shared among the sources by their weight
+_PLAIN_OCCURRENCES = 192  # where the sources are only past purchases, and say less of what is wanted now
 _REACH = 8  # entries on either side
 _BASKET_REACH = 20  # the same within a basket, if there are so few sources that it can be afforded
 _FADE_SECONDS = f32(14 * 86_400)
@@ -78,9 +79,13 @@ def find_neighbours(shop: ShopArrays, context: Context, user: int, time: int, is
     sources, weights = context.sources[: context.state[0].sources], f32(0)
     for place in sources:
         weights += context.met[place].weight
+    most_occurrences = OCCURRENCES if context.state[0].given + context.state[0].seen else _PLAIN_OCCURRENCES
     for is_view in range(2):
-        history, budget, rest = shop.view_history if is_view else shop.history, OCCURRENCES, weights
+        history, budget, rest = shop.view_history if is_view else shop.history, most_occurrences, weights
         unseen = history.closed[0] % history.capacity, history.written[0] - history.closed[0] if is_past else 0
+        for place in sources[: len(sources) if history.written[0] else 0]:
+            prefetch(history.item_written, context.met[place].item)
+            prefetch(history.item_latest, context.met[place].item)
         for at in range(len(sources) if history.written[0] else 0):
             source = context.met[sources[at]]
             most = max(i64(budget * source.weight / max(rest, source.weight)), 4)
@@ -104,10 +109,13 @@ def find_neighbours(shop: ShopArrays, context: Context, user: int, time: int, is
 def find_occurrences(history: HistoryArrays, found: Array, item: int, own: int, is_past: bool) -> int:
     """The latest by other people. Someone who has it several times running counts once in a visit."""
     written, most = history.written[0], len(found)
+    for place in history.item_latest[item].places:  # each step along the chain would otherwise wait for memory
+        prefetch(history.nodes, place)
     number, count, last = history.item_written[item] - 1, 0, -1
     stop, place, hops = history.closed[0] if is_past else written, number % history.capacity, 4 * most
     while number >= max(written - history.capacity, 0) and count < most and hops:
         node = history.nodes[place]
+        prefetch(history.nodes, node.far_back)
         if number < stop and node.item:
             hops -= 1
             before = history.nodes[found[max(count - 1, 0)] if count else place]
@@ -124,17 +132,23 @@ def find_occurrences(history: HistoryArrays, found: Array, item: int, own: int, 
 @inline
 def _fetch_around(nodes: Array, context: Context, count: int) -> None:
     """Each step from an occurrence waits for memory, so they are first taken from all occurrences side by side."""
-    cursors = context.cursors[:count]
-    for at in range(count):
-        cursors[at, 0] = cursors[at, 1] = context.found[at]
-    for _ in range(_REACH):
-        for at in range(count):
-            older, newer = nodes[cursors[at, 0]], nodes[cursors[at, 1]]
-            cursors[at, 0], cursors[at, 1] = max(older.older, 0), max(newer.newer, 0)
-            prefetch(nodes, cursors[at, 0])
-            prefetch(nodes, cursors[at, 1])
-            prefetch(context.places, older.item)
-            prefetch(context.places, newer.item)
+    cursors = context.cursors  # a place, and whether to go on to newer entries
+    for at in range(2 * count):
+        cursors[at, 0] = context.found[at >> 1]
+        cursors[at, 1] = at & 1
+    going = 2 * count
+    for _ in range(_REACH + 1):
+        kept = 0
+        for at in range(going):
+            node = nodes[cursors[at, 0]]
+            is_after = cursors[at, 1]
+            place = node.older + is_after * (node.newer - node.older)
+            prefetch(context.places, node.item)
+            prefetch(nodes, max(place, 0))
+            cursors[kept, 0] = place
+            cursors[kept, 1] = is_after
+            kept += place >= 0
+        going = kept
 
 
 @inline
@@ -158,7 +172,9 @@ def _gather(history: HistoryArrays, context: Context, occurrence: int, unseen: t
                 ballot, reached = context.ballots[count], reach(context, node.item)
                 ballot.place, ballot.second, ballot.node = reached, node.second, place
                 ballot.shape, count, shape = shape * one_if(not is_together), count + 1, shape + 1
-                shared, together = shared + met_at(context, reached).weight, together + is_together
+                together += is_together
+                if reached < context.state[0].own:
+                    shared += context.met[reached].weight
             place = i64(node.newer if is_after else node.older)
     context.state[0].ballots = count
     return shared, f32(together)

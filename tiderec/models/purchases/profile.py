@@ -175,6 +175,8 @@ def read_profile(
     _start_over(profile.categories)
     fill(profile.totals, 0)
     fill(profile.line_totals, 0)
+    for at in range(0, len(lines), 2):
+        prefetch(lines, at)
     for line in lines:
         prefetch(profile.items.notes, line.item)
         prefetch(categories, line.item)
@@ -222,8 +224,7 @@ def _read_trip(profile: Profile, lines: Array, span: tuple[int, int], trip: int,
     _store(profile.line_totals, 0, _load(profile.line_totals, 0) + weights * f32(stop - start))
     for at in range(stop - 1, start - 1, -1):
         if lines[at].item:
-            habit = _count(profile.items, lines[at], trip, days, weights)
-            _chain(profile.chain, habit, at, trip)
+            _count(profile, lines[at], at, trip, days, weights)
 
 
 @inline
@@ -254,63 +255,74 @@ def _weigh_by_cart(weights: Array, basket: Array, context: Context) -> None:
 
 
 @inline
-def _place_of(habits: Habits, label: int, trip: int, days: float, price: float) -> int:
-    """A habit that begins with this purchase is made ready each time, since a branch would often be mispredicted."""
-    note, stamp, size = habits.notes[label], habits.notes[0].stamp, habits.size[0]
-    habits.habits[size] = habits.habits[NEVER_BOUGHT]
-    habit = habits.habits[size]
-    habit.label = label
-    habit.trips_since = trip
-    habit.trips_since_first = -1
-    habit.days_since = days
-    habit.last_price = price
-    _store(habits.counts, size, _no_counts())
-    is_new = one_if(note.stamp != stamp)
-    place = note.habit + is_new * (size - note.habit)
-    note.stamp, note.habit, note.link, note.listed, habits.size[0] = stamp, place, 0, 0, size + is_new
-    return place
-
-
-@inline
-def _count(habits: Habits, line: Record, trip: int, days: float, weights: Vector) -> Record:
-    """Adds a line to its item's habit, and returns the habit."""
-    place = _place_of(habits, line.item, trip, days, line.price if line.price > 0 else f32(0))
+def _begin_habit(habits: Habits, label: int, days: float, counts: Vector) -> Record:
+    """Gives the next place to a label that has none. The caller fills in what only an item has."""
+    place = habits.size[0]
+    habits.size[0] = place + 1
+    note = habits.notes[label]
+    note.stamp = habits.notes[0].stamp
+    note.habit = place
+    note.link = note.listed = 0
+    _store(habits.counts, place, counts)
     habit = habits.habits[place]
-    habit.quantity += line.quantity
-    habit.last_quantity += f32(one_if(trip == habit.trips_since)) * line.quantity
-    habit.last_gap_days += f32(one_if(habit.last_gap_days == 0)) * (days - habit.days_since)
-    _store(habits.counts, place, _load(habits.counts, place) + weights * f32(one_if(habit.trips_since_first != trip)))
-    habit.trips_since_first = trip
-    habit.days_since_first = days
+    habit.label = label
+    habit.days_since = habit.days_since_first = days
     return habit
 
 
 @inline
-def _chain(chain: Array, habit: Record, line: int, trip: int) -> None:
-    """Puts a line at the early end of its item's chain, with no branch."""
-    chain[max(habit.earliest_line, line)].earlier = line
-    chain[line].earlier = -1
-    chain[line].trip = trip
-    habit.earliest_line = line
-    habit.latest_line = max(habit.latest_line, line)
+def _count(profile: Profile, line: Record, at: int, trip: int, days: float, weights: Vector) -> None:
+    """Adds the line at this place to its item's habit, and to the early end of the item's chain."""
+    habits = profile.items
+    link = profile.chain[at]
+    link.trip = trip
+    link.earlier = -1
+    note = habits.notes[line.item]
+    if note.stamp != habits.notes[0].stamp:
+        habit = _begin_habit(habits, line.item, days, weights)
+        habit.trips_since = habit.trips_since_first = trip
+        habit.last_gap_days = 0
+        habit.quantity = habit.last_quantity = line.quantity
+        habit.last_price = line.price if line.price > 0 else f32(0)
+        habit.latest_line = habit.earliest_line = at
+        return
+    habit = habits.habits[note.habit]
+    habit.quantity += line.quantity
+    if habit.trips_since_first != trip:
+        _store(habits.counts, note.habit, _load(habits.counts, note.habit) + weights)
+        habit.last_gap_days = habit.last_gap_days if habit.last_gap_days else days - habit.days_since
+        habit.trips_since_first = trip
+        habit.days_since_first = days
+    elif habit.trips_since == trip:
+        habit.last_quantity += line.quantity
+    profile.chain[habit.earliest_line].earlier = at
+    habit.earliest_line = at
 
 
 @inline
 def _add_to_category(profile: Profile, item_place: int, category: int) -> None:
     """Items come latest first, so the first of a category dates it."""
-    item, counts = profile.items.habits[item_place], profile.categories.counts
-    place = _place_of(profile.categories, category, 0, item.days_since, f32(0))
-    habit = profile.categories.habits[place]
-    habit.kinds += 1
-    habit.days_since_first = max(habit.days_since_first, item.days_since_first)
-    _store(counts, place, _load(counts, place) + _load(profile.items.counts, item_place))
+    habits = profile.categories
+    item = profile.items.habits[item_place]
+    counts = _load(profile.items.counts, item_place)
+    note = habits.notes[category]
+    if note.stamp != habits.notes[0].stamp:
+        habit = _begin_habit(habits, category, item.days_since, counts)
+        habit.kinds = 1
+        habit.days_since_first = item.days_since_first
+    else:
+        habit = habits.habits[note.habit]
+        habit.kinds += 1
+        habit.days_since_first = max(habit.days_since_first, item.days_since_first)
+        _store(habits.counts, note.habit, _load(habits.counts, note.habit) + counts)
 
 
 @inline
 def usual_gap_days(habits: Habits, place: int) -> float:
     """The shopper's own mean interval, or 0 if they have bought it once or never."""
     habit, times = habits.habits[place], habits.counts[place, Way.plain]
-    return (habit.days_since_first - habit.days_since) / (times - f32(1)) if times > 1.5 else f32(0)
+    gap = (habit.days_since_first - habit.days_since) / max(times - f32(1), f32(0.5))
+    return gap * f32(one_if(times > 1.5))
 
 
 @inline

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.compiled.jit import inline, jitable
-from tiderec.compiled.numerics import Array, f32, fast_log2, fill, i32
+from tiderec.compiled.numerics import Array, f32, fast_exp2, fast_log2, fill, i32
 from tiderec.compiled.references import by_reference
 
 _BUCKETS = 256
@@ -32,8 +32,8 @@ def add_row(candidates: Candidates, row: int) -> None:
 
 
 @jitable
-def take_best(candidates: Candidates, offers: int, quota: int) -> None:
-    """Adds the offers of most merit. Sorting would cost more than scoring, so merits within 9% count as equal."""
+def _find_cut(candidates: Candidates, offers: int, quota: int) -> tuple[int, int]:
+    """Turns priorities into buckets. Returns the lowest that the best `quota` reach, and how many of them are in it."""
     priorities, buckets = candidates.priorities[:offers], candidates.buckets
     for at in range(offers):
         priorities[at] = min(max(fast_log2(priorities[at]) * f32(8) + f32(160), f32(0)), f32(_BUCKETS - 1))
@@ -44,6 +44,21 @@ def take_best(candidates: Candidates, offers: int, quota: int) -> None:
     while lowest > 0 and buckets[lowest] < quota:
         quota -= buckets[lowest]
         lowest -= 1
+    return lowest, quota
+
+
+@inline
+def least_of_best(candidates: Candidates, offers: int, count: int) -> float:
+    """A priority a little below those of the best `count` offers, or 0. The priorities are lost."""
+    lowest, _ = _find_cut(candidates, offers, count)
+    return fast_exp2(f32(lowest - 161) / f32(8)) if lowest else f32(0)
+
+
+@jitable
+def take_best(candidates: Candidates, offers: int, quota: int) -> None:
+    """Adds the offers of most merit. Sorting would cost more than scoring, so merits within 9% count as equal."""
+    priorities = candidates.priorities[:offers]
+    lowest, quota = _find_cut(candidates, offers, quota)
     size = candidates.size[0]
     for at in range(offers):
         is_above = priorities[at] >= lowest + 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.compiled.jit import inline, jitable
-from tiderec.compiled.numerics import Array, f32, fast_exp2, i64
+from tiderec.compiled.numerics import Array, f32, fast_exp2, i64, one_if
 from tiderec.compiled.simd import prefetch
 from tiderec.models.purchases.context import is_seen, met_of
 from tiderec.models.purchases.neighbours import vote_of
@@ -19,7 +19,7 @@ from tiderec.models.purchases.profile import (
 )
 from tiderec.models.purchases.ranker.item_features import CATEGORY_ITEMS, category_sales
 from tiderec.models.purchases.ranker.workspace import Workspace
-from tiderec.models.ranking.candidates import add_row, take_best
+from tiderec.models.ranking.candidates import add_row, least_of_best, take_best
 from tiderec.schema.events import DAY_MS
 from tiderec.state.catalogue import STEADY, TRENDING, sales_at, sales_before
 from tiderec.state.history import latest_of
@@ -27,7 +27,6 @@ from tiderec.state.shop import ShopArrays
 from tiderec.state.shoppers import older_lines
 
 FAVOURITE_CATEGORIES = 24  # of the shopper's favourite categories
-_AHEAD = 24  # items whose notes are fetched meanwhile
 _QUOTAS = {"products": (64, 112), "buy-again": (192, 0), "discover": (0, 256)}  # own items, and all
 _NEAR = 64
 _LEAST_NEW = 32
@@ -42,17 +41,23 @@ class Quotas(NamedTuple):
     least: int  # with fewer new ones from the usual sources, all the rows that are left are looked at
 
 
+class Among(NamedTuple):
+    """The rows to retrieve from."""
+
+    barred: Array  # by row
+    shortlist: Array  # where few are left: the best sellers among them, filled up with 0
+    left: Array  # it holds all that are not barred
+
+
 def quotas_for(feed: str, k: int) -> Quotas:
     own, total = _QUOTAS.get(feed, (0, 0))
     return Quotas(own and max(own, k), total and max(total, 2 * k), max(_NEAR, k), max(_LEAST_NEW, k))
 
 
 @jitable
-def retrieve(shop: ShopArrays, work: Workspace, slot: int, barred: Array, left: Array, quotas: Quotas) -> int:
-    """Adds candidates, and closes them. Returns how many, which come first, the visitor has bought or seen before.
-
-    `left` holds all the rows that are not barred.
-    """
+def retrieve(shop: ShopArrays, work: Workspace, slot: int, among: Among, quotas: Quotas) -> int:
+    """Adds candidates, and closes them. Returns how many, which come first, the visitor has bought or seen before."""
+    barred = among.barred
     candidates = work.candidates
     first = candidates.size[0]
     if quotas.own:
@@ -69,7 +74,7 @@ def retrieve(shop: ShopArrays, work: Workspace, slot: int, barred: Array, left: 
         near = candidates.size[0] - first - own
         rest = max(rest - near // 2, quotas.least - near, 16)
     if quotas.total:
-        _retrieve_new(shop, work, barred, left, rest, quotas.least - near)
+        _retrieve_new(shop, work, among, rest, quotas.least - near)
     close(work, candidates.rows[first : candidates.size[0]])
     return own
 
@@ -109,12 +114,14 @@ def add_eligible(work: Workspace, rows: Array, barred: Array, quotas: Quotas) ->
 def _retrieve_own(work: Workspace, older: Array, barred: Array, quota: int) -> None:
     own, candidates, offers = work.profile.items, work.candidates, 0
     for place in range(LONG_AGO + 1, own.size[0]):
+        if barred[own.habits[place].label]:
+            continue
         habit, counts, gap = own.habits[place], own.counts[place], usual_gap_days(own, place)
-        due = f32(0.6) * gap < habit.days_since < f32(1.5) * gap
+        due = f32(one_if((f32(0.6) * gap < habit.days_since) & (habit.days_since < f32(1.5) * gap)))
         priority = counts[Way.trips_50] + counts[Way.trips_14] + f32(0.5) * counts[Way.tiny] + f32(0.5) * due
         priority += f32(8) * counts[Way.like_cart] if work.context.state[0].given else f32(0)
         candidates.pool[offers], candidates.priorities[offers] = habit.label, priority
-        offers += not (barred[habit.label] | (own.notes[habit.label].listed != 0))
+        offers += own.notes[habit.label].listed == 0
     for line in older[: len(older) if offers < quota else 0]:
         candidates.pool[offers], candidates.priorities[offers] = line.item, 0
         note = note_on(own, line.item)
@@ -138,22 +145,55 @@ def _retrieve_seen(work: Workspace, barred: Array, quota: int) -> None:
 @jitable
 def _retrieve_near(shop: ShopArrays, work: Workspace, barred: Array, quota: int, by_content: bool) -> None:
     """New items that others chose around the sources, or that are like them."""
-    context, candidates, offers, first = work.context, work.candidates, 0, work.candidates.size[0]
-    for place in range(context.state[0].own, context.state[0].size):
-        prefetch(work.profile.items.notes, context.reached[min(place + _AHEAD, context.state[0].size - 1)].item)
-        item = context.reached[place].item
-        priority = context.reached[place].content if by_content else vote_of(context.votes[place])
-        if by_content and priority > 0 and not sales_before(shop.items, item, work.profile.trips[0].epoch).total:
-            priority *= f32(2)  # it has no other way in
-        candidates.pool[offers], candidates.priorities[offers] = item, priority
-        offers += (priority > 0) & _is_on_offer(work, barred, item)
+    candidates = work.candidates
+    first = candidates.size[0]
+    least = _least_vote(work, quota + quota // 2, by_content)
+    offers = _pool_near(shop, work, barred, least, by_content)
+    if offers < quota and least:
+        offers = _pool_near(shop, work, barred, f32(0), by_content)
     take_best(candidates, offers, quota)
     close(work, candidates.rows[first : candidates.size[0]])
 
 
+@inline
+def _least_vote(work: Workspace, count: int, by_content: bool) -> float:
+    """A vote that about so many of the items reach. Looking up whether the others are on offer would take longer."""
+    context = work.context
+    own = context.state[0].own
+    reached = context.state[0].size - own
+    if by_content or reached <= 2 * count:
+        return f32(0)
+    for at in range(reached):
+        work.candidates.priorities[at] = vote_of(context.votes[own + at])
+    return least_of_best(work.candidates, reached, count)
+
+
 @jitable
-def _retrieve_new(shop: ShopArrays, work: Workspace, barred: Array, left: Array, quota: int, least: int) -> None:
-    """Items that the shopper has never bought. If the sources give fewer than `least`, all of `left` are looked at."""
+def _pool_near(shop: ShopArrays, work: Workspace, barred: Array, least: float, by_content: bool) -> int:
+    """Pools the items that have a priority of at least this much, and are on offer. Returns their number."""
+    context, candidates = work.context, work.candidates
+    found = 0
+    for place in range(context.state[0].own, context.state[0].size):
+        item = context.reached[place].item
+        priority = context.reached[place].content if by_content else vote_of(context.votes[place])
+        candidates.pool[found], candidates.priorities[found] = item, priority
+        found += (priority > 0) & (priority >= least) & ~barred[item]
+    for item in candidates.pool[:found]:
+        prefetch(work.profile.items.notes, item)
+    offers = 0
+    for at in range(found):
+        item, priority = candidates.pool[at], candidates.priorities[at]
+        if by_content and not sales_before(shop.items, item, work.profile.trips[0].epoch).total:
+            priority *= f32(2)  # it has no other way in
+        candidates.pool[offers], candidates.priorities[offers] = item, priority
+        offers += _is_on_offer(work, item)
+    return offers
+
+
+@jitable
+def _retrieve_new(shop: ShopArrays, work: Workspace, among: Among, quota: int, least: int) -> None:
+    """Items that the shopper has never bought. If the sources give fewer than `least`, all that are left will do."""
+    barred = among.barred
     candidates, categories, items, offers = work.candidates, work.profile.categories, shop.items, 0
     first = candidates.size[0]
     for place in range(LONG_AGO + 1, categories.size[0]):
@@ -183,8 +223,9 @@ def _retrieve_new(shop: ShopArrays, work: Workspace, barred: Array, left: Array,
             views.trending.rows[at] if work.profile.trips[0].epoch < 0 else views.earlier_top[at],
             offers,
         )
-    for item in left[: len(left) if offers < least else 0]:
-        offers = _pool(shop, work, barred, item, offers)
+    for further in (among.shortlist, among.left):
+        for item in further[: len(further) if offers < least else 0]:
+            offers = _pool(shop, work, barred, item, offers)
     _prioritise(shop, work, offers)
     for item in candidates.pool[:offers]:  # a later round may take those that this one leaves
         work.profile.items.notes[item].listed = 0
@@ -198,17 +239,19 @@ def _variety(work: Workspace, place: int) -> float:
 
 
 @inline
-def _is_on_offer(work: Workspace, barred: Array, item: int) -> bool:
+def _is_on_offer(work: Workspace, item: int) -> bool:
     """As a new item."""
-    return (item > 0) & (item <= work.task[0].last_item) & is_unlisted_and_new(work.profile.items, item) & ~barred[item]
+    return (item > 0) & (item <= work.task[0].last_item) & is_unlisted_and_new(work.profile.items, item)
 
 
 @inline
 def _pool(shop: ShopArrays, work: Workspace, barred: Array, item: int, offers: int) -> int:
-    met = met_of(work.context, item if work.task[0].has_context else 0)
+    if barred[item]:
+        return offers
+    met = met_of(work.context, item if work.context.state[0].seen else 0)
     prefetch(shop.items.sales, item)
     prefetch(shop.items.category, item)
-    is_offered = _is_on_offer(work, barred, item) & ~is_seen(met)
+    is_offered = _is_on_offer(work, item) & ~is_seen(met)
     note = note_on(work.profile.items, item)
     note.listed, work.candidates.pool[offers] = note.listed | is_offered, item
     return offers + is_offered

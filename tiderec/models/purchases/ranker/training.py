@@ -14,7 +14,7 @@ from tiderec.compiled.references import by_reference
 from tiderec.models.purchases.context import first_to_read, is_seen, met_of
 from tiderec.models.purchases.intervals import IntervalTablesArrays, count_intervals
 from tiderec.models.purchases.profile import NEVER_BOUGHT, note_on
-from tiderec.models.purchases.ranker.candidates import Quotas, retrieve
+from tiderec.models.purchases.ranker.candidates import Among, Quotas, retrieve
 from tiderec.models.purchases.ranker.item_features import note_basket, note_terms
 from tiderec.models.purchases.ranker.reading import Visitor, read_visitor
 from tiderec.models.purchases.ranker.signals import compute_features
@@ -141,7 +141,7 @@ def _train(shop: ShopArrays, trainer: Trainer, visitor: Visitor, chosen: Array, 
     total = i64(128 if work.task[0].has_context else 256)
     quotas = Quotas(i64(80), total, i64(96), i64(0))
     work.candidates.size[0] = 0
-    own = retrieve(shop, work, visitor.slot, shop.items.withdrawn, trainer.items[:0], quotas)
+    own = retrieve(shop, work, visitor.slot, Among(shop.items.withdrawn, trainer.items[:0], trainer.items[:0]), quotas)
     stamp, new, found = new_stamp(marks), 0, 0
     for item in chosen:
         marks[item], new = stamp, new + _is_new(work, item)
