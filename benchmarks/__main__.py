@@ -9,16 +9,19 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import growth, http, kafka, learning, lists, ratings, refit, rules, stalls
-from benchmarks.timing import Row
+from benchmarks import growth, http, inputs, kafka, learning, lists, ratings, refit, rules, stalls
+from benchmarks.timing import Row, print_rows
 
 
 def _http(data: Path | None, scratch: Path) -> Iterator[Row]:
-    found = http.measure(data)
-    peer = f"constant reply {found['constant']['requests_per_second']:,}/s"
-    for kind in ("fresh", "cart", "repeated"):
-        figure = f"{found[kind]['requests_per_second']:,} requests/s, p99 {found[kind]['p99_ms']} ms"
-        yield Row(f"a {kind} list over HTTP", figure, peer, found[kind]["ratio"], 0.35)
+    for name, log in inputs.shops(data):
+        found = http.measure(log)
+        peer = f"constant reply {found['constant']['requests_per_second']:,}/s"
+        for kind in ("fresh", "cart", "repeated"):
+            figure = f"{found[kind]['requests_per_second']:,} requests/s, p99 {found[kind]['p99_ms']} ms"
+            yield Row(f"a {kind} list over HTTP, {name}", figure, peer, found[kind]["ratio"], 0.3)
+        page, one = found["alone_ms"]["page"], found["alone_ms"]["fresh"]
+        yield Row(f"a page of five rails, {name}", f"{page} ms", f"one list {one} ms", one / page, 0.33)
 
 
 def _kafka(data: Path | None, scratch: Path) -> Iterator[Row]:
@@ -66,6 +69,11 @@ PARTS = {
 }
 
 
+def _rows_of(part: str, data: Path | None) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as scratch:
+        yield from PARTS[part](data, Path(scratch))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, metavar="DIR")
@@ -73,12 +81,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}")
-    print("| what | tiderec | against | ratio | target |\n|---|---|---|---|---|")
-    for name in options.parts or PARTS:
-        with tempfile.TemporaryDirectory() as scratch:
-            for row in PARTS[name](options.data, Path(scratch)):
-                ratios = (f"{row.ratio:.2f}x" if row.ratio else "", f"{row.target}x" if row.target else "")
-                print("|", " | ".join([*row[:3], *ratios]), "|", flush=True)
+    print_rows(row for name in options.parts or PARTS for row in _rows_of(name, options.data))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
-"""Lists over HTTP against a constant reply from the same server: `python -m benchmarks.http [--data DIR]`.
+"""Lists over HTTP against a constant reply from the same server: `python -m benchmarks [--data DIR] http`.
 
 A `fresh` list is made there and then, as is a `cart` one, for three items. A `repeated` one was asked for before,
 with no event since. The client is a bare socket loop, so that its own cost does not narrow the gap, and the
-kinds take turns, so that noise hits all.
+kinds take turns, so that noise hits all. A `page` is timed against a fresh list, with one request under way.
 """
 
-import argparse
 import json
 import random
 import selectors
@@ -18,26 +17,28 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-import duckdb
 import numpy as np
+import polars as pl
 
 from tests.servers import Served
-from tests.worlds import two_tastes
 from tiderec import Recommender
 from tiderec.workers.durable import DurableEngine
 from tiderec.workers.live import REMEMBERED_LISTS
 
 ROUNDS = 5
+RAILS = {
+    "top": {},
+    "again": {"feed": "buy-again"},
+    "seen": {"feed": "recent"},
+    "hot": {"feed": "trending"},
+    "new": {"feed": "new"},
+}
 
 
-def _learn(state: Path, data: Path | None, name: str, events: int) -> tuple[list[str], list[str]]:
+def _learn(state: Path, log: pl.DataFrame) -> tuple[list[str], list[str]]:
     """Makes the state, and returns its users in a seeded order, and its best sellers."""
     with Recommender(state) as shop:
-        if data is None:
-            shop.learn_many(two_tastes(users=max(events // 16, 2), items=2000))
-        else:
-            log = duckdb.read_parquet(str(data / name / "purchases.parquet"))
-            shop.learn_many(log.order("time, user, item").limit(events).to_arrow_table())
+        shop.learn_many(log)
     with DurableEngine(state) as host:
         host.engine.finish_refits()
         host.commit()
@@ -78,12 +79,16 @@ def _load(url: str, requests: Iterator[bytes], seconds: float, connections: int)
     return took
 
 
-def measure(
-    data: Path | None = None, name: str = "ta-feng", events: int = 200_000, seconds: float = 10, connections: int = 16
-) -> dict[str, Any]:
-    """`seconds` is the time given to each route. Without `data`, the purchases are generated."""
+def _page(user: str) -> bytes:
+    body = json.dumps({"user": user, "rails": RAILS}).encode()
+    head = "POST /page HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+    return (head % len(body)).encode() + body
+
+
+def measure(log: pl.DataFrame, seconds: float = 5, connections: int = 16) -> dict[str, Any]:
+    """`seconds` is the time given to each route."""
     with tempfile.TemporaryDirectory() as folder:
-        users, items = _learn(Path(folder), data, name, events)
+        users, items = _learn(Path(folder), log)
         if len(users) < 2 * REMEMBERED_LISTS:
             raise ValueError(f"with only {len(users):,} users, fresh lists would be remembered ones; take more events")
         lists = [f"/users/{quote(user, safe='')}/products" for user in users]
@@ -105,6 +110,10 @@ def measure(
                 took[route] += _load(server.url, requests[route], seconds / ROUNDS, connections)
                 wall[route] += time.perf_counter() - began
                 cpu[route] += server.metrics()["process_cpu_seconds_total"] - cpu_before
+            alone: dict[str, list[float]] = {"fresh": [], "page": []}
+            requests["page"] = map(_page, cycle(users))
+            for route in [*alone] * ROUNDS:
+                alone[route] += _load(server.url, requests[route], seconds / ROUNDS / 2, 1)
     routes = {
         route: {
             "requests_per_second": round(len(took[route]) / wall[route]),
@@ -118,18 +127,5 @@ def measure(
     for figures in (routes["fresh"], routes["cart"], routes["repeated"]):
         figures["ratio"] = round(figures["requests_per_second"] / constant["requests_per_second"], 3)
         figures["ratio_by_server_cpu"] = round(constant["server_cpu_us"] / figures["server_cpu_us"], 3)
-    return {"data": name if data else "generated", "users": len(users), "model": model, **routes}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder that holds NAME/purchases.parquet")
-    parser.add_argument("--name", default="ta-feng")
-    parser.add_argument("--events", type=int, default=200_000)
-    parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("--connections", type=int, default=16)
-    print(json.dumps(measure(**vars(parser.parse_args())), indent=2))
-
-
-if __name__ == "__main__":
-    main()
+    alone_ms = {route: round(float(np.median(times)) * 1000, 3) for route, times in alone.items()}
+    return {"users": len(users), "model": model, "alone_ms": alone_ms, **routes}

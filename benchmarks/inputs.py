@@ -41,6 +41,11 @@ def purchases(data: Path | None) -> tuple[str, pl.DataFrame]:
     )
 
 
+def shops(data: Path | None) -> list[tuple[str, pl.DataFrame]]:
+    """One whose shoppers have long records, and one whose shoppers have short ones."""
+    return [purchases(data), ("100,000 generated shoppers", shop(100_000, 100_000, 10**6, 2))]
+
+
 def follows(data: Path | None) -> tuple[str, pl.DataFrame]:
     """The real graph has no times, so its follows come in a random order, a second apart."""
     if data is None:

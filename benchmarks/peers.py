@@ -24,17 +24,29 @@ def river_rate(log: pl.DataFrame) -> float:
     return len(pairs) / (time.perf_counter() - began)
 
 
-def implicit_seconds(log: pl.DataFrame, most_users: int) -> tuple[float, float]:
-    """Seconds for each top ten from ALS with 16 factors: asked one by one, and all in one call on every core."""
-    users, items = (log[column].rank("dense").to_numpy() - 1 for column in ("user", "item"))
-    bought = csr_matrix((np.ones(len(log), np.float32), (users, items)))
-    asked = np.arange(min(bought.shape[0], most_users))
-    with threadpool_limits(1, "blas"):  # as implicit advises
-        model = AlternatingLeastSquares(16, iterations=2, random_state=0)
-        model.fit(bought, show_progress=False)
-        began = time.perf_counter()
-        for user in asked.tolist():
-            model.recommend(user, None, filter_already_liked_items=False)
-        between = time.perf_counter()
-        model.recommend(asked, None, filter_already_liked_items=False)
-    return (between - began) / len(asked), (time.perf_counter() - between) / len(asked)
+class Implicit:
+    """ALS with 16 factors. Its methods give the seconds for each top ten, with no filtering."""
+
+    def __init__(self, log: pl.DataFrame) -> None:
+        users, items = (log[column].rank("dense").to_numpy() - 1 for column in ("user", "item"))
+        self._rows = dict(zip(log["user"].to_list(), users.tolist(), strict=True))
+        with threadpool_limits(1, "blas"):  # as implicit advises
+            self._model = AlternatingLeastSquares(16, iterations=2, random_state=0)
+            self._model.fit(csr_matrix((np.ones(len(log), np.float32), (users, items))), show_progress=False)
+
+    def one_by_one(self, users: list) -> float:
+        """CPU time."""
+        rows = [self._rows[user] for user in users]
+        with threadpool_limits(1, "blas"):
+            began = time.process_time()
+            for row in rows:
+                self._model.recommend(row, None, filter_already_liked_items=False)
+            return (time.process_time() - began) / len(rows)
+
+    def at_once(self, users: list) -> float:
+        """Wall time of one call, on every core."""
+        rows = np.array([self._rows[user] for user in users])
+        with threadpool_limits(1, "blas"):
+            began = time.perf_counter()
+            self._model.recommend(rows, None, filter_already_liked_items=False)
+            return (time.perf_counter() - began) / len(rows)

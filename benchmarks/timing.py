@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from statistics import median
+from typing import Any, NamedTuple
 
 # A child starts with its parent's peak memory on its record, so a small process in between does the measuring.
 _MEASURE = """
@@ -22,6 +24,19 @@ class Row(NamedTuple):
     against: str = ""
     ratio: float | None = None  # above 1 is better than the peer
     target: float | None = None
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    print("| what | tiderec | against | ratio | target |\n|---|---|---|---|---|")
+    for row in rows:
+        ratios = (f"{row.ratio:.2f}x" if row.ratio else "", f"{row.target}x" if row.target else "")
+        print("|", " | ".join([*row[:3], *ratios]), "|", flush=True)
+
+
+def in_turns(ours: Callable[[Any], float], theirs: Callable[[Any], float], rounds: Sequence) -> tuple[float, ...]:
+    """The median of each one's seconds, and of theirs over ours. They take turns, and the first round only warms up."""
+    pairs = [(ours(one), theirs(one)) for one in rounds][1:]
+    return *map(median, zip(*pairs, strict=True)), median(other / own for own, other in pairs)
 
 
 class Run(NamedTuple):
