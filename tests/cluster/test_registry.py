@@ -31,7 +31,7 @@ AVRO = {
 PROTO = text_format.Parse(
     """
     name: "shop.proto" package: "shop" syntax: "proto3" dependency: "google/protobuf/timestamp.proto"
-    enum_type { name: "Kind" value { name: "PURCHASE" number: 0 } }
+    enum_type { name: "Kind" value { name: "PURCHASE" number: 0 } value { name: "ITEM" number: 1 } }
     message_type { name: "Other" }
     message_type {
         name: "Order"
@@ -41,6 +41,7 @@ PROTO = text_format.Parse(
         field { name: "time" number: 4 type: TYPE_MESSAGE type_name: ".google.protobuf.Timestamp" }
         field { name: "price" number: 5 type: TYPE_DOUBLE }
         field { name: "quantity" number: 6 type: TYPE_INT32 }
+        field { name: "available" number: 7 type: TYPE_BOOL }
     }
     """,
     FileDescriptorProto(),
@@ -60,14 +61,16 @@ def avro(item):
     return framed(10, written.getvalue())
 
 
-def protobuf(item):
+def protobuf(item, **more):
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(timestamp_pb2.DESCRIPTOR.serialized_pb)
     pool.Add(PROTO)
     order = message_factory.GetMessageClass(pool.FindMessageTypeByName("shop.Order"))
     second_message = b"\x02\x02"
     return framed(
-        2, second_message + order(user=5, item=item, time={"seconds": day(1) // 1000}, price=2.5).SerializeToString()
+        2,
+        second_message
+        + order(user=5, item=item, time={"seconds": day(1) // 1000}, price=2.5, **more).SerializeToString(),
     )
 
 
@@ -107,6 +110,17 @@ def test_each_format_gives_the_same_purchase(registry, topic):
         (one["item"], one["time"], one["price"], one["quantity"]) for one in cluster.owner("5").describe("5")["history"]
     ]
     assert held == [(item, format_time(day(1)), 2.5, 1) for item in "apj"]
+
+
+def test_protobufs_false_is_not_sent_and_yet_withdraws_an_item(registry):
+    cluster = reading(registry)
+    send(cluster, protobuf("sold"), protobuf("kept", type="ITEM", available=True), protobuf("gone", type="ITEM"))
+    cluster.settle()
+    assert [cluster.owner("5").describe_item(item).available for item in ("sold", "kept", "gone")] == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_without_a_registry_each_message_is_one_reject_that_names_the_setting():

@@ -30,7 +30,7 @@ class ConfluentGroup:
             "enable.auto.commit": False,
             "partition.assignment.strategy": "cooperative-sticky",
             "session.timeout.ms": session_ms,
-            "heartbeat.interval.ms": min(session_ms // 4, 1000),
+            "heartbeat.interval.ms": 250,  # members learn of each round of a rebalance by a heartbeat
             "max.poll.interval.ms": max(session_ms, 600_000),
         }
         self._connect = partial(connect, Consumer, kafka, properties)

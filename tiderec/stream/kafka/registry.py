@@ -80,7 +80,7 @@ class Registry:
             raise EventError(cause, "bad_message") from None
 
     def _read_protobuf(self, body: bytes) -> dict[str, Any]:
-        """Protobuf leaves out a field that is zero. An enum's zero has a name, so that is put back."""
+        """Protobuf does not send a plain field that is zero. That is a value for an enum or a bool, and is put back."""
         from confluent_kafka.schema_registry import prefix_schema_id_deserializer
         from confluent_kafka.schema_registry.serde import SchemaId
         from google.protobuf.json_format import MessageToDict
@@ -91,9 +91,9 @@ class Registry:
             self._message_readers[which] = self._protobuf(self._message_class(which[0], list(which[1:])))
         message = self._message_readers[which](body)
         zeros = {
-            field.name: field.enum_type.values[0].name
+            field.name: field.enum_type.values[0].name if field.enum_type else False
             for field in message.DESCRIPTOR.fields
-            if field.enum_type and not field.has_presence and not field.is_repeated
+            if field.type in (field.TYPE_ENUM, field.TYPE_BOOL) and not field.has_presence and not field.is_repeated
         }
         return zeros | MessageToDict(message, preserving_proto_field_name=True)
 

@@ -8,11 +8,13 @@ from pathlib import Path
 from threading import Thread
 from typing import Any, Self
 
+from tiderec.engine import Engine
 from tiderec.migrations import stored_settings
 from tiderec.models import check_models
 from tiderec.schema import settings as configuration
 from tiderec.schema.events import parse_time
 from tiderec.state.rocks import Store
+from tiderec.state.store import MemoryStore
 from tiderec.stream.kafka import admin, registry, security
 from tiderec.stream.kafka.confluent import ConfluentLog
 from tiderec.stream.kafka.group import ConfluentGroup
@@ -21,6 +23,7 @@ from tiderec.stream.names import check_names
 from tiderec.workers.cluster.context import Context
 from tiderec.workers.cluster.worker import WAIT_SECONDS, Watcher, Worker
 from tiderec.workers.durable import CLUSTER_KEY, DurableEngine
+from tiderec.workers.rehearsal import rehearse
 
 _FROZEN_SECONDS = 600.0  # in one step. Compiling kernels or warming up a model may take minutes
 _GRACE_SECONDS = 20.0  # for a last checkpoint, if Kafka does not answer
@@ -61,8 +64,9 @@ class Process:
             self._cleanup = stack.pop_all()
 
     def run(self) -> None:
-        """Until `stop`, and then saves."""
+        """Until `stop`, and then saves. Kernels are loaded first, while other workers still serve all the users."""
         try:
+            rehearse(Engine(self.worker.context.settings, MemoryStore()))
             while not self._is_stopping:
                 if not self.worker.step():
                     time.sleep(WAIT_SECONDS)
