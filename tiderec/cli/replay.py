@@ -130,7 +130,9 @@ def _progress(total: int) -> Iterator[Callable[["Summary"], None]]:
         def on_step(summary: "Summary") -> None:
             nonlocal began, logged, first_step
             if not first_step:  # it may have compiled the kernels, which says nothing of the rate
-                began, logged, first_step = time.monotonic(), time.monotonic(), summary.done
+                began = time.monotonic()
+                logged = time.monotonic()
+                first_step = summary.done
                 return
             rate = max(summary.done - first_step, 1) / max(time.monotonic() - began, 1e-3)
             text = f"{summary.done:,} of {total:,} rows, {rate:,.0f} a second"

@@ -58,7 +58,8 @@ def export_catalogue(shop: Shop, clock: int) -> Export:
 def _note_latest(latest: Array, lines: Array) -> None:
     latest["is_sold"][lines["item"]] = True
     priced = lines[lines["price"] > 0]
-    items, before = priced["item"], latest["time"][priced["item"]]
+    items = priced["item"]
+    before = latest["time"][priced["item"]]
     np.maximum.at(latest["time"], items, priced["time"])
     latest["price"][items[latest["time"][items] > before]] = 0
     np.maximum.at(latest["price"], items, priced["price"] * (priced["time"] == latest["time"][items]))
@@ -69,8 +70,10 @@ def _facts(catalogue: Catalogue, items: Array, latest: Array, clock: int) -> Exp
 
     Each as of the time when it was stated, unless the exported purchases give it. A time of 0 is not known.
     """
-    stamps, appeared = catalogue.fact_arrays.stamps[items], catalogue.first_times(items)
-    appeared, prices = np.where(appeared > 0, appeared, clock), catalogue.prices(items)
+    stamps = catalogue.fact_arrays.stamps[items]
+    appeared = catalogue.first_times(items)
+    appeared = np.where(appeared > 0, appeared, clock)
+    prices = catalogue.prices(items)
     titles, categories, withdrawn = (
         one.data[items] for one in (catalogue.title, catalogue.category, catalogue.withdrawn)
     )

@@ -63,7 +63,7 @@ class Persons(Questions):
 
     @cached_property
     def _publisher(self) -> Publisher:
-        """It reads everyone's timers, so a question never calls for it."""
+        """The publisher of lists. Making it reads everyone's timers, so a question never calls for it."""
         return Publisher(self._source, self.settings, self._domains, Maker(self._answer, self._issue, self.around_list))
 
     @property
@@ -99,7 +99,7 @@ class Persons(Questions):
         return self._is_remote is none_remote or not self._is_remote(Batch.of([Event("tick", 0, user=user)]))[0]
 
     def _withdraw_lists(self, outcome: Outcome, guest: str, time: int) -> Steps:
-        """An erased person's lists go, and so do those of an id that has come to stand for someone else."""
+        """Withdraws the lists of an erased person, and of an id that has come to stand for someone else."""
         for user in filter(self._owns, dict.fromkeys([*outcome.erased, guest])):
             states = stored_states(self._published(), user)
             is_erased = user in outcome.erased and (user in outcome.lost or not states)
@@ -125,7 +125,10 @@ class Persons(Questions):
         return described | {"orders": orders} if orders else described
 
     def _orders_of(self, person: str) -> list[dict[str, Any]]:
-        """A version stays under the id that it came with, so that its refunds reach whoever holds its purchases."""
+        """Describes the orders of a person.
+
+        A version stays under the id that it came with, so that its refunds reach whoever holds its purchases.
+        """
         sign_ins = self.sign_ins
         ids = [person, *filter(None, map(sign_ins.name, sign_ins.guests_of(sign_ins.id_of(person))))]
         orders = self.arrivals.orders.of_ids([key_of(name.encode()) for name in ids])
@@ -148,7 +151,7 @@ class Persons(Questions):
         yield Note(self.id_count, "{} event ids are held only as hashes, so a new state will not know their repeats.")
 
     def forgetful_feeds(self) -> dict[str, Callable[[str], bool]]:
-        """Those in which an erasure takes along the items that nobody else has named, each with a test for that."""
+        """Returns the feeds in which an erasure also removes items that nobody else has named, and a test for that."""
         feeds = [feed for feed in ("ratings", "sites") if feed in self._domains]
         return {feed: cache(partial(_is_gone, self._domains[feed])) for feed in feeds}
 

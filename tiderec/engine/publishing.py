@@ -50,8 +50,10 @@ class Maker(NamedTuple):
 
 def timely_places(batch: Batch, clocks: Array, remote: Array) -> list[int]:
     """The events that can set a timer or make one due. A basket's later lines cannot, nor can most foreign events."""
-    rows, users = batch.rows, keys_of(batch.text, batch.rows["user"])
-    kinds, times = rows["kind"], rows["time"]
+    rows = batch.rows
+    users = keys_of(batch.text, batch.rows["user"])
+    kinds = rows["kind"]
+    times = rows["time"]
     timely = ~remote
     timely[1:] &= (users[1:] != users[:-1]) | (kinds[1:] != kinds[:-1]) | (times[1:] != times[:-1])
     timely[1:] |= clocks[1:] != clocks[:-1]
@@ -60,7 +62,8 @@ def timely_places(batch: Batch, clocks: Array, remote: Array) -> list[int]:
 
 def first_places(batch: Batch, remote: Array) -> list[int]:
     """The events that set timers, if none can fire within the batch: each user's first of a kind is enough."""
-    kinds, own = batch.rows["kind"], np.flatnonzero(~remote)
+    kinds = batch.rows["kind"]
+    own = np.flatnonzero(~remote)
     is_needed = _CONCERNS_OTHERS[kinds]
     if len(own):
         keys = keys_of(batch.text, batch.rows["user"][own]) + kinds[own]
@@ -70,8 +73,11 @@ def first_places(batch: Batch, remote: Array) -> list[int]:
 
 class Publisher:
     def __init__(self, source: Source, settings: Settings, domains: Mapping[str, Domain], maker: Maker) -> None:
-        self.timers, self._domains, self._maker = Timers(source, settings), domains, maker
-        self._settings, self._request = settings.publish, settings.publish.request()
+        self.timers = Timers(source, settings)
+        self._domains = domains
+        self._maker = maker
+        self._settings = settings.publish
+        self._request = settings.publish.request()
         self._is_filtered = Filter.of(self._request) != Filter()
         self._starts_no_list = set() if settings.publish.visitors else _BROWSING
         self._feeds = {
@@ -99,7 +105,8 @@ class Publisher:
             if clock > NEVER and (may_withdraw or batch.detail(at).available is False):
                 self.timers.sweep_soon(clock)
             return
-        feeds, time = self._feeds.get(kind, []), clock if clock > NEVER else batch.rows["time"].item(at)
+        feeds = self._feeds.get(kind, [])
+        time = clock if clock > NEVER else batch.rows["time"].item(at)
         if not is_remote and (own := self._own_feeds(user := batch.read(at, "user"), kind, feeds)):
             self.timers.touch(user, own, time)
         if kind in _FOR_BOTH and self.timers.states(target := batch.read(at, "object")):
@@ -152,7 +159,9 @@ class Publisher:
 
     def _look_again(self, users: list[str], feed: str, time: int) -> list[Recommendations]:
         """The lists that have changed. If making them fails, it is tried for each half of the users."""
-        request, answers, maker = replace(self._request, time=time, feed=feed), None, self._maker
+        request = replace(self._request, time=time, feed=feed)
+        answers = None
+        maker = self._maker
         if feed == DUE:
             request = replace(request, days=self._settings.due_days, k=SPARE * self._settings.k)
         with maker.around(replace(request, user=users[0]) if len(users) == 1 else None):

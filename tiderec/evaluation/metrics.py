@@ -115,7 +115,8 @@ def _chances(totals: Sums) -> Iterator[tuple[str, Array]]:
 
     Skill is the share of log loss that is saved, against always giving the true overall rate.
     """
-    loss, rate = totals["loss"] / totals["pairs"], totals["bought"] / totals["pairs"]
+    loss = totals["loss"] / totals["pairs"]
+    rate = totals["bought"] / totals["pairs"]
     yield "skill", 1 + loss / (rate * np.log(rate) + (1 - rate) * np.log(1 - rate))
     yield "log_loss", loss
     yield "brier", totals["squared"] / totals["pairs"]
@@ -123,8 +124,10 @@ def _chances(totals: Sums) -> Iterator[tuple[str, Array]]:
 
 
 def _errors(totals: Sums) -> Iterator[tuple[str, Array]]:
-    mae, mean = totals["absolute"] / totals["values"], totals["actual"] / totals["values"]
-    rmse, scale = np.sqrt(totals["squared"] / totals["values"]), np.where(mean > 0, mean, np.nan)
+    mae = totals["absolute"] / totals["values"]
+    mean = totals["actual"] / totals["values"]
+    rmse = np.sqrt(totals["squared"] / totals["values"])
+    scale = np.where(mean > 0, mean, np.nan)
     yield from zip(ERRORS, (rmse, mae, mae / scale, rmse / scale), strict=True)
 
 
@@ -148,7 +151,8 @@ def resampled(sums: Sums, users: Array, seed: int) -> Sums:
 
     The samples depend on the users and the seed alone, so those of two contenders are paired.
     """
-    owners, draw = numbered(users), np.random.default_rng(seed)
+    owners = numbered(users)
+    draw = np.random.default_rng(seed)
     by_user = np.stack([np.bincount(owners, column) for column in sums.values()], axis=1)
     count = len(by_user)
     totals = np.array(
@@ -167,7 +171,8 @@ class Marks:
     """One contender's answers, ready to be measured on any part of the truth."""
 
     def __init__(self, trial: Split, answers: Array) -> None:
-        self._trial, self._answers = trial, answers
+        self._trial = trial
+        self._answers = answers
         if not trial.is_valued:
             self._places = found_at(trial, answers)
             self._diversity = diversity_sums(answers, trial.scored["again"], trial.plan.ks)
@@ -175,7 +180,8 @@ class Marks:
     def sums(self, part: Array | slice = slice(None)) -> Sums:
         """A question counts if any of its truth is in the part."""
         trial = self._trial
-        truth, count = trial.truth[part], len(trial.scored)
+        truth = trial.truth[part]
+        count = len(trial.scored)
         if trial.is_valued:
             sums_of = chance_sums if trial.log.feed == DUE else error_sums
             return sums_of(truth["question"], truth["value"], self._answers[part], count)
@@ -185,7 +191,8 @@ class Marks:
         return sums | {name: column * sums["asked"] for name, column in self._diversity.items()}
 
     def figures(self, part: Array | slice = slice(None)) -> dict[str, float]:
-        trial, figures = self._trial, overall(self.sums(part))
+        trial = self._trial
+        figures = overall(self.sums(part))
         if trial.is_valued:
             return figures
         lists = self._answers[np.unique(trial.truth["question"][part])]

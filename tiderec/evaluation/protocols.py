@@ -19,7 +19,8 @@ from tiderec.wording import counted
 MIN_QUESTIONS = 20
 IN_TIME_ORDER = ("stream", "cart", "next")
 _FULLEST_CART = 100
-_MOST_LISTS, _MOST_PREDICTED = 4000, 50_000  # questions asked, unless told otherwise
+_MOST_LISTS = 4000  # questions asked, unless told otherwise
+_MOST_PREDICTED = 50_000  # the same, where the answers are predictions
 _MOST_CHANCES = 400_000  # the same, in pairs of a user and an item
 
 QUESTION = np.dtype(
@@ -47,10 +48,8 @@ class Plan:
     days: float = DEFAULT_DAYS  # the horizon of the `due` feed
 
     def settled(self, log: Log) -> "Plan":
-        protocol, valued = (
-            self.protocol or ("next" if log.browses else "stream" if log.timed else "random"),
-            log.family in VALUED,
-        )
+        protocol = self.protocol or ("next" if log.browses else "stream" if log.timed else "random")
+        valued = log.family in VALUED
         if protocol not in PROTOCOLS:
             raise SettingsError(f"there is no protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
         if log.feed == DUE and (protocol != "stream" or not log.timed):
@@ -127,7 +126,8 @@ class _Cut(NamedTuple):
 
 
 def make_trial(log: Log, plan: Plan, span: str = "test") -> Split:
-    plan, acts = plan.settled(log), log.acts
+    plan = plan.settled(log)
+    acts = log.acts
     assert plan.protocol and plan.train_share
     draw = np.random.default_rng([plan.seed, len(acts)])
     if log.feed == DUE:
@@ -153,8 +153,11 @@ def make_trial(log: Log, plan: Plan, span: str = "test") -> Split:
     wanted = wanted[place_in_group(cut.asker[wanted]) < MAX_LIST]
     wanted = wanted[np.argsort(cut.asker[wanted], kind="stable")]
     truth = np.empty(len(wanted), TRUTH)
-    truth["question"], truth["act"], truth["repeat"] = renumbered[cut.asker[wanted]], wanted, cut.repeat[wanted]
-    truth["item"], truth["value"] = acts.item[wanted], acts.value[wanted]
+    truth["question"] = renumbered[cut.asker[wanted]]
+    truth["act"] = wanted
+    truth["repeat"] = cut.repeat[wanted]
+    truth["item"] = acts.item[wanted]
+    truth["value"] = acts.value[wanted]
     carts = {} if cut.carted is None else _by_question(renumbered[cut.carted])
     return Split(plan, log, cut.events, questions, truth, cut.training, carts)
 
@@ -169,9 +172,13 @@ def _by_question(askers: Array) -> dict[int, Array]:
 def _due_trial(log: Log, plan: Plan, draw: np.random.Generator) -> Split:
     """At dates that are not visits, users are asked about all that they have bought, whether or not they return."""
     assert plan.train_share and plan.sample
-    acts, times = log.acts, np.ascontiguousarray(log.events.rows["time"])
-    start, users = int(acts.time[int(plan.train_share * len(acts))]), numbered(acts.user)
-    asked_at, questions, truths = dates(start, int(acts.time[-1]), plan.days), [np.empty(0, QUESTION)], []
+    acts = log.acts
+    times = np.ascontiguousarray(log.events.rows["time"])
+    start = int(acts.time[int(plan.train_share * len(acts))])
+    users = numbered(acts.user)
+    asked_at = dates(start, int(acts.time[-1]), plan.days)
+    questions = [np.empty(0, QUESTION)]
+    truths = []
     for time in asked_at:
         pairs, bought = repurchases(log, time, plan.days)
         owners = draw.permutation(len(acts))[users[pairs]]
@@ -179,10 +186,15 @@ def _due_trial(log: Log, plan: Plan, draw: np.random.Generator) -> Split:
         owners = numbered(owners[order])
         kept = (owners < -(-plan.sample // len(asked_at))) & (place_in_group(owners) < MAX_LIST)
         kept &= owners.searchsorted(owners) < _MOST_CHANCES // len(asked_at)
-        pairs, truth = pairs[order][kept], np.zeros(np.count_nonzero(kept), TRUTH)
-        truth["question"], truth["value"] = owners[kept] + sum(map(len, questions)), bought[order][kept]
-        truth["act"], truth["item"], truth["repeat"] = pairs, acts.item[pairs], True
-        firsts, known = pairs[first_of_each(owners[kept])], users[: acts.time.searchsorted(time)]
+        pairs = pairs[order][kept]
+        truth = np.zeros(np.count_nonzero(kept), TRUTH)
+        truth["question"] = owners[kept] + sum(map(len, questions))
+        truth["value"] = bought[order][kept]
+        truth["act"] = pairs
+        truth["item"] = acts.item[pairs]
+        truth["repeat"] = True
+        firsts = pairs[first_of_each(owners[kept])]
+        known = users[: acts.time.searchsorted(time)]
         questions.append(_questions(log, firsts, int(times.searchsorted(time)), np.bincount(known)[users[firsts]]))
         questions[-1]["time"] = time
         truths.append(truth)
@@ -198,7 +210,8 @@ def _due_trial(log: Log, plan: Plan, draw: np.random.Generator) -> Split:
 
 def _stream(log: Log, share: float, draw: np.random.Generator) -> _Cut:
     """Test, then train: a question comes just before each visit, ahead of every event of that instant."""
-    acts, times = log.acts, np.ascontiguousarray(log.events.rows["time"])
+    acts = log.acts
+    times = np.ascontiguousarray(log.events.rows["time"])
     users = numbered(acts.user)
     visits = numbered(users, acts.time)  # so a user's visits have consecutive numbers
     firsts = np.unique(visits, return_index=True)[1]
@@ -214,8 +227,10 @@ def _stream(log: Log, share: float, draw: np.random.Generator) -> _Cut:
 
 def _cart(log: Log, share: float, draw: np.random.Generator) -> _Cut:
     """As `_stream`, but a random half of each basket is in the cart, and the rest is wanted."""
-    cut, baskets = _stream(log, share, draw), numbered(log.acts.user, log.acts.time)
-    order, is_carted = draw.permutation(len(baskets)), np.empty(len(baskets), bool)
+    cut = _stream(log, share, draw)
+    baskets = numbered(log.acts.user, log.acts.time)
+    order = draw.permutation(len(baskets))
+    is_carted = np.empty(len(baskets), bool)
     halves = np.minimum(_share_of(baskets, 0.5), _FULLEST_CART)
     is_carted[order] = place_in_group(baskets[order]) < halves[order]
     cut.questions["again"] = -1
@@ -232,7 +247,8 @@ def _next(log: Log, share: float, draw: np.random.Generator) -> _Cut:
 def _random(log: Log, share: float, draw: np.random.Generator) -> _Cut:
     """Hides a share of each user's acts (Zhao 2014, 3.3.2) or, for predictions, of all acts together (King 2012)."""
     groups = np.zeros(len(log.acts), np.int64) if log.family in VALUED else numbered(log.acts.user)
-    order, hidden = draw.permutation(len(groups)), np.empty(len(groups), bool)
+    order = draw.permutation(len(groups))
+    hidden = np.empty(len(groups), bool)
     hidden[order] = place_in_group(groups[order]) < _share_of(groups, 1 - share)[order]
     cut = _held_out(log, hidden)
     cut.questions["time"] = cut.events.rows["time"][-1]
@@ -244,7 +260,8 @@ def _last(log: Log, share: float, draw: np.random.Generator) -> _Cut:
 
     For temporal diversity, the first half of those is then learned, and the user is asked as of the second (4.4.4).
     """
-    acts, users = log.acts, numbered(log.acts.user)
+    acts = log.acts
+    users = numbered(log.acts.user)
     begins = _visits_begin(
         users, acts.time, place_in_group(users) >= np.bincount(users)[users] - _share_of(users, 1 - share)
     )
@@ -269,11 +286,13 @@ PROTOCOLS = {"stream": _stream, "last": _last, "random": _random, "cart": _cart,
 
 def _held_out(log: Log, hidden: Array) -> _Cut:
     """Learns and refits on all but the hidden acts, and then asks once about each user who has some."""
-    acts, users = log.acts, numbered(log.acts.user)
+    acts = log.acts
+    users = numbered(log.acts.user)
     training = log.part(~np.append(hidden, False)[acts.of_event])
     events = Batch.concat([training.events, _refit(log)])
     _, firsts, numbers = np.unique(users[hidden], return_index=True, return_inverse=True)
-    firsts, asker = np.flatnonzero(hidden)[firsts], np.full(len(acts), -1)
+    firsts = np.flatnonzero(hidden)[firsts]
+    asker = np.full(len(acts), -1)
     asker[hidden] = numbers
     questions = _questions(log, firsts, len(events), np.bincount(users, ~hidden)[users[firsts]])
     return _Cut(events, training, asker, np.isin(acts.pair, acts.pair[~hidden]), questions)
@@ -281,8 +300,12 @@ def _held_out(log: Log, hidden: Array) -> _Cut:
 
 def _questions(log: Log, acts: Array, places: Array | int, histories: Array) -> Array:
     questions = np.empty(len(acts), QUESTION)
-    questions["act"], questions["user"], questions["time"] = acts, log.acts.user[acts], log.acts.time[acts]
-    questions["place"], questions["history"], questions["again"] = places, histories, -1
+    questions["act"] = acts
+    questions["user"] = log.acts.user[acts]
+    questions["time"] = log.acts.time[acts]
+    questions["place"] = places
+    questions["history"] = histories
+    questions["again"] = -1
     return questions
 
 
@@ -304,7 +327,8 @@ def _refit(log: Log) -> Batch:
 
 def _what_is_missing(log: Log, plan: Plan, span: str, found: int) -> str:
     assert plan.train_share
-    held, acts = 1 - plan.train_share, log.acts
+    held = 1 - plan.train_share
+    acts = log.acts
     kind = {"buy-again": "repeat ", "discover": "first-time "}.get(log.feed, "") + log.noun
     if plan.protocol in IN_TIME_ORDER:
         visits = {"cart": "baskets of several items", "next": "later visits"}.get(plan.protocol, "visits")

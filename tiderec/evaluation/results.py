@@ -16,7 +16,8 @@ from tiderec.schema.feeds import DUE
 from tiderec.schema.settings import Overrides
 
 _ACTIVITY_FROM = (0, 1, 5, 20, 80, 320)  # acts learned before the question
-_MOST_PERIODS, _LEAST_IN_PERIOD = 10, 50
+_MOST_PERIODS = 10
+_LEAST_IN_PERIOD = 50
 
 Figures = dict[str, float]
 """By names such as `ndcg@10` and `rmse`."""
@@ -97,9 +98,12 @@ def evaluate(
     on_start: Callable[[str], object] = id,
 ) -> Evaluation:
     """Rows are compared with the one named `against`, or else with the best baseline."""
-    parts, plan, headline = _parts(trial), trial.plan, headline_of(trial)
+    parts = _parts(trial)
+    plan = trial.plan
+    headline = headline_of(trial)
     assert plan.protocol and plan.train_share
-    rows, samples = [], {}
+    rows = []
+    samples = {}
     for spec in specs:
         on_start(spec.name)
         row, samples[spec.name] = _run(trial, spec, given, parts)
@@ -136,7 +140,8 @@ def _run(trial: Split, spec: ModelSpec, given: Overrides, parts: dict[str, dict[
     answers, groups = spec.answer(trial, given)
     seconds = round(time.process_time() - began, 2)
     marks = Marks(trial, answers)
-    figures, samples = marks.figures(), resampled(marks.sums(), trial.scored["user"], trial.plan.seed)
+    figures = marks.figures()
+    samples = resampled(marks.sums(), trial.scored["user"], trial.plan.seed)
     intervals = {name: ends for name in samples if name in figures and (ends := interval(samples[name]))}
     breakdowns = {by: {label: marks.figures(part) for label, part in cut.items()} for by, cut in parts.items()}
     row = Row(spec.name, spec.is_baseline, spec.own, seconds, figures, intervals, breakdowns, groups)

@@ -122,8 +122,8 @@ class Batch:
         first = offset = 0
         for part in parts:
             _spans(rows)[first : first + len(part)] += offset
-            first = first + len(part)
-            offset = offset + len(part.text)
+            first += len(part)
+            offset += len(part.text)
         return cls(rows, np.concatenate([np.zeros(0, np.uint8), *(part.text for part in parts)]))
 
     def __len__(self) -> int:

@@ -174,7 +174,7 @@ def is_void(status: str, layout: Layout) -> bool:
 
 
 def paths(value: Any, above: Path = ()) -> Iterator[Path]:
-    """To each plain value, or list of plain values."""
+    """Yields the path to each plain value, or list of plain values."""
     if isinstance(value, dict) and value and len(above) < _MAX_DEPTH:
         for key, inner in value.items():
             yield from paths(inner, (*above, key))
@@ -194,7 +194,7 @@ def dotted(path: Path) -> str:
 
 
 def home_of(path: Path) -> Path:
-    """Up to its innermost list."""
+    """Returns a path up to its innermost list."""
     return path[: len(path) - path[::-1].index(None)] if None in path else ()
 
 

@@ -142,8 +142,8 @@ def _allow_for_long_lines(db: Connection, path: Path, options: Input) -> None:
     most = size = lines = 0
     with path.open("rb") as file:
         while block := file.read(_BLOCK):
-            size = size + len(block)
-            lines = lines + block.count(b"\n")
+            size += len(block)
+            lines += block.count(b"\n")
             most = max(most, size)
             if lines >= _VECTOR_ROWS:
                 size = lines = 0

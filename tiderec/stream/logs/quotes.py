@@ -93,7 +93,7 @@ class _Rows:
                 return None
             else:
                 text = "\n".join([text, *more])
-                taken = taken + len(more)
+                taken += len(more)
         if taken:
             below = [line for number in range(taken) if (line := self._ahead[number]).strip()]
             fits = len(cells) >= self._width and not any(cells[self._width :])

@@ -110,8 +110,8 @@ def decimal_mark(db: Connection, table: str, cells: Iterable[str], delimiter: st
         point, comma = (matches(_bare(cell), _written_with(mark)) for mark in ".,")
         both = f"{point} AND {comma} AND {unsure}"
         only_point, only_comma, either = tally(db, table, f"{point} AND NOT {comma}", f"{comma} AND NOT {point}", both)
-        points = points + only_point
-        commas = commas + only_comma
+        points += only_point
+        commas += only_comma
         doubtful = doubtful or (example(db, table, cell, both) if either else None)
     if doubtful and not points and not commas:
         raise LogError(f"the number {doubtful} can be read in two ways; give --decimal . or --decimal ,")

@@ -18,8 +18,8 @@ def upload(context: Context, position: int, chunks: Iterable[bytes]) -> Steps[Bl
     size = 0
     for chunk in chunks:
         log.send(*place, blob.key(count), chunk)
-        count = count + 1
-        size = size + len(chunk)
+        count += 1
+        size += len(chunk)
         if count % _CHUNKS_IN_FLIGHT == 0:
             log.flush()
         yield
