@@ -51,7 +51,9 @@ class ItemSearch:
             fit = np.maximum(_fit(ids, word)[rows], _fit(titles, word)[catalogue.title.data[rows]])
             closeness[rows] += fit
             rows = rows[fit > 0]
-        order = np.lexsort((-catalogue.sales.data["total"][rows], catalogue.withdrawn.data[rows], -closeness[rows]))
+        products = catalogue.product.data[rows]
+        sold = catalogue.sales.data["total"][np.where(products > 0, products, rows)]
+        order = np.lexsort((-sold, catalogue.withdrawn.data[rows], -closeness[rows]))
         best = dict.fromkeys([catalogue.vocabulary.row(query), *rows[order[:k]].tolist()])
         return [_found(catalogue, row) for row in best if row][:k]
 
@@ -80,5 +82,5 @@ def _found(catalogue: Catalogue, row: int) -> Found:
         category=catalogue.categories.name(catalogue.category.data.item(row)) or None,
         available=not catalogue.withdrawn.data[row],
         price=None if isnan(price) else float(f"{price:.7g}"),
-        purchases=round(catalogue.sales.data["total"].item(row)),
+        purchases=round(catalogue.sales.data["total"].item(catalogue.product.data.item(row) or row)),  # of all variants
     )

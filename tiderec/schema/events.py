@@ -267,11 +267,9 @@ def _vector(name: str, value: Any) -> list[float]:
 def _attributes(name: str, value: Any) -> dict[str, Any]:
     """A small object, as JSON would give it back."""
     try:
-        encoded = msgspec.json.encode(dict(value), order="sorted") if isinstance(value, Mapping) else None
+        encoded = msgspec.json.encode({**value}, order="sorted")
     except (TypeError, ValueError, RecursionError, OverflowError):
-        encoded = None
-    if encoded is None:
-        raise EventError(f"{name} {shown(value)} is not a JSON object")
+        raise EventError(f"{name} {shown(value)} is not a JSON object") from None
     if len(encoded) > MAX_ATTRIBUTES_BYTES:
         raise EventError(f"{name} has {len(encoded):,} bytes; the limit is {MAX_ATTRIBUTES_BYTES:,}", "too_long")
     if encoded.count(b"{") + encoded.count(b"[") > _MOST_BRACKETS:
@@ -285,20 +283,17 @@ def _currency(name: str, value: Any) -> str:
     return code.upper()
 
 
-def _lines(name: str, value: Any) -> list[Line]:
-    return [_line(fields) for fields in _list(name, value, "lines", MAX_LINES)]
-
-
 def _line(fields: Any) -> Line:
     """A line is checked as a purchase is, but its quantity may be 0."""
     if not isinstance(fields, Mapping):
         raise EventError(f"a line is an object with fields, not {shown(fields)}", "not_an_object")
     quantity = fields.get("quantity")
-    is_gone = isinstance(quantity, Real) and quantity == 0
-    bought = parse_event({**fields, "type": "purchase", "time": None, "user": "-", "quantity": quantity or None}, 0)
+    bought = parse_event(
+        {**fields, "type": "purchase", "time": None, "user": "-", "quantity": None if quantity == 0 else quantity}, 0
+    )
     if bought.type != "purchase":
         raise EventError(f"a line's quantity {shown(quantity)} is below 0", "out_of_range")
-    return line_of(bought, 0.0 if is_gone else bought.quantity or 1.0)
+    return line_of(bought, 0.0 if quantity == 0 else bought.quantity or 1.0)
 
 
 def line_of(purchase: Event, quantity: float) -> Line:
@@ -319,7 +314,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = dict.fromkeys(RANGES, parse_numb
     "vector": _vector,
     "attributes": _attributes,
     "currency": _currency,
-    "lines": _lines,
+    "lines": lambda name, value: [_line(fields) for fields in _list(name, value, "lines", MAX_LINES)],
     "updated": lambda _, value: parse_time(value),
     "feed": _feed,
     "candidates": _ids,
