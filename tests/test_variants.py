@@ -7,6 +7,7 @@ import pytest
 
 from tests.worlds import ask, buy, command, day, feed, ids, in_order, trained
 from tiderec.engine import Engine
+from tiderec.schema.requests import parse_page
 
 SIZES = "SML"
 PRODUCTS = [f"p{number}" for number in range(16)]
@@ -105,6 +106,22 @@ def test_a_view_is_of_a_variant_and_a_dismissal_is_of_its_product():
     for kind, groups in (("dismiss", 15), ("undismiss", 16)):
         feed(host, [command(kind, 46, user="ann", item="p7-M")])
         assert len(ask(host, "ann", k=20).items) == groups
+
+
+def test_to_ignore_one_variant_is_to_tire_of_its_product():
+    host = new_shop("top-pop")
+    first = ask(host, "ann", feed="discover", k=1).items[0].group
+    feed(host, [command("shown", 42 + at / 4, user="ann", items=[f"{first}-M"]) for at in range(8)])
+    assert ask(host, "u1", k=1).items[0].group == first
+    assert first not in [entry.group for entry in ask(host, "ann", feed="discover", k=3).items]
+
+
+@pytest.mark.parametrize("has_groups", [True, False])
+def test_a_page_holds_one_variant_of_a_product(has_groups):
+    host = shop() if has_groups else trained([*(event | {"group": None} for event in catalogue()), *orders()])
+    page = parse_page({"user": "u1", "k": 5, "rails": {name: {} for name in ("top", "middle", "foot")}}, day(43))
+    titles = [entry.title for rail in host.engine.page(page).values() for entry in rail.items]
+    assert len(titles) == len(set(titles)) == 15
 
 
 def test_what_is_taken_out_of_the_cart_is_not_said_to_be_in_it():

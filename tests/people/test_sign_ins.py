@@ -129,6 +129,14 @@ def test_a_sign_out_of_a_persons_own_id_takes_nothing_from_them():
     assert bought(host.engine, "guest") == ["mug", "tea"]
 
 
+def test_sign_ins_and_a_sign_out_of_one_instant_settle_alike_in_any_order():
+    owners = set()
+    for marks in permutations([merge("guest", "ann", 3), merge("guest", "bea", 3), sign_out("guest", 3)]):
+        engine = trained([buy("guest", "mug", 2), *marks, buy("guest", "jam", 4)], models__products="top-pop").engine
+        owners.add((*bought(engine, "ann"), "|", *bought(engine, "bea")))
+    assert len(owners) == 1 and "jam" in owners.pop()
+
+
 def test_undated_events_keep_their_order_however_fast_they_come():
     with Recommender(models={"products": "top-pop"}) as shop:
         for number in range(30):
@@ -153,7 +161,7 @@ def test_a_server_keeps_the_order_of_undated_events_in_a_backfill():
     assert (bought(host.engine, "ann"), bought(host.engine, "pc")) == (["hers", "tea"], ["his"])
 
 
-@pytest.mark.parametrize("order", permutations(range(3)))
+@pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_ids_that_sign_in_as_each_other_in_a_circle_are_one_person(order):
     merges = [merge("a", "b", 2), merge("b", "c", 3), merge("c", "a", 4)]
     purchases = [buy(user, user, 1) for user in "abc"]
