@@ -119,9 +119,11 @@ def test_to_ignore_one_variant_is_to_tire_of_its_product():
 @pytest.mark.parametrize("has_groups", [True, False])
 def test_a_page_holds_one_variant_of_a_product(has_groups):
     host = shop() if has_groups else trained([*(event | {"group": None} for event in catalogue()), *orders()])
-    page = parse_page({"user": "u1", "k": 5, "rails": {name: {} for name in ("top", "middle", "foot")}}, day(43))
+    page = parse_page(
+        {"user": "u1", "k": 8, "rails": {"small": {"max_price": 10}, "large": {"min_price": 12}}}, day(43)
+    )
     titles = [entry.title for rail in host.engine.page(page).values() for entry in rail.items]
-    assert len(titles) == len(set(titles)) == 15
+    assert len(titles) == len(set(titles)) == 16
 
 
 def test_what_is_taken_out_of_the_cart_is_not_said_to_be_in_it():
