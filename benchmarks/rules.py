@@ -55,6 +55,7 @@ def _describe_items(shop: Recommender, items: pl.Series, time: Any) -> None:
     """The catalogue is generated, so that each filter keeps a known share."""
     draw = np.random.default_rng(0)
     catalogue = items.to_frame("item").with_columns(
+        type=pl.lit("item"),
         time=time,
         category=pl.Series([f"c{number}" for number in draw.integers(100, size=len(items))]),
         tags=pl.Series([[f"t{number}"] for number in draw.integers(100, size=len(items))]),
@@ -62,7 +63,7 @@ def _describe_items(shop: Recommender, items: pl.Series, time: Any) -> None:
     )
     shop.learn_many(catalogue)
     sold_out = catalogue.sample(fraction=0.01, seed=0)
-    shop.learn_many(sold_out.select("time", "item", store=pl.lit("north"), available=False))
+    shop.learn_many(sold_out.select("type", "time", "item", store=pl.lit("north"), available=False))
 
 
 def _costs(shop: Recommender, log: pl.DataFrame) -> Iterator[tuple[str, tuple[float, ...]]]:
