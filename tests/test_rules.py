@@ -150,6 +150,17 @@ def test_a_boost_reaches_an_item_that_the_model_would_never_propose():
     assert ids(ask(host, "u1", boost={last: 1e9}))[0] == ids(ask(host, boost=f"{last}:1e9"))[0] == last
 
 
+@pytest.mark.parametrize("wishes", [{"tag": "rare"}, {"boost": {"rare": 1e12}}])
+def test_a_narrow_part_of_a_large_catalogue_is_searched_for_its_best_sellers_as_they_change(wishes):
+    catalogue = [command("item", 0, item=f"i{at}", tags=["rare"] * (at % 10 == 9)) for at in range(4000)]
+    hits = [buy(f"u{user}", f"i{at * 10}", 1 + user / 20) for user in range(12) for at in range(300)]
+    host = trained([*catalogue, *hits], ranker__effort=0)
+    for on, item in enumerate(["i3999", "i2509"], 2):
+        feed(host, [buy(f"new {user}", item, on) for user in range(2)])
+        listed = ids(ask(host, "u1", **wishes))
+        assert item in listed and len(listed) == 10 and all(one.endswith("9") for one in listed)
+
+
 def test_a_filter_follows_the_catalogue():
     host = trained([buy("ann", "tea", 0), buy("bob", "mug", 1)], models__products="top-pop")
     assert ids(ask(host, tag="sale")) == []
@@ -157,6 +168,9 @@ def test_a_filter_follows_the_catalogue():
     assert ids(ask(host, tag="sale")) == ["tea"]
     feed(host, [buy("cy", "mug", 3, price=4), buy("cy", "tea", 3, price=9)])
     assert ids(ask(host, max_price=5)) == ["mug"]
+    feed(host, [buy("di", "mug", 4, price=6), buy("di", "tea", 4, price=2)])
+    assert ids(ask(host, max_price=5)) == ["tea"]
+    assert [len(ids(ask(host, max_age_days=4, at=day(on)))) for on in (4, 4.5, 5, 5.5, 4)] == [2, 1, 1, 0, 2]
 
 
 def test_accounts_can_be_boosted_and_paged_and_ignore_the_catalogues_filters():

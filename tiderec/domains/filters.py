@@ -9,6 +9,7 @@ import numpy as np
 from tiderec.compiled.jit import kernel
 from tiderec.compiled.numerics import Array
 from tiderec.schema.events import DAY_MS, Request
+from tiderec.schema.times import END_MS
 from tiderec.state.catalogue import Catalogue
 from tiderec.state.ragged import RaggedArrays, cells_of
 
@@ -27,6 +28,7 @@ class Filter(NamedTuple):
     store: str | None = None
     since: int | None = None  # the earliest that an item may have first appeared
     by_product: bool = False  # a product then passes if any of its variants does, and no other variant's row does
+    price_revision: int = 0  # see `Filters.settled`
 
     @classmethod
     def of(cls, request: Request) -> "Filter":
@@ -54,21 +56,32 @@ class Filters:
 
     @property
     def stamp(self) -> tuple[int, int]:
-        """A value that changes whenever the catalogue does."""
+        """A value that changes whenever the catalogue does, apart from the prices on order lines."""
         return self.catalogue.revision, self.catalogue.vocabulary.index.size
+
+    def settled(self, wanted: Filter) -> Filter:
+        """The same filter in a form that is equal to another only if both bar the same, while the `stamp` holds.
+
+        `since` moves with each request's time, so it is put forward to the next time at which an item appeared.
+        """
+        if wanted.min_price is not None or wanted.max_price is not None:
+            wanted = wanted._replace(price_revision=self.catalogue.price_revision)
+        if wanted.since is not None:
+            times = self._keep("first times in order", lambda: np.sort(np.append(self._first_times(), END_MS)))
+            wanted = wanted._replace(since=times.item(times.searchsorted(min(max(wanted.since, 1), END_MS))))
+        return wanted
+
+    def _first_times(self) -> Array:
+        return self._keep("first times", lambda: self.catalogue.first_times(slice(self.stamp[1])))
 
     def barred(self, wanted: Filter) -> Array:
         """An item whose price, category or age is unknown passes no filter on that."""
         catalogue, size = self.catalogue, self.catalogue.vocabulary.index.size
         if wanted == NO_FILTER:
             return catalogue.withdrawn.data[:size]
-        if wanted.by_product and wanted.since is not None:
-            return self._find_barred_products(wanted)
+        wanted = self.settled(wanted)
         if wanted.by_product:
             return self._keep(wanted, lambda: self._find_barred_products(wanted))
-        if wanted.since is not None:  # which moves with each request
-            first_times = self._keep("first times", lambda: catalogue.first_times(slice(size)))
-            return self.barred(wanted._replace(since=None)) | (first_times < max(wanted.since, 1))
         return self._keep(wanted, lambda: self._find_barred(wanted, size))
 
     def _find_barred_products(self, wanted: Filter) -> Array:
@@ -86,13 +99,16 @@ class Filters:
             is_wanted = np.zeros(catalogue.categories.index.size, bool)
             is_wanted[catalogue.categories.rows(wanted.categories)], is_wanted[0] = True, False
             barred |= ~is_wanted.take(catalogue.category.data[:size])
+        if wanted.since is not None:
+            barred |= self._first_times() < wanted.since
         for tag in wanted.tags:
             barred |= ~self.tagged(tag)
         for tag in wanted.without_tags:
             barred |= self.tagged(tag)
         for limit, is_within in ((wanted.min_price, np.greater_equal), (wanted.max_price, np.less_equal)):
             if limit is not None:
-                prices = self._keep(("prices", wanted.store), lambda: self._find_prices(wanted.store))
+                key = "prices", wanted.store, wanted.price_revision
+                prices = self._keep(key, lambda: self._find_prices(wanted.store))
                 barred |= ~is_within(prices, np.float32(limit))
         return barred
 

@@ -52,7 +52,7 @@ class Desk:
         if rules.unknown:  # such a candidate has no row of its own to exclude
             own = rules.rows_of([ask.user]) if rules.domain.lists_people else []
             factors = factors | {row: 0.0 for row in excluded + own if row < 0}
-        shunned = rules.shunned + rules.items_of(ask.shunned) if ask.shunned else rules.shunned
+        shunned = rules.shunned + rules.items_of(ask.shunned) if ask.shunned and rules.shuns else rules.shunned
         lists = *rules.shared, excluded, list(factors), shunned
         starts = list(accumulate(map(len, lists), initial=self._named))
         self._named = starts[-1]

@@ -13,7 +13,7 @@ from tiderec.compiled.references import address_of
 from tiderec.domains import Domain
 from tiderec.domains.filters import Filter
 from tiderec.lists.rows import AMOUNTS, CHANCES, LOG_ODDS, PLANNED
-from tiderec.lists.scopes import Scope, Scopes, TagBoosts
+from tiderec.lists.scopes import Limit, Scope, Scopes, TagBoosts
 from tiderec.lists.variants import Variants
 from tiderec.lists.words import Words
 from tiderec.models.base import DEFAULT_DAYS, NO_ROWS, Model
@@ -79,6 +79,7 @@ class Rules:
         self.factors = self.by_row(by_id)
         self.has_names = bool(self.items or self.excluded or self.shunned or self.factors) or self.pool is not None
         self._limits = _limits(request, domain)
+        self.shuns = bool(self._limits[Limit.group] or self._limits[Limit.title])  # whether anything has variants
         self.packed = self.packed_for(model)
 
     def rows_of(self, names: Sequence[str]) -> list[int]:

@@ -91,6 +91,7 @@ class Scopes:
             self._shortlisted_at = {}
             self._kept_for = now
             self._kept_bytes = 0
+        wanted = domain.filters.settled(wanted) if domain.filters else wanted
         if (scope := self._kept.get((wanted, boosts))) is None:
             scope = self._kept[wanted, boosts] = self._make(wanted, boosts)
             self._kept_bytes += sum(part.nbytes for part in scope if isinstance(part, np.ndarray))

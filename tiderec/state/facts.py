@@ -59,7 +59,7 @@ class Facts:
         self._stock = columns.column("stock", STOCK, length=self._stock_index.size)
         self._stock_by_store = Ragged(self.stores.column("stock", SPAN), columns.column("stores.stock.cells", np.int32))
         self._whole_catalogue = columns.column("whole-catalogue", np.int64, length=1)
-        self._revision = columns.scratch(np.int64, length=1)
+        self._revision = columns.scratch(np.int64, length=2)
 
     @view
     def fact_arrays(self) -> FactArrays:
@@ -155,8 +155,13 @@ class Facts:
 
     @property
     def revision(self) -> int:
-        """Rises whenever a fact changes, for as long as this process runs."""
+        """Rises whenever a fact changes, for as long as this process runs, but not for the price on an order line."""
         return self._revision.data.item(0)
+
+    @property
+    def price_revision(self) -> int:
+        """Rises whenever a price changes, which in some shops is with most orders."""
+        return self._revision.data.item(1)
 
     def title_of(self, item: int) -> str | None:
         return self.titles.name(title) if (title := self.title.data.item(item)) else None

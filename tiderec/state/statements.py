@@ -103,7 +103,7 @@ class FactArrays(NamedTuple):
     first_of_group: Array
     grouping: Array
     whole_catalogue: Array  # the stamp of the latest
-    revision: Array
+    revision: Array  # see `Facts.revision`, and then `Facts.price_revision`
 
 
 @inline
@@ -113,7 +113,7 @@ def apply_facts(facts: FactArrays, stated: Stated, step: Record) -> bool:
     is_line = step.kind != Kind.ITEM.value
     stamps = facts.stamps[item]
     stamp = step.time + (FROM_LINE if is_line else FROM_CATALOGUE)
-    before = facts.category[item], facts.title[item], facts.price[item], stamps.price > 0, stamps.appeared
+    before = facts.category[item], facts.title[item], stamps.appeared
     if not 0 < stamps.appeared <= step.time:
         stamps.appeared = step.time + FROM_LINE
         _settle_listing(facts, item)
@@ -125,9 +125,10 @@ def apply_facts(facts: FactArrays, stated: Stated, step: Record) -> bool:
         stamps.title = _give(facts.titles, item, step.title, giver, stamp, stamps.title)
     is_priced = step.price > 0 if is_line else step.price >= 0  # a gift says nothing of what the item costs
     if is_priced and not step.stock and _wins(stamp, stamps.price, step.price > facts.price[item]):
+        facts.revision[1] += not stamps.price or facts.price[item] != step.price
         stamps.price = stamp
         facts.price[item] = step.price
-    after = facts.category[item], facts.title[item], facts.price[item], stamps.price > 0, stamps.appeared
+    after = facts.category[item], facts.title[item], stamps.appeared
     facts.revision[0] += before != after
     return (not is_line and _apply_listing(facts, stated, step, stamp)) or before[:2] != after[:2]
 
