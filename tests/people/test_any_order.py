@@ -177,7 +177,7 @@ def test_by_exporting_and_replaying_and_then_going_on(seed, tmp_path):
         assert_like_the_model(events, [host.engine])
 
 
-@pytest.mark.parametrize("seed", range(300, 300 + 3 * SEEDS))
+@pytest.mark.parametrize("seed", range(307, 307 + 3 * SEEDS))
 def test_on_a_cluster_in_a_storm(seed):
     events, cluster = stream(seed, 90), Cluster(seed, SETTINGS)
     storm(cluster, shuffled(events, seed), lambda some: cluster.send(some, 0))

@@ -153,6 +153,7 @@ class Replica:
     def _note_erasure(self) -> None:
         """Has the bytes taken off our disk soon."""
         self.is_dirty = self.has_erased = True
+        self.engine.unsaved += 1
         self.commits.seconds = min(self.commits.seconds, _ERASURE_SECONDS)
 
     def _run_of(self, pair: tuple[int, Entry]) -> int:
