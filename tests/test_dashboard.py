@@ -237,7 +237,9 @@ def test_the_report_leads_with_its_verdict(page, tmp_path):
         server.post(*(command("shown", 1, user=f"u{user}", items=["tea"], slot=MARKUP) for user in range(40)))
         server.post(*(buy(f"u{user}", "tea", 2, price=1 + user % 3) for user in range(40)))
         report = server.get("report")
-        expect(page.locator("#report tbody th")).to_have_text(["old", "new", MARKUP])
+        rows = ["old", "new", f"old: {MARKUP}", f"new: {MARKUP}", MARKUP, "tea"]
+        expect(page.locator("#report tbody th")).to_have_text(rows)
+        expect(page.locator("#report h3").first).to_have_text("The experiment's slots")
         expect(page.locator("#report tbody tr").nth(1)).to_contain_text(
             f"Revenue{report['arms']['new']['revenue']:.2f}"
         )

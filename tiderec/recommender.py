@@ -13,7 +13,7 @@ from tiderec.schema.batch import IS_MARK
 from tiderec.schema.feeds import SIMILAR
 from tiderec.schema.kinds import KINDS
 from tiderec.schema.lists import Entry, Item, Recommendations
-from tiderec.schema.report import Report
+from tiderec.schema.report import Report, parse_period
 from tiderec.schema.requests import parse_page, parse_request
 from tiderec.stream.messages import read_event
 from tiderec.workers.backend import PRESENT
@@ -128,10 +128,11 @@ class Recommender:
         with self._driver as durable:
             return durable.engine.summary() if user is None else durable.engine.describe(str(user))
 
-    def report(self) -> Report:
-        """What has been shown and earned, by arm and by slot."""
+    def report(self, since: Any = None, until: Any = None) -> Report:
+        """What has been shown and earned, by arm and by slot. `until` is itself left out."""
+        period = parse_period(since, until)
         with self._driver as durable:
-            return durable.engine.report()
+            return durable.engine.report(period=period)
 
     def commit(self) -> None:
         """Makes everything learned so far survive a crash."""

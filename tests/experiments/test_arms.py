@@ -1,9 +1,11 @@
 """Which model serves whom, what sinks for them, and how an experiment starts, changes and ends."""
 
+import os
+
 import pytest
 
 from tests.experiments.shops import ARMS, SPRING, arm, click, shown, user_in
-from tests.worlds import buy, command, day, feed, ids, in_order, trained, two_circles, two_tastes
+from tests.worlds import ask, buy, command, day, feed, ids, in_order, trained, two_circles, two_tastes
 from tiderec import Recommender
 from tiderec.errors import SettingsError
 from tiderec.schema.arms import arm_of
@@ -72,6 +74,7 @@ def test_arms_that_agree_share_one_model_and_none_gives_empty_lists():
         ({"a": {"products": "best"}}, "no model 'best'"),
         ({"a": {"ranker": {"efort": 1}}}, "in the arm a: there is no setting 'ranker.efort'"),
         ({"a": {"purchases.history": 9}}, "same for all arms"),
+        ({"a": {"per_category": 0}}, "in the arm a, per_category"),
         ({"a": {"publish": {"k": 3}}}, "same for all arms"),
     ],
 )
@@ -98,6 +101,7 @@ def test_it_starts_ends_resumes_and_changes_on_one_state(tmp_path, caplog):
     assert visit(63) == (within, 3, 2)
     assert Recommender(tmp_path / "state", config=plain, read_only=True).report().is_running
     assert visit(64, config=plain) == (without, 4, 2) and "'spring' has ended" in caplog.text
+    os.utime(spring)
     assert visit(65, config=spring) == (within, 5, 3)
     assert visit(66, experiment={"name": "spring", "arms": {"control": {"share": 0}, "ranked": {}}})[1:] == (6, 1)
     assert "counts from nothing again" in caplog.text
@@ -128,7 +132,8 @@ def test_published_lists_are_issued_again_with_their_arms(tmp_path):
 
 @pytest.mark.parametrize("model", ["ranker", "top-pop"])
 def test_an_item_that_is_passed_over_sinks_for_that_user_until_it_is_chosen(model):
-    host, unshown = trained(SHOP, models__products=model), trained(SHOP, models__products=model)
+    fixed = {"impressions__learn": False, "impressions__explore": 0, "impressions__fatigue": 0.6}
+    host, unshown = (trained(SHOP, models__products=model, **fixed) for _ in range(2))
 
     def place(where, user, on):
         return ids(where.engine.recommend(user, k=40, at=day(on))).index(best)
@@ -143,3 +148,40 @@ def test_an_item_that_is_passed_over_sinks_for_that_user_until_it_is_chosen(mode
     feed(host, [click(ANN, best, 61), *(shown(ANN, [best], 61 + at / 24) for at in range(8))])
     feed(unshown, [click(ANN, best, 61), command("tick", 61 + 7 / 24)])
     assert place(host, ANN, 61.4) == place(unshown, ANN, 61.4)
+
+
+def test_an_arm_has_rules_of_its_own():
+    rules = {"boost": {"i3": 1000}, "per_category": 1, "exclude": ["i0"], "explore": 0}
+    host, plain = trained(SHOP, **experiment(control={}, ranked=rules)), trained(SHOP)
+    del rules["explore"]
+    assert ask(host, BOB).items == ask(plain, BOB).items
+    assert ask(host, ANN).items == ask(plain, ANN, **rules).items and len(ask(host, ANN).items) == 4
+    own = {"boost": {"i3": 0.5, "i5": 9}, "per_category": 3, "exclude": ["i2"]}
+    together = own | {"boost": {"i3": 500, "i5": 9}, "exclude": ["i0", "i2"]}
+    assert ask(host, ANN, **own).items == ask(plain, ANN, **together).items
+
+
+def test_an_old_config_file_undoes_no_newer_change(tmp_path, caplog):
+    sections = {
+        "plain": 'models.products = "top-pop"',
+        "spring": 'experiment = {name = "spring", arms = {control = {}, ranked = {}}}',
+        "changed": 'experiment = {name = "spring", arms = {control = {share = 0}, ranked = {}}}',
+        "ended": 'models.products = "ranker"',
+    }
+    for age, (name, text) in enumerate(sections.items()):
+        (tmp_path / name).write_text(text)
+        os.utime(tmp_path / name, (1e9 + age, 1e9 + age))
+
+    def start(name):
+        with Recommender(tmp_path / "state", config=tmp_path / name) as shop:
+            shop.learn_one(shown(ANN, [], 1 + len(caplog.records)))
+            made = shop.report()
+        return made.is_running, made.arms["ranked"].shown, [one.arms["ranked"].shown for one in made.finished]
+
+    assert [start("spring"), start("plain")] == [(True, 1, []), (True, 2, [])]
+    assert "the config file is older" in caplog.text
+    assert Recommender(tmp_path / "state", read_only=True).inspect()["feeds"]["products"]["model"] == "ranker"
+    assert start("changed") == (True, 1, [2])
+    os.utime(tmp_path / "spring")
+    assert start("spring") == (True, 2, [2]) and "give it a new name" in caplog.text
+    assert [start("ended"), start("changed")] == [(False, 2, [2])] * 2

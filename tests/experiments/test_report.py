@@ -9,8 +9,12 @@ import pytest
 from tests.experiments.shops import ARMS, SPRING, arm, click, expected, figures_of, shown, traffic, user_in
 from tests.servers import Served, eventually
 from tests.test_export import run
-from tests.worlds import buy, command, feed, trained
+from tests.worlds import buy, command, day, feed, trained
+from tiderec import Recommender
+from tiderec.errors import EventError
 from tiderec.experiments.ledger import MAX_SIGHTS, MAX_SLOTS
+from tiderec.schema.events import format_time
+from tiderec.schema.report import Period
 from tiderec.workers.durable import DurableEngine
 
 ANN = user_in("ranked")
@@ -51,7 +55,14 @@ def test_a_purchase_is_credited_for_a_week_and_a_refund_takes_it_back():
     events += [click(ANN, "tea", 2.5, "home"), buy(ANN, "tea", 3, price=2.5, quantity=4), buy(ANN, "jam", 8.1, price=7)]
     figures = counted(events)["arms"]["ranked"]
     assert (figures["purchases"], figures["revenue"], figures["credited_revenue"]) == (2, 17, 10)
-    assert figures["slots"]["home"] == {"users": 1, "shown": 1, "clicks": 1, "purchases": 1, "revenue": 10}
+    assert figures["slots"]["home"] == {
+        "users": 1,
+        "shown": 1,
+        "clicks": 1,
+        "purchases": 1,
+        "revenue": 10,
+        "click_rate": 1,
+    }
     figures = counted([*events, command("refund", 40, user=ANN, item="tea", quantity=3)])["arms"]["ranked"]
     assert (figures["revenue"], figures["slots"]["home"]["revenue"]) == (9.5, 2.5)
 
@@ -82,9 +93,9 @@ def shoppers(count, price_of, is_shown=lambda user: True):
 @pytest.mark.parametrize(
     ("count", "price", "winner", "words"),
     [
-        (0, 10, None, "No winner yet: the control and another arm must both"),
-        (20, 15, None, "No winner yet. In revenue per user against control, ranked has"),
-        (900, 10, None, "No winner yet."),
+        (0, 10, None, "No winner yet: there is too little data"),
+        (20, 15, None, "No winner yet: there is too little data to compare any arm with the control, control"),
+        (900, 10, None, "No winner yet. In revenue per user against the control, control, ranked has"),
         (900, 15, "ranked", "The winner is ranked."),
         (900, 6, "control", "The winner is the control"),
     ],
@@ -156,3 +167,51 @@ def test_a_server_counts_once_through_a_kill_and_tells_prometheus(tmp_path):
         name, ranked = 'tiderec_slot_revenue{arm="ranked",experiment="spring",slot="home"}', made["arms"]["ranked"]
         eventually(lambda: server.metrics()[name] == ranked["slots"]["home"]["revenue"])
         assert server.metrics()['tiderec_arm_users{arm="ranked",experiment="spring"}'] == ranked["users"]
+
+
+@pytest.mark.parametrize(("buyers", "winner"), [(3, None), (30, "ranked")])
+def test_an_arm_can_win_against_a_control_that_has_sold_nothing(buyers, winner):
+    events = [shown(f"u{at}", [], 1) for at in range(200)]
+    made = counted([*events, *(buy(user_in("ranked", at), "tea", 2, price=5) for at in range(buyers))])
+    assert (made["winner"], made["control"]) == (winner, "control")
+    assert ("too little data" in made["verdict"]) == (winner is None)
+
+
+def test_a_period_counts_from_each_users_first_list_in_it(tmp_path):
+    events = [one for one in traffic(900, 3) if one["type"] != "refund"]
+    engine = trained(events, **SPRING).engine
+    until = msgspec.to_builtins(engine.report(period=Period(until=day(50))))
+    assert figures_of(until) == expected([one for one in events if one["time"] < day(50)])
+    within = msgspec.to_builtins(engine.report(period=Period(day(30), day(50))))
+    wanted = expected([one for one in events if day(30) <= one["time"] < day(50)])
+    for figures in (wanted, found := figures_of(within)):  # credit may go to a list from before the period
+        for key in [key for key in figures if key[1] and key[2] in ("purchases", "revenue")]:
+            del figures[key]
+    assert found == wanted and (within["since"], within["until"]) == (format_time(day(30)), format_time(day(50)))
+    with pytest.raises(EventError, match="later than"):
+        Recommender().report(since="2024-05-02", until="2024-05-02")
+
+
+def test_the_items_that_earn_most_are_those_credited_less_refunds():
+    events = [command("item", 0, item="jam", title="Jam"), shown(ANN, ["tea", "jam", "pen"], 1), click(ANN, "tea", 1)]
+    events += [buy(ANN, item, 2, price=price) for item, price in (("tea", 2), ("jam", 3), ("pen", 9), ("unshown", 50))]
+    host = trained([*events, buy(ANN, "tea", 3, price=2)])
+    assert [one["item"] for one in report(host)["items"]] == ["pen", "tea", "jam"]
+    feed(host, [command("refund", 4, user=ANN, item="pen"), shown(ANN, [], 4)])
+    assert [tuple(one.values()) for one in report(host)["items"]] == [("tea", None, 2, 4), ("jam", "Jam", 1, 3)]
+    assert report(host)["click_rate"] == report(host)["slots"]["home"]["click_rate"] == 0.5
+
+
+def test_a_finished_experiments_report_is_kept_and_stays_exact(tmp_path):
+    events = [one for one in traffic(900, 0, users=6) if one["type"] != "refund"]
+    autumn = {"experiment.name": "autumn", "experiment.arms": {"a": {}, "b": {}}}
+    for part, overrides in ((events[:300], SPRING), (events[300:], autumn)):
+        with DurableEngine(tmp_path, overrides | {"purchases.lines_per_user": 16}) as host:
+            feed(host, part)
+            host.commit()
+    with DurableEngine(tmp_path) as host:
+        [spring] = (made := report(host))["finished"]
+        assert (made["experiment"], spring["experiment"], spring["is_running"]) == ("autumn", "spring", False)
+        assert figures_of(spring) == expected(events[:300])
+        feed(host, [command("erase", 91, user="u3")])
+        assert figures_of(report(host)["finished"][0]) == expected([one for one in events[:300] if one["user"] != "u3"])

@@ -43,6 +43,8 @@ def facts(held, parts=HELD):
 
 def figures(report, names=(*SUMS, "slots")):
     report = msgspec.to_builtins(report)
+    for part in (report, *report["arms"].values()):
+        part["slots"] = {name: {figure: slot[figure] for figure in SUMS} for name, slot in part["slots"].items()}
     return [{name: part[name] for name in names} for part in (report, *report["arms"].values())]
 
 

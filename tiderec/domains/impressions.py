@@ -10,7 +10,8 @@ from tiderec.compiled.numerics import Array
 from tiderec.domains.base import Domain
 from tiderec.domains.purchases import Purchases
 from tiderec.experiments.ledger import Ledger
-from tiderec.experiments.sights import IS_SEEN, Seen
+from tiderec.experiments.record import LIST
+from tiderec.experiments.sights import IS_SEEN, Seen, Sighted
 from tiderec.schema.batch import Batch
 from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Settings
@@ -27,8 +28,20 @@ class MeasuredPurchases(Purchases):
 
     def prepare(self, batch: Batch, clocks: Array, remote: Array) -> None:
         super().prepare(batch, clocks, remote)
-        is_measured = self.ledger.is_used or IS_SEEN[batch.rows["kind"]].any()
-        self._seen = self.ledger.read(batch, remote) if is_measured else None
+        self._seen = None
+        if self.ledger.is_used or IS_SEEN[batch.rows["kind"]].any():
+            sighted = self.ledger.read(batch, remote)
+            self._seen = sighted.own
+            if sighted.places:
+                self._prepare_responses(sighted)
+
+    def _prepare_responses(self, sighted: Sighted) -> None:
+        """Everyone's lists and clicks count in what is shared. A list's first sight stands for the list itself."""
+        stops = np.array(sighted.stops)
+        firsts = sighted.sights[stops[:-1]]
+        self._steps["placement"][sighted.places] = firsts["slot"]
+        self._steps["listed"][sighted.places] = np.stack([stops[:-1] + 1, stops[1:]], axis=1)
+        self.shop.responses.prepare(int(np.count_nonzero(firsts["kind"] == LIST)), sighted.sights["item"])
 
     def learn(self, start: int, stop: int, clock: int) -> None:
         """It stops before each purchase that has a shopper's oldest summed up, so that the ledger can carry those."""

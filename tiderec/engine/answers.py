@@ -101,7 +101,7 @@ class Answers(ABC):
             if plans is not None:
                 plans[arm] = plan
         factors = None
-        if ledger.is_used and TABLE[plan.feed].tires and (fatigue := ledger.fatigue[arm]) != 1:
+        if ledger.is_used and TABLE[plan.feed].tires and (fatigue := ledger.fatigue(arm)) != 1:
             showings = ledger.excess_showings(user, request.time).items()
             factors = {item: max(fatigue**excess, _LEAST_FATIGUE) for item, excess in showings}
         return Ask(plan, user, request.time, self._controls.unwanted(plan.family, user), factors)

@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from tiderec import migrations
 from tiderec.domains import DOMAINS, Domain
@@ -19,6 +20,7 @@ from tiderec.engine.refits import Refits
 from tiderec.engine.search import Found, ItemSearch
 from tiderec.engine.status import FeedStatus, feed_status
 from tiderec.experiments.ledger import Ledger
+from tiderec.experiments.record import MONEY_UNITS
 from tiderec.experiments.report import make_report
 from tiderec.experiments.totals import Totals
 from tiderec.lists import Reader
@@ -26,7 +28,7 @@ from tiderec.schema import settings as configuration
 from tiderec.schema.events import format_time
 from tiderec.schema.feeds import family_of
 from tiderec.schema.lists import Item
-from tiderec.schema.report import Report
+from tiderec.schema.report import ALL_TIME, REPORTED_ITEMS, Earner, Period, Report
 from tiderec.schema.settings import Settings
 from tiderec.state.clock import Clock
 from tiderec.state.columns import ColumnStore
@@ -131,9 +133,17 @@ class Questions(Answers):
         shop = self._domains.get(Purchases.family)
         return self._search.find(shop.catalogue, query, k) if isinstance(shop, Purchases) else []
 
-    def report(self, totals: Totals | None = None) -> Report:
+    def report(self, totals: Totals | None = None, period: Period = ALL_TIME, items: int = REPORTED_ITEMS) -> Report:
         """Of its own users, or of those that these totals are over."""
-        return make_report(totals or self.ledger.totals(), self.ledger.trial)
+        totals = totals or self.ledger.totals(period)
+        made = make_report(totals, self.ledger.trials, period)
+        for key, (money, purchases) in totals.best_items(items).items():
+            catalogue = self.ledger.shop.catalogue
+            row = catalogue.vocabulary.index.find(np.array([key])).item()
+            made.items.append(
+                Earner(catalogue.vocabulary.name(row), catalogue.title_of(row), purchases, money / MONEY_UNITS)
+            )
+        return made
 
     def users(self, feed: str | None = None) -> Iterator[str]:
         """Everyone who has a personal list in this feed."""

@@ -5,14 +5,7 @@ import numpy as np
 from tiderec.compiled.jit import kernel
 from tiderec.compiled.numerics import Array
 from tiderec.experiments.record import ITEM, LIST
-from tiderec.schema.events import DAY_MS
-
-FREE_SHOWINGS = 2.0  # before an item starts to sink
-HALF_LIFE_MS = 14 * DAY_MS
-WITHIN_VISIT = 1 / 3  # what a showing counts for, if it comes soon after the last
-
-_VISIT_MS = 30 * 60_000
-_PATIENCE = 8.0  # more free showings, for an item that the user has chosen before
+from tiderec.state.responses.fatigue import PATIENCE, ignored_again
 
 IGNORED = np.dtype(
     [
@@ -40,9 +33,7 @@ def _count(order: Array, items: Array, times: Array, is_shown: Array, ignored: A
     for at in order:
         if count and ignored[count - 1].item == items[at]:
             seen = ignored[count - 1]
-            gap = times[at] - seen.time
-            faded = seen.count * 0.5 ** (gap / HALF_LIFE_MS)
-            seen.count = faded + (WITHIN_VISIT if gap < _VISIT_MS else 1.0) if is_shown[at] else -_PATIENCE
+            seen.count = ignored_again(seen.count, times[at] - seen.time) if is_shown[at] else -PATIENCE
             seen.time = times[at]
         elif is_shown[at]:
             seen = ignored[count]

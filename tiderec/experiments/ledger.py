@@ -12,17 +12,20 @@ import msgspec
 import numpy as np
 
 from tiderec.compiled.numerics import Array
-from tiderec.experiments.fatigue import FREE_SHOWINGS, HALF_LIFE_MS, count_ignored
+from tiderec.experiments.fatigue import count_ignored
 from tiderec.experiments.record import CLICK, LIST, OTHER_SLOTS, Record, in_order, pack, unpack
-from tiderec.experiments.sights import Seen, read_sights
-from tiderec.experiments.tally import Bought, Rules, carrying, tally
+from tiderec.experiments.sights import Seen, Sighted, read_sights
+from tiderec.experiments.tally import Bought, Rules, carrying, join_trials, tally, within
 from tiderec.experiments.totals import Totals
-from tiderec.experiments.trial import Trial, continued
+from tiderec.experiments.trial import Trial, Trials
 from tiderec.schema.arms import arm_of
 from tiderec.schema.batch import Batch
+from tiderec.schema.events import END_MS
+from tiderec.schema.report import ALL_TIME, Period
 from tiderec.schema.settings import Settings, arms
 from tiderec.state.checksums import add_crc, verify_crc
 from tiderec.state.keys import as_spans, key_of, keys_of
+from tiderec.state.responses.fatigue import FREE_SHOWINGS, faded
 from tiderec.state.shop import Shop
 from tiderec.state.sign_ins import SignIns
 from tiderec.state.store import IMPRESSIONS, LOCAL, SHARED, Changes, Source
@@ -39,11 +42,10 @@ _BYTES_A_USER = 600  # in memory, besides their sights
 _encode = msgspec.json.Encoder().encode
 
 
-class Shared(msgspec.Struct):
+class Shared(Trials):
     """What every worker holds."""
 
-    slots: list[str] = []
-    trial: Trial | None = None
+    slots: list[str] = msgspec.field(default_factory=list)
     latest: int = 0  # the time of the latest event
 
 
@@ -61,10 +63,12 @@ class Ledger:
         self._source = source
         self.sign_ins = sign_ins
         self._credit_days = settings.impressions.credit_days
-        self.fatigue = {arm: one.impressions.fatigue for arm, one in ({None: settings} | arms(settings)).items()}
+        self._fatigues = {arm: one.impressions.fatigue for arm, one in ({None: settings} | arms(settings)).items()}
         self._shared = msgspec.json.decode(source.get(SHARED_KEY) or b"{}", type=Shared)
-        self.trial = self._shared.trial = continued(self._shared.trial, settings, self._shared.latest)
-        self.rules = Rules(self._shared.slots, self.trial, self._credit_days)
+        self._shared.follow(settings, self._shared.latest)
+        self.trials: Trials = self._shared
+        self.trial = self._shared.trial
+        self._make_rules()
         self._pending: dict[str, list[Seen]] = {}  # of the users whose sums are out of date
         self._changed: dict[str, Record | None] = {}
         self._briefs: dict[int, _Brief] = {}  # by the user's key
@@ -74,6 +78,16 @@ class Ledger:
         elif not self.is_used:
             self._totals = Totals()
         self.bytes_used = 0
+
+    def _make_rules(self) -> None:
+        slots = self._shared.slots
+        self.rules = Rules(slots, self.trial, self._credit_days)
+        self._finished = {one.number: (one, Rules(slots, one, self._credit_days)) for one in self._shared.finished}
+
+    def trials_of(self, record: Record) -> list[tuple[Trial | None, Rules]]:
+        """The latest trial, and each finished one that the user was in."""
+        numbers = {*record.sights["trial"].tolist(), *record.carried["trial"].tolist()} if self._finished else ()
+        return [(self.trial, self.rules), *(self._finished[one] for one in sorted(numbers) if one in self._finished)]
 
     @property
     def is_used(self) -> bool:
@@ -99,10 +113,11 @@ class Ledger:
     def _with_pending(self, record: Record | None, pending: list[Seen] | None) -> Record | None:
         if not pending:
             return record
-        sights, carried, names, sums, arm = record or Record()
+        record = record or Record()
+        names = record.names
         if new_names := [name for seen in pending for name in seen.names]:
             names = tuple(dict.fromkeys([*names, *new_names]))
-        return Record(in_order(sights, [seen.sights for seen in pending]), carried, names, sums, arm)
+        return record._replace(sights=in_order(record.sights, [seen.sights for seen in pending]), names=names)
 
     def bought(self, user: str) -> Bought:
         """The purchases that are kept one by one. What older ones added is carried."""
@@ -110,14 +125,26 @@ class Ledger:
         return Bought(lines, self.shop.catalogue.vocabulary.keys.take(variants_of(lines)))
 
     def with_sums(self, user: str, record: Record) -> Record:
-        """The record with its sums up to date. The user is in the arm that showed them their first list."""
-        sums = tally(record, self.bought(user), self.rules).sums
-        arm = ""
-        if self.trial and len(sums):
-            time, via, trial, *_ = sums.item(-1)
-            shown_as = self.sign_ins.name(self.sign_ins.person_at(via, time)) if via else user
-            arm = arm_of(shown_as or user, self.trial.name, self.trial.shares) if trial else ""
-        return Record(record.sights, record.carried, record.names, sums, arm)
+        """The record with its sums up to date."""
+        return self._summed(user, record, self.bought(user))
+
+    def _summed(self, user: str, record: Record, bought: Bought) -> Record:
+        """In each trial, the user is in the arm that showed them their first list."""
+        sums = []
+        arms = []
+        for trial, rules in self.trials_of(record):
+            counted = tally(record, bought, rules)
+            sums.append(counted.sums)
+            if trial and len(counted.sums):
+                time, via, number, *_ = counted.sums.item(-1)
+                shown_as = self.sign_ins.name(self.sign_ins.person_at(via, time)) if via else user
+                arms += [(number, arm_of(shown_as or user, trial.name, trial.shares))] if number else []
+        return Record(record.sights, record.carried, record.names, join_trials(sums), tuple(arms), counted.earned)
+
+    def _shortened(self, record: Record, bought: Bought, short: Record, rest: Bought) -> Record:
+        """The short record, carrying what it and the rest of the purchases lack of the whole one's sums."""
+        each = [carrying(short, rest, rules, tally(record, bought, rules)) for _, rules in self.trials_of(record)]
+        return short._replace(carried=join_trials([one.carried for one in each]))
 
     def item_names(self, record: Record, keys: Array) -> list[str]:
         vocabulary = self.shop.catalogue.vocabulary
@@ -139,12 +166,17 @@ class Ledger:
             return None
         return self._brief(user).arm or arm_of(user, self.trial.name, self.trial.shares)
 
+    def fatigue(self, arm: str | None) -> float:
+        """What each showing that is ignored, beyond the free ones, does to an item's odds."""
+        factor = self._fatigues[arm]
+        return self.shop.responses.fatigue if factor == "learned" else factor
+
     def excess_showings(self, user: str, time: int) -> dict[str, float]:
         """By item: how many showings beyond the free ones the user has ignored."""
         excess = {}
         for item, then, count in self._brief(user).ignored:
-            if (faded := count * 0.5 ** (max(time - then, 0) / HALF_LIFE_MS)) > FREE_SHOWINGS:
-                excess[item] = faded - FREE_SHOWINGS
+            if (ignored := faded(count, time - then)) > FREE_SHOWINGS:
+                excess[item] = ignored - FREE_SHOWINGS
         return excess
 
     def _brief(self, user: str) -> _Brief:
@@ -162,14 +194,14 @@ class Ledger:
         ignored = self.ignored(user, record)
         ignored = ignored[ignored["count"] > FREE_SHOWINGS]
         names = self.item_names(record, ignored["item"])
-        arm = self.with_sums(user, record).arm if self.is_testing and user in self._pending else record.arm
-        is_current = user in self._pending or self.rules.trial in record.sums["trial"]
+        if self.is_testing and user in self._pending:
+            record = self.with_sums(user, record)
         sinking = zip(names, ignored["time"].tolist(), ignored["count"].tolist(), strict=True)
-        return _Brief(arm if is_current else "", tuple(sinking))
+        return _Brief(record.arm_in(self.rules.trial), tuple(sinking))
 
     # Events
 
-    def read(self, batch: Batch, remote: Array) -> list[Seen]:
+    def read(self, batch: Batch, remote: Array) -> Sighted:
         """Prepares a batch's lists and clicks for `add`."""
         self._shared.latest = int(batch.rows["time"].max(initial=self._shared.latest))
         return read_sights(batch, remote, self.shop.catalogue.vocabulary.index, self.slot_number, self._trial_at)
@@ -180,7 +212,7 @@ class Ledger:
             if len(slots) == MAX_SLOTS:
                 return OTHER_SLOTS
             slots.append(name)
-            self.rules = Rules(slots, self.trial, self._credit_days)
+            self._make_rules()
         return self.rules.slots.index(name)
 
     def _trial_at(self, time: int) -> int:
@@ -211,12 +243,12 @@ class Ledger:
         if record := self.find(user):
             bought = self.bought(user)
             rest = Bought(bought.lines[count:], bought.items[count:])
-            self.replace(user, carrying(record, rest, self.rules, tally(record, bought, self.rules)))
+            self.replace(user, self._shortened(record, bought, record, rest))
 
     def replace(self, user: str, record: Record) -> None:
         """Gives a user these sights, carried sums and names in place of theirs."""
         before = self._settled(user) or Record()
-        self._changed[user] = record._replace(sums=before.sums, arm=before.arm)
+        self._changed[user] = record._replace(sums=before.sums, arms=before.arms, earned=before.earned)
         self._pending[user] = []
         self._briefs.pop(key_of(user.encode()), None)
 
@@ -250,7 +282,7 @@ class Ledger:
         is_kept = firsts >= len(sights) - MAX_SIGHTS
         is_kept[credited] = is_kept[firsts[credited]] = True
         self._briefs.pop(key_of(user.encode()), None)
-        return carrying(with_sights(record, sights[is_kept]), bought, self.rules, whole)
+        return self._shortened(record, bought, with_sights(record, sights[is_kept]), bought)
 
     def everyone(self) -> Iterator[tuple[str, Record]]:
         self._settle_all()
@@ -269,12 +301,24 @@ class Ledger:
                     yield
             self._totals = totals
 
-    def totals(self) -> Totals:
+    def totals(self, period: Period = ALL_TIME) -> Totals:
+        if period != ALL_TIME:
+            return self._totals_within(period.since or 0, END_MS if period.until is None else period.until)
         self._settle_all()
         for _ in self.recount():
             pass
         assert self._totals
         return self._totals
+
+    def _totals_within(self, since: int, until: int) -> Totals:
+        """It goes through every record. Users stay in their arms, whichever id they came under in the period."""
+        totals = Totals()
+        for user, record in self.everyone():
+            start, stop = record.sights["time"].searchsorted([since, until]).tolist()
+            if start < stop:
+                counted = self._summed(user, *within(record, self.bought(user), since, until))
+                totals.count(counted._replace(arms=record.arms), self.rules.slots)
+        return totals
 
     # Saving
 
@@ -282,8 +326,9 @@ class Ledger:
         self._settle_all()
         changes: Changes = {SHARED_KEY: _encode(self._shared)} if self.is_used or self.trial else {}
         if self._totals and self.is_used:
-            current = {number: sums for number, sums in self._totals.groups.items() if number in (0, self.rules.trial)}
-            changes[TOTALS_KEY] = _encode(Totals(current))
+            kept = {0, self.rules.trial, *self._finished}
+            groups = {number: sums for number, sums in self._totals.groups.items() if number in kept}
+            changes[TOTALS_KEY] = _encode(Totals(groups, self._totals.items))
         for user, record in self._changed.items():
             key = IMPRESSIONS + user.encode()
             changes[key] = add_crc(key, pack(record)) if record else None

@@ -39,6 +39,7 @@ SUM = np.dtype(
         ("money", "<f8"),  # a whole number of `MONEY_UNITS`
     ]
 )
+EARNED = np.dtype([("item", "<i8"), ("money", "<f8")])
 
 
 class Record(NamedTuple):
@@ -46,21 +47,28 @@ class Record(NamedTuple):
     carried: Array = np.zeros(0, SUM)  # what sights and purchases that are no longer kept one by one had added
     names: tuple[str, ...] = ()  # of the items that the catalogue does not know
     sums: Array = np.zeros(0, SUM)  # what the totals hold of this user
-    arm: str = ""  # in which they hold it
+    arms: tuple[tuple[int, str], ...] = ()  # in which they hold it, by the number of the trial
+    earned: Array = np.zeros(0, EARNED)  # what the totals hold of their credited purchases, one by one
+
+    def arm_in(self, trial: int) -> str:
+        return dict(self.arms).get(trial, "")
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(tuple[bytes, bytes, tuple[str, ...], bytes, str]).decode
+_decode = msgspec.msgpack.Decoder(
+    tuple[bytes, bytes, tuple[str, ...], bytes, tuple[tuple[int, str], ...], bytes]
+).decode
 
 
 def pack(record: Record) -> bytes:
-    sights, carried, names, sums, arm = record
-    return _encode((sights.tobytes(), carried.tobytes(), names, sums.tobytes(), arm))
+    sights, carried, names, sums, arms, earned = record
+    return _encode((sights.tobytes(), carried.tobytes(), names, sums.tobytes(), arms, earned.tobytes()))
 
 
 def unpack(packed: bytes) -> Record:
-    sights, carried, names, sums, arm = _decode(packed)
-    return Record(np.frombuffer(sights, SIGHT), np.frombuffer(carried, SUM), names, np.frombuffer(sums, SUM), arm)
+    sights, carried, names, sums, arms, earned = _decode(packed)
+    counted = np.frombuffer(sums, SUM), arms, np.frombuffer(earned, EARNED)
+    return Record(np.frombuffer(sights, SIGHT), np.frombuffer(carried, SUM), names, *counted)
 
 
 def in_order(sights: Array, more: list[bytes]) -> Array:

@@ -24,10 +24,19 @@ class Seen(NamedTuple):
     names: list[str]  # of the items that the catalogue does not know
 
 
+class Sighted(NamedTuple):
+    """A batch's lists and clicks."""
+
+    own: list[Seen]  # those of our own users
+    places: list[int]  # in the batch, of everyone's
+    stops: list[int]  # 0, and then where each one's sights end
+    sights: Array
+
+
 def read_sights(
     batch: Batch, remote: Array, catalogue: KeyIndex, slot_of: Callable[[str], int], trial_at: Callable[[int], int]
-) -> list[Seen]:
-    """The lists and clicks of our own users. `slot_of` is told of everyone's slots, in order."""
+) -> Sighted:
+    """`slot_of` is told of the slots in order."""
     places: list[int] = []
     firsts: list[tuple[int, int, int]] = []  # the kind, slot and trial of each event's first sight
     names: list[str] = []  # by sight
@@ -35,8 +44,6 @@ def read_sights(
     for at in np.flatnonzero(IS_SEEN[batch.rows["kind"]]).tolist():
         event = batch.detail(at)
         slot = slot_of(event.slot or "default")
-        if remote[at]:
-            continue
         if event.type == "shown":
             firsts.append((LIST, slot, trial_at(event.time)))
             names += ["", *dict.fromkeys((event.items or [])[:MAX_LIST_ITEMS])]
@@ -46,7 +53,7 @@ def read_sights(
         places.append(at)
         stops.append(len(names))
     if not places:
-        return []
+        return Sighted([], places, stops, np.zeros(0, SIGHT))
 
     sights = np.zeros(len(names), SIGHT)
     sizes = np.diff(stops)
@@ -67,4 +74,4 @@ def read_sights(
     unknown = np.flatnonzero((catalogue.find(sights["item"]) == 0) & (sights["kind"] != LIST))
     for sight, event_number in zip(unknown.tolist(), np.searchsorted(stops, unknown, "right").tolist(), strict=True):
         seen[event_number - 1].names.append(names[sight])
-    return seen
+    return Sighted([one for one in seen if not remote[one.place]], places, stops, sights)

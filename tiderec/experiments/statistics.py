@@ -1,5 +1,6 @@
 """Tests that stay valid however often they are looked at. Each is a mixture likelihood ratio, whose chance of ever
-reaching 1 / alpha is at most alpha (Ville's inequality)."""
+reaching 1 / alpha is at most alpha (Ville's inequality). For the lift that is asymptotic: it takes the arms' means to
+be normal, which they come to be as buyers add up."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +9,9 @@ from typing import NamedTuple
 from tiderec.schema.report import Lift
 
 ALPHA = 0.05
-METHOD = "normal-mixture confidence sequence (Robbins 1970; Waudby-Smith et al. 2024) for the log of the ratio"
+METHOD = (
+    "asymptotic normal-mixture confidence sequence (Robbins 1970; Waudby-Smith et al. 2024) for the log of the ratio"
+)
 
 _PLAUSIBLE_LIFT = (
     0.15  # tau, the mixture's standard deviation. It sets where the interval is tightest, not its validity
@@ -42,6 +45,26 @@ def lift(control: Sample, arm: Sample, alpha: float = ALPHA) -> Lift | None:
     ratio = arm.mean / control.mean
     radius = min(_radius(_log_ratio_variance(control, arm), alpha), _WIDEST)
     return Lift(ratio - 1, ratio * math.exp(-radius) - 1, ratio * math.exp(radius) - 1)
+
+
+def sign(control: Sample, arm: Sample, alpha: float = ALPHA) -> int:
+    """1 if the arm is proven to earn more than the control, -1 if less, and otherwise 0."""
+    if interval := lift(control, arm, alpha):
+        return (interval.low > 0) - (interval.high < 0)
+    return _has_all_buyers(arm, control, alpha) - _has_all_buyers(control, arm, alpha)
+
+
+def _has_all_buyers(seller: Sample, other: Sample, alpha: float) -> bool:
+    """Whether chance cannot explain that every buyer is in one of two arms, when the other has earned nothing.
+
+    Were the arms equal, each buyer would be the seller's with its share of the users. That is tested against an even
+    mixture of all shares. The sum squared over the sum of squares is at most the number of buyers.
+    """
+    if seller.total <= 0 or not other.users:
+        return False
+    buyers = seller.total**2 / seller.squares
+    share = seller.users / (seller.users + other.users)
+    return -buyers * math.log(share) - math.log(buyers + 1) >= -math.log(alpha / 2)
 
 
 def _log_ratio_variance(*samples: Sample) -> float:

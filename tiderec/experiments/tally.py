@@ -11,6 +11,7 @@ from tiderec.experiments.record import (
     CLICK,
     COUNTS,
     DEFAULT_SLOT,
+    EARNED,
     FIXED_SLOTS,
     ITEM,
     LIST,
@@ -47,6 +48,7 @@ class Tally(NamedTuple):
     sums: Array  # of the slots that have anything, for all time and then for the trial
     credits: Array  # by purchase: the place of the sight that it is credited to, or -1
     table: Array  # the same sums, by period and by the number of every slot
+    earned: Array  # an `EARNED` for each purchase that is credited
 
 
 def tally(record: Record, bought: Bought, rules: Rules, like: Tally | None = None) -> Tally:
@@ -54,13 +56,16 @@ def tally(record: Record, bought: Bought, rules: Rules, like: Tally | None = Non
     table = np.zeros((2, len(rules.slots)), SUM)
     sums = np.empty(table.size, SUM)
     credits = np.empty(len(bought.lines), np.int64)
+    earned = np.empty(len(bought.lines), EARNED)
     if like:
         table[["time", "via"]] = like.table[["time", "via"]]
     else:
         table["time"] = _NOT_BEGUN
     limits = rules.trial, rules.breaks, rules.window_ms, rules.slot_ranks
-    count = _tally(_frozen(record.sights), _frozen(record.carried), *bought, *limits, table, sums, credits)
-    return Tally(sums[:count], credits, table)
+    count, credited = _tally(
+        _frozen(record.sights), _frozen(record.carried), *bought, *limits, table, sums, credits, earned
+    )
+    return Tally(sums[:count], credits, table, earned[:credited])
 
 
 def _frozen(rows: Array) -> Array:
@@ -79,6 +84,20 @@ def carrying(record: Record, bought: Bought, rules: Rules, wanted: Tally) -> Rec
     return bare._replace(carried=missing[np.any([missing[name] != 0 for name in COUNTS], axis=0)])
 
 
+def join_trials(by_trial: list[Array]) -> Array:
+    """One array of the sums of several trials' tallies, each of which also has the sums of all time."""
+    first, *others = by_trial
+    return np.concatenate([first, *(sums[sums["trial"] > 0] for sums in others)]) if others else first
+
+
+def within(record: Record, bought: Bought, since: int, until: int) -> tuple[Record, Bought]:
+    """What counts in a period. Earlier entries stay, for credit, but a user counts from their first list in it."""
+    sights = record.sights
+    is_kept = (sights["time"] < until) & ((sights["time"] >= since) | (sights["kind"] != LIST))
+    count = bought.lines["time"].searchsorted(until)
+    return Record(sights[is_kept]), Bought(bought.lines[:count], bought.items[:count])
+
+
 @kernel
 def _tally(
     sights: Array,
@@ -92,13 +111,16 @@ def _tally(
     table: Array,
     sums: Array,
     credits: Array,
-) -> int:
+    earned: Array,
+) -> tuple[int, int]:
+    """Returns the sizes of `sums` and `earned`."""
     _count_lists(sights, carried, trial, table)
     for at in range(len(sights)):
         if sights[at].kind == CLICK:
             slot = _slot_of_click(sights, at, window_ms, slot_ranks)
             for period in range(_periods_at(table, breaks, sights[at].time)):
                 table[period, slot].clicks += 1
+    credited = 0
     seen = 0  # sights up to the purchase's time
     for at in range(len(lines)):
         line = lines[at]
@@ -106,14 +128,19 @@ def _tally(
             seen += 1
         credits[at] = _credited(sights[:seen], items[at], line.time - window_ms, slot_ranks, True)
         slot = i64(sights[credits[at]].slot) if credits[at] >= 0 else i64(UNCREDITED)
-        for period in range(_periods_at(table, breaks, line.time)):
+        is_priced = not math.isnan(line.price)
+        money = np.rint(_as_written(line.quantity) * _as_written(line.price) * MONEY_UNITS) if is_priced else 0.0
+        periods = _periods_at(table, breaks, line.time)
+        for period in range(periods):
             total = table[period, slot]
             total.purchases += 1
-            if math.isnan(line.price):
-                total.unpriced += 1
-            else:
-                total.money += np.rint(_as_written(line.quantity) * _as_written(line.price) * MONEY_UNITS)
-    return _list_sums(table, trial, sums)
+            total.unpriced += not is_priced
+            total.money += money
+        if periods and credits[at] >= 0:
+            earned[credited].item = items[at]
+            earned[credited].money = money
+            credited += 1
+    return _list_sums(table, trial, sums), credited
 
 
 @inline

@@ -1,5 +1,6 @@
 """Sums over users. They are whole numbers, so a user can be taken out again, and workers' can be added, exactly."""
 
+import heapq
 from collections.abc import Sequence
 
 import msgspec
@@ -54,6 +55,7 @@ class GroupSums(msgspec.Struct, gc=False):
 
 class Totals(msgspec.Struct):
     groups: dict[int, dict[str, GroupSums]] = {}  # by the trial's number, with 0 for all time, and then by arm
+    items: dict[int, tuple[int, int]] = {}  # by an item's key: its credited money and purchases, for all time
 
     def group(self, number: int, arm: str = "") -> GroupSums:
         arms = self.groups.setdefault(number, {})
@@ -65,9 +67,22 @@ class Totals(msgspec.Struct):
         for _, _, trial, slot, *counts, money in record.sums.tolist():
             by_trial.setdefault(trial, []).append((slots[slot], *counts, int(money)))
         for trial, sums in by_trial.items():
-            self.group(trial, record.arm if trial else "").count(sums, sign)
+            self.group(trial, record.arm_in(trial)).count(sums, sign)
+        for item, money in record.earned.tolist():
+            self._credit(item, sign * int(money), sign)
+
+    def _credit(self, item: int, money: int, purchases: int) -> None:
+        had_money, had_purchases = self.items.pop(item, (0, 0))
+        if had_purchases + purchases:
+            self.items[item] = had_money + money, had_purchases + purchases
+
+    def best_items(self, count: int) -> dict[int, tuple[int, int]]:
+        """Those that have earned most, in order."""
+        return dict(heapq.nlargest(count, self.items.items(), key=lambda pair: pair[::-1]))
 
     def add(self, other: "Totals") -> None:
         for number, arms in other.groups.items():
             for arm, sums in arms.items():
                 self.group(number, arm).add(sums)
+        for item, earned in other.items.items():
+            self._credit(item, *earned)

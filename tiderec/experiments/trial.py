@@ -1,4 +1,4 @@
-"""One run of an experiment, as the state remembers it."""
+"""Each run of an experiment, as the state remembers it."""
 
 import logging
 
@@ -7,6 +7,8 @@ import msgspec
 from tiderec.schema.arms import shares
 from tiderec.schema.events import END_MS, parse_time
 from tiderec.schema.settings import Settings, arms
+
+MAX_FINISHED = 20  # trials whose reports are kept, besides the latest
 
 log = logging.getLogger(__name__)
 
@@ -27,22 +29,53 @@ class Trial(msgspec.Struct):
         return not any(start < time <= stop for start, stop in self.breaks)
 
 
-def continued(last: Trial | None, settings: Settings, clock: int) -> Trial | None:
-    """The trial that these settings call for: the last one going on, ended or resumed, or else a new one."""
-    experiment = settings.experiment
-    definition = msgspec.json.encode(experiment).decode()
-    if not experiment.name:
+class Trials(msgspec.Struct):
+    trial: Trial | None = None  # the latest, which may have ended
+    finished: list[Trial] = []  # those that another has followed, the oldest first
+    written_ms: int = 0  # when the settings that last began, changed or ended one were written, by the wall clock
+
+    def follow(self, settings: Settings, clock: int) -> None:
+        """Has the latest trial go on, end or resume, as these settings call for, or else begins a new one."""
+        experiment = settings.experiment
+        last = self.trial
+        if last and last.definition == _definition(settings):
+            if not last.is_running:
+                log.warning("The experiment %r goes on from where it had ended.", last.name)
+                last.breaks[-1] = last.breaks[-1][0], clock
+            return
         if last and last.is_running:
-            log.warning("The experiment %r has ended. Its report stays until another begins.", last.name)
             last.breaks.append((clock, END_MS))
-        return last
-    if last and last.definition == definition:
-        if not last.is_running:
-            log.warning("The experiment %r goes on from where it had ended.", last.name)
-            last.breaks[-1] = last.breaks[-1][0], clock
-        return last
-    if last and last.name == experiment.name:
-        log.warning("The experiment %r has changed, so it counts from nothing again.", last.name)
-    models = {name: one.models.products for name, one in arms(settings).items() if name}
-    before = (-1, parse_time(experiment.start) - 1 if experiment.start else -1)
-    return Trial(last.number + 1 if last else 1, experiment.name, definition, shares(experiment.arms), models, [before])
+            said = "changed, so it counts from nothing again" if last.name == experiment.name else "ended"
+            log.warning("The experiment %r has %s. Its report so far is kept.", last.name, said)
+        if not experiment.name:
+            return
+        if last:
+            self.finished = [*self.finished, last][-MAX_FINISHED:]
+        models = {name: one.models.products for name, one in arms(settings).items() if name}
+        before = (-1, parse_time(experiment.start) - 1 if experiment.start else -1)
+        number = last.number + 1 if last else 1
+        self.trial = Trial(number, experiment.name, _definition(settings), shares(experiment.arms), models, [before])
+
+    def why_stale(self, settings: Settings, written_ms: int) -> str | None:
+        """Why these settings, which were written at this time, would undo a newer change; or None if they would not."""
+        if (last := self.trial) is None:
+            return None
+        definition = _definition(settings)
+        if definition != last.definition and any(definition == one.definition for one in self.finished):
+            return (
+                f"they hold the experiment {settings.experiment.name!r} as it was before {last.name!r} replaced it. "
+                "To run it again, give it a new name"
+            )
+        ends = last.is_running and not settings.experiment.name
+        resumes = not last.is_running and definition == last.definition
+        if (ends or resumes) and written_ms < self.written_ms:
+            happened, wanted = ("began", "end") if ends else ("was ended", "resume")
+            return (
+                f"the config file is older than the change by which the experiment {last.name!r} {happened}. "
+                f"To {wanted} it, save the file again"
+            )
+        return None
+
+
+def _definition(settings: Settings) -> str:
+    return msgspec.json.encode(settings.experiment).decode()

@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from tiderec.domains.base import FALLBACK
 from tiderec.lists.plans import Answer, Ask, Rules
 from tiderec.lists.ranked import rank
 from tiderec.lists.rows import ENTRY, REQUEST, WHOLE, Named, Sheet
@@ -24,6 +25,7 @@ class Desk:
         self._requests = np.zeros(MOST_ROWS, REQUEST)
         self._memory = self._requests.view(np.uint8).data
         self._sizes = self._requests["size"]
+        self._are_strangers = self._requests["is_stranger"]
         self._entries_wanted = 0
         self._named = 0
         self._asks: Sequence[Ask] = ()
@@ -39,7 +41,7 @@ class Desk:
         self._entries_wanted += rules.k
         has_names = rules.has_names or ask.unwanted or ask.factors
         starts = self._write_names(ask, rules) if has_names else _NO_NAMES
-        WHOLE.pack_into(self._memory, at * WHOLE.size, packed, ask.time, key, slot, *starts, 0)
+        WHOLE.pack_into(self._memory, at * WHOLE.size, packed, ask.time, key, slot, *starts, 0, 0)
         if self._entries_wanted > len(self.sheet.entries):
             self.sheet = self.sheet._replace(entries=np.empty(2 * self._entries_wanted, ENTRY))
         if (most := len(rules.scope.barred) + len(rules.unknown)) > len(self.selection.offers):
@@ -100,6 +102,6 @@ class Desk:
                 answers.append(None)
             else:
                 entries = rules.words.entries(found[start : start + size], rules.unknown, True)
-                answers.append((ask.plan.model_name, entries))
+                answers.append((FALLBACK if self._are_strangers.item(at) else ask.plan.model_name, entries))
                 start += size
         return answers

@@ -12,7 +12,7 @@ from tiderec.compiled.numerics import Array
 from tiderec.compiled.references import address_of
 from tiderec.domains import Domain
 from tiderec.domains.filters import Filter
-from tiderec.lists.rows import AMOUNTS, CHANCES, LOG_ODDS, PLANNED
+from tiderec.lists.rows import AMOUNTS, CHANCES, LOG_ODDS, ORDER_POWER, PLANNED
 from tiderec.lists.scopes import Limit, Scope, Scopes, TagBoosts
 from tiderec.lists.variants import Variants
 from tiderec.lists.words import Words
@@ -21,6 +21,7 @@ from tiderec.models.purchases.ranker.candidates import quotas_for
 from tiderec.schema.events import Request
 from tiderec.schema.feeds import TABLE
 from tiderec.schema.lists import Entry
+from tiderec.schema.settings import Impressions
 
 Answer = tuple[str, list[Entry]]
 """The name of the model that made a list, and its entries."""
@@ -56,7 +57,14 @@ class Rules:
     """A request's wishes, with rows in place of ids."""
 
     def __init__(
-        self, request: Request, domain: Domain, model: Model, scopes: Scopes, words: Words, version: int
+        self,
+        request: Request,
+        domain: Domain,
+        model: Model,
+        scopes: Scopes,
+        words: Words,
+        version: int,
+        shown: Impressions,
     ) -> None:
         """The request's `feed` and `k` must have been filled in."""
         self.domain = domain
@@ -75,8 +83,11 @@ class Rules:
         self.excluded = self.rows_of(request.exclude or ())
         self.shunned = self.items_of(request.items or ())
         self.pool = self._candidates(request, wanted) if self.has_candidates else _few_left(self.scope, domain)
-        self.shared = self.items, NO_ROWS if self.pool is None else self.pool, self.items_of(list(self.unknown))
         self.factors = self.by_row(by_id)
+        order = self.rows_of(request.candidates or ()) if request.ordered else []
+        self.factors |= {row: self.factors.get(row, 1.0) / place**ORDER_POWER for place, row in enumerate(order, 1)}
+        self.shared = self.items, NO_ROWS if self.pool is None else self.pool, self.items_of(list(self.unknown)), order
+        self._learning = shown.learn, 0.0 if order else shown.explore
         self.has_names = bool(self.items or self.excluded or self.shunned or self.factors) or self.pool is not None
         self._limits = _limits(request, domain)
         self.shuns = bool(self._limits[Limit.group] or self._limits[Limit.title])  # whether anything has variants
@@ -122,6 +133,7 @@ class Rules:
             *quotas_for(self.feed, self.k),
             self.pool is not None,
             scale,
+            *self._learning,
             model.least_boosted or 0.0,
         )
 

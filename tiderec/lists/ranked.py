@@ -2,15 +2,19 @@
 
 from tiderec.compiled.jit import inline, jitable, unchecked_kernel
 from tiderec.compiled.numerics import Array, Record, i64
+from tiderec.lists.judged import follow_order, gather_judged, is_judged, judge
 from tiderec.lists.rows import Named, Sheet, named_in
-from tiderec.lists.selection import Selection, begin, is_crowded_out, offer, scope_of, take, write_page
+from tiderec.lists.selection import Selection, begin, is_crowded_out, narrow, offer, scope_of, take, write_page
 from tiderec.models.purchases.context import has_browsed
 from tiderec.models.purchases.ranker.candidates import Among, Quotas, add_eligible, close, close_viewed, retrieve
+from tiderec.models.purchases.ranker.lessons import score_for_stranger
 from tiderec.models.purchases.ranker.reading import Visitor, read_visitor
 from tiderec.models.purchases.ranker.reasons import find_fact
 from tiderec.models.purchases.ranker.signals import compute_features
+from tiderec.models.purchases.ranker.trials import raise_entrants, seed_of
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.network import BATCH_ROWS, score_features
+from tiderec.state.responses.reading import read_trail
 from tiderec.state.shop import ShopArrays
 from tiderec.state.shoppers import lines_until, purchases_of, recent_lines
 
@@ -31,7 +35,8 @@ def rank(shop: ShopArrays, lent: ShopArrays, work: Workspace, selection: Selecti
 def _answer(shop: ShopArrays, work: Workspace, selection: Selection, sheet: Sheet, request: Record, done: int) -> int:
     slot = abs(request.slot)
     items = named_in(sheet, request, Named.items)
-    if not (len(purchases_of(shop.shoppers, slot)) or len(items) or has_browsed(shop, request.key)):
+    request.is_stranger = not (len(purchases_of(shop.shoppers, slot)) or len(items) or has_browsed(shop, request.key))
+    if request.is_stranger and not is_judged(shop, request):
         return -1
     lines = recent_lines(shop.shoppers, slot)
     lines = lines[: lines_until(lines, request.time)]
@@ -43,11 +48,11 @@ def _answer(shop: ShopArrays, work: Workspace, selection: Selection, sheet: Shee
         close_viewed(shop, work, request.key, request.time)
     close(work, named_in(sheet, request, Named.excluded))
     begin(selection, sheet, request)
-    _gather(shop, work, sheet, request)
+    entrants = _gather(shop, work, selection, sheet, request)
     is_last = request.has_pool != 0
     rounds = 1
     while True:
-        _offer(shop, work, selection, sheet, request)
+        _offer(shop, work, selection, sheet, request, entrants if rounds == 1 else 0)
         if take(selection, sheet, request, is_last):
             break
         _gather_more(shop, work, selection, sheet, request, rounds)
@@ -67,22 +72,33 @@ def _quotas(request: Record, times: int) -> Quotas:
 
 
 @inline
-def _gather(shop: ShopArrays, work: Workspace, sheet: Sheet, request: Record) -> None:
-    """The candidates of the first round. Rows that have a factor take none of the usual candidates' places."""
+def _gather(shop: ShopArrays, work: Workspace, selection: Selection, sheet: Sheet, request: Record) -> int:
+    """The candidates of the first round. Rows that have a factor take none of the usual candidates' places.
+
+    Returns the number of entrants for a trial.
+    """
     scope = scope_of(sheet, request)
     quotas = _quotas(request, 1)
     work.candidates.size[0] = 0
+    entrants = 0
+    if is_judged(shop, request):
+        read_trail(shop, work.judging.trail, request.key, request.time)
+        entrants = gather_judged(shop, work, sheet, request, scope.barred)
+        quotas = Quotas(quotas.own, quotas.total - work.candidates.size[0], quotas.near, quotas.least)
+        if request.learns:
+            follow_order(work, selection, sheet, request)
     add_eligible(
         work, named_in(sheet, request, Named.pool if request.has_pool else Named.boosted), scope.barred, quotas
     )
     if request.has_pool:
-        return
+        return entrants
     retrieve(shop, work, abs(request.slot), Among(scope.barred, scope.shortlists[0], scope.left), quotas)
     k = request.k
     few = Quotas(min(quotas.own, k), min(quotas.total, 2 * k), k, k)
     for tier in range(len(scope.tier_barred)):
         rows = scope.tier_rows[scope.tier_starts[tier] : scope.tier_starts[tier + 1]]
         retrieve(shop, work, abs(request.slot), Among(scope.tier_barred[tier], scope.shortlists[1 + tier], rows), few)
+    return entrants
 
 
 @inline
@@ -111,11 +127,20 @@ def _score(shop: ShopArrays, work: Workspace, rows: Array) -> None:
 
 
 @inline
-def _offer(shop: ShopArrays, work: Workspace, selection: Selection, sheet: Sheet, request: Record) -> None:
+def _offer(
+    shop: ShopArrays, work: Workspace, selection: Selection, sheet: Sheet, request: Record, entrants: int
+) -> None:
     candidates = work.candidates.rows[: work.candidates.size[0]]
     for first in range(0, len(candidates), BATCH_ROWS):
         rows = candidates[first : first + BATCH_ROWS]
         _score(shop, work, rows)
+        if request.is_stranger:
+            score_for_stranger(shop, work, rows, request.time, -1)
+        narrow(sheet, request, work.net.scores[: len(rows)])
+        if request.learns and is_judged(shop, request):
+            judge(shop, work, sheet, request, rows)
+        if entrants and not first:
+            raise_entrants(work, entrants, rows, work.net.scores, seed_of(request.key, request.time), request.explore)
         offer(selection, sheet, request, rows, rows, work.net.scores)
 
 

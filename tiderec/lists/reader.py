@@ -19,11 +19,11 @@ from tiderec.lists.scored import answer_by_scores
 from tiderec.lists.variants import Groups, Variants
 from tiderec.lists.words import Words
 from tiderec.models.purchases.ranker.model import Ranker
-from tiderec.schema.arms import NO_MODEL
+from tiderec.schema.arms import NO_MODEL, arm_rules, under_rules
 from tiderec.schema.events import Request
-from tiderec.schema.feeds import TABLE
+from tiderec.schema.feeds import DUE, TABLE
 from tiderec.schema.kinds import Kind
-from tiderec.schema.settings import Settings
+from tiderec.schema.settings import Settings, arms
 
 Aside = Callable[[Callable[[], None]], None]
 """Runs a kernel. Meanwhile a driver may let other threads ask questions, but must let none apply events."""
@@ -47,6 +47,8 @@ class Reader:
     def __init__(self, settings: Settings, domains: Mapping[str, Domain]) -> None:
         self.settings = settings
         self._domains = domains
+        self._impressions = {arm: one.impressions for arm, one in ({None: settings} | arms(settings)).items()}
+        self._arms_rules = {arm: arm_rules(table) for arm, table in settings.experiment.arms.items()}
         self._plans: dict[Hashable, Plan] = {}
         self._planned_at = -1
         self._kept: dict[str, tuple[Scopes, Words]] = {}
@@ -68,7 +70,9 @@ class Reader:
             self._plans.clear()
             self._planned_at = version
         wishes = _encode(_wishes_of(request))
-        key = wishes, arm, None if request.max_age_days is None else request.time
+        rules = self._arms_rules[arm] if arm else None
+        is_timeless = request.max_age_days is None and (rules is None or rules.max_age_days is None)
+        key = wishes, arm, None if is_timeless else request.time
         if (plan := self._plans.get(key)) is None:
             plan = self._make_plan(request, arm)
             if len(wishes) <= _LONGEST_KEPT:
@@ -92,6 +96,8 @@ class Reader:
             name = domain.models.name_in(model.settings)
         k = request.k or (self.settings.publish.k if request.candidates is None else len(request.candidates))
         request = replace(request, feed=feed, k=k)
+        if arm and (rules := self._arms_rules[arm]) and family == "products" and feed != DUE:
+            request = under_rules(request, rules)
         scopes, words = self._kept_for(domain)
         variants = None
         if isinstance(domain, ShopLists) and domain.catalogue.has_variants:
@@ -99,7 +105,8 @@ class Reader:
                 self._groups = Groups(domain.shop, domain.filters)
             variants = Variants(request, self._groups, words)
             request = variants.by_product
-        return Plan(feed, family, arm, name, Rules(request, domain, model, scopes, words, self._planned_at), variants)
+        made = Rules(request, domain, model, scopes, words, self._planned_at, self._impressions[arm])
+        return Plan(feed, family, arm, name, made, variants)
 
     def _family_for(self, feed: str, items: list[str]) -> str:
         """Of several that can serve a feed, the first in which someone has chosen one of these items."""

@@ -10,7 +10,7 @@ from tiderec.domains.base import FALLBACK
 from tiderec.lists.desk import Desk
 from tiderec.lists.plans import Answer, Ask, Rules
 from tiderec.lists.rows import Sheet
-from tiderec.lists.selection import Selection, begin, is_crowded_out, offer, scope_of, take, write_page
+from tiderec.lists.selection import Selection, begin, is_crowded_out, narrow, offer, scope_of, take, write_page
 from tiderec.models.base import NO_ROWS, Model, Offer, Resolved
 from tiderec.schema.lists import Entry
 
@@ -133,6 +133,7 @@ def _select(
     request = sheet.requests[0]
     if is_first:
         begin(selection, sheet, request)
+    narrow(sheet, request, scores)
     offer(selection, sheet, request, rows, items, scores)
     return write_page(selection, request, sheet.entries) if take(selection, sheet, request, is_last) else -1
 

@@ -14,11 +14,12 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, i64, mix
 from tiderec.compiled.references import by_reference, reference_at
 from tiderec.compiled.topk import choose_best
-from tiderec.lists.rows import AMOUNTS, CHANCES, Named, Sheet, named_in
+from tiderec.lists.rows import AMOUNTS, CHANCES, ORDER_POWER, Named, Sheet, named_in
 from tiderec.lists.scopes import Limit, Scope
 
 _FACTOR = len(Limit)  # the kind of tally that holds a row's factor. The others count the entries that have a label
 _SHUNNED = 1e9  # a count that is past any limit
+_ORDERED_SPREAD = ORDER_POWER * math.log(4)  # of log odds: enough to bring place n to place n / 4
 _OFFER = np.dtype([("row", "<i4"), ("item", "<i4"), ("score", "<f8")])
 _TALLY = np.dtype([("key", "<i8"), ("value", "<f8")])
 _STATE = np.dtype([(name, "<i8") for name in ("offered", "considered", "passed", "deferred", "tallies")])
@@ -91,6 +92,27 @@ def begin(selection: Selection, sheet: Sheet, request: Record) -> None:
     for item in shunned:
         _add_to_tally(selection, Limit.group, scope_of(sheet, request).labels[Limit.group][item], _SHUNNED)
         _add_to_tally(selection, Limit.title, scope_of(sheet, request).labels[Limit.title][item], _SHUNNED)
+
+
+@inline
+def multiply_factor(selection: Selection, row: int, factor: float) -> None:
+    """Changes the factor of one of the `boosted` rows, before it is offered."""
+    _tally(selection, _FACTOR, row).value *= factor
+
+
+@jitable
+def narrow(sheet: Sheet, request: Record, scores: Array) -> None:
+    """In an `ordered` request, draws a model's scores together, so that none carries a low result to the top."""
+    if not len(named_in(sheet, request, Named.order)) or request.scale == CHANCES:
+        return
+    best = -np.inf
+    for score in scores:
+        best = max(best, score)
+    for at in range(len(scores)):
+        if request.scale == AMOUNTS:
+            scores[at] += max(best, request.least_boosted) * math.exp(-_ORDERED_SPREAD)
+        else:
+            scores[at] = best + _ORDERED_SPREAD * math.expm1((scores[at] - best) / _ORDERED_SPREAD)
 
 
 @jitable

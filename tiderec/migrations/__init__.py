@@ -12,7 +12,7 @@ import msgspec
 
 from tiderec.domains import Domain
 from tiderec.errors import StateError
-from tiderec.experiments.ledger import Ledger
+from tiderec.experiments.ledger import TOTALS_KEY, Ledger
 from tiderec.migrations import format1, format2
 from tiderec.state.checksums import add_crc, verify_crc
 from tiderec.state.columns import ColumnStore
@@ -44,6 +44,8 @@ def _decode(stored: bytes) -> Manifest:
     manifest = msgspec.json.decode(stored, type=Manifest)
     if manifest.format > FORMAT:
         raise StateError(f"the state is in format {manifest.format}, and this tiderec reads up to {FORMAT}; upgrade it")
+    if manifest.format < FORMAT:
+        manifest.settings = format2.settings(manifest.settings)
     return manifest
 
 
@@ -73,6 +75,8 @@ class Upgraded:
 
     def get(self, key: bytes) -> bytes | None:
         value = self._source.get(key)
+        if key == TOTALS_KEY and value and format2.is_totals(value):
+            return None  # so that they are counted again, with items
         return value and self._upgraded(key, value)
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:

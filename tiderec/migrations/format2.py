@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from tiderec.compiled.numerics import Array
-from tiderec.experiments.fatigue import WITHIN_VISIT, count_ignored
+from tiderec.experiments.fatigue import count_ignored
 from tiderec.experiments.ledger import Ledger, with_sights
 from tiderec.experiments.record import CLICK, ITEM, LIST, SIGHT, Record, pack
 from tiderec.experiments.tally import Bought, carrying, tally
@@ -21,6 +22,7 @@ from tiderec.schema.events import Event
 from tiderec.state.columns import Column, ColumnStore
 from tiderec.state.keys import as_spans, key_of, keys_of
 from tiderec.state.records import LINE, STORED_LINE, ItemList, Parts, take_apart
+from tiderec.state.responses.fatigue import WITHIN_VISIT
 from tiderec.state.seen_ids import SeenIds
 from tiderec.state.sign_ins import SignIns
 from tiderec.state.timelines import ERASURE, MARK, SIGN_IN, SIGN_OUT
@@ -64,6 +66,11 @@ class _GuestsRecord(msgspec.Struct):
     impressions: bytes | None = None
 
 
+def settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """A state that had the fixed default for fatigue now learns it."""
+    return stored | {"impressions.fatigue": "learned"} if stored.get("impressions.fatigue") == 0.6 else stored
+
+
 def record(stored: bytes) -> Parts:
     parts = take_apart(stored, format1.LINE)
     return parts._replace(lines=recast(parts.lines, STORED_LINE))
@@ -104,6 +111,10 @@ def _marks(kind: int, ids: Array, times: Array) -> Array:
     return marks
 
 
+def is_totals(stored: bytes) -> bool:
+    return "items" not in msgspec.json.decode(stored, type=dict[str, msgspec.Raw])
+
+
 def is_impressions(stored: bytes) -> bool:
     return stored.startswith(b"[")
 
@@ -141,7 +152,8 @@ def _impressions(stored: bytes, lines: Array, user: str, ledger: Ledger) -> Reco
             for slot, sales in period.sales.items():
                 table[["purchases", "money", "unpriced"]][rules.slots.index(slot)] = sales
     made = carrying(made, bought, rules, wanted)
-    return made._replace(sums=tally(made, bought, rules).sums, arm=trial.arm if trial else "")
+    counted = tally(made, bought, rules)
+    return made._replace(sums=counted.sums, arms=((rules.trial, trial.arm),) if trial else (), earned=counted.earned)
 
 
 def _shown_as(user: str, trial: _Period, ledger: Ledger) -> int:

@@ -1,6 +1,6 @@
 """Everything that is held about a person. Each store registers here once, and `People` goes through them all."""
 
-from tiderec.people.browsing import CartsAndSales, Views
+from tiderec.people.browsing import CartsAndSales, RecentLists, Views
 from tiderec.people.dismissals import Dismissed
 from tiderec.people.impressions import CarriedSums, Sights
 from tiderec.people.published import Published
@@ -11,6 +11,7 @@ from tiderec.people.ties import Ties
 STORES: tuple[type[PersonalStore], ...] = (
     Views,
     CartsAndSales,
+    RecentLists,
     Sights,
     CarriedSums,
     Orders,

@@ -1,4 +1,4 @@
-"""A person's entries in the two rings of recent events that all shoppers share."""
+"""A person's entries in the rings of recent events that all shoppers share."""
 
 from abc import abstractmethod
 from collections import Counter
@@ -140,3 +140,25 @@ class CartsAndSales(_Ring):
     def forget_ids(self, ids: list[str]) -> None:
         for name in ids:
             self.shop.forget_words(key_of(name.encode()))
+
+
+class RecentLists(_Ring):
+    """The lists here are copies, by which a click finds its place. `Sights` has the person's own, and exports them."""
+
+    quantities: ClassVar = {}
+
+    @property
+    def history(self) -> History:
+        return self.shop.responses.lists
+
+    def remove(self, person: str, facts: Facts, is_leaving: Array, is_erasure: bool) -> None:
+        self.history.blank(key_of(person.encode()), is_leaving)
+        if is_erasure:
+            self.shop.responses.wipe(facts.rows["place"][is_leaving])
+
+    def describe(self, person: str) -> dict[str, Any]:
+        count = len(self.history.places_of(key_of(person.encode())))
+        return {"recent_lists": count} if count else {}
+
+    def export(self, clock: int) -> Export:
+        yield from ()

@@ -139,9 +139,9 @@ class CarriedSums(_InLedger):
             return {}
         record = ledger.with_sums(person, record)
         counted = []
+        names = {trial.number: trial.name for trial, _ in ledger.trials_of(record) if trial}
         for trial in np.unique(record.sums["trial"]).tolist():
-            name = ledger.trial.name if trial and ledger.trial else None
-            where = {"experiment": name, "arm": record.arm if trial else None}
+            where = {"experiment": names.get(trial), "arm": record.arm_in(trial) or None}
             counted.append(where | self._describe_sums(record.sums[record.sums["trial"] == trial]))
         return {"counted": counted}
 

@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
 
-from tiderec.schema.events import parse_time
+from msgspec.structs import replace
+
+from tiderec.errors import EventError
+from tiderec.schema.events import Request, parse_event, parse_time
 from tiderec.schema.feeds import FEEDS, family_of
 
 Tables = Mapping[str, Mapping[str, Any]]
@@ -14,6 +17,8 @@ NO_MODEL = "none"
 """An arm with this model gets empty lists, for a caller that shows its own."""
 NO_EXPERIMENT: dict[str, Any] = {"experiment.name": "", "experiment.start": "", "experiment.arms": {}}
 MAX_ARMS = 16
+RULES = ("boost", "per_category", "exclude", "category", "tag", "without_tag", "min_price", "max_price", "max_age_days")
+"""The fields of a request that an arm's table may give."""
 
 _ROUNDING = 0.011  # thirds may be written as 0.33
 _is_name = re.compile(r"[\w.-]{1,64}").fullmatch
@@ -29,6 +34,10 @@ def check_experiment(name: str, start: str, arms: Tables) -> None:
             raise ValueError("an arm's name has up to 64 letters, digits, dots, hyphens and underscores")
         if type(share := table.get("share", 0)) not in (int, float) or not 0 <= share <= 1:
             raise ValueError(f"the share of the arm {arm} is a number from 0 to 1, not {share!r}")
+        try:
+            arm_rules(table)
+        except EventError as error:
+            raise ValueError(f"in the arm {arm}, {error}") from None
     if arms and abs((total := sum(_given_shares(arms).values())) - 1) > _ROUNDING:
         raise ValueError(f"the arms' shares add up to {total:g}, and not to 1")
 
@@ -49,11 +58,33 @@ def arm_overrides(table: Mapping[str, Any]) -> dict[str, Any]:
     """An arm's own settings, by dotted name. The name of a feed stands for its model."""
     own: dict[str, Any] = {}
     for key, value in table.items():
-        if isinstance(value, Mapping):
+        if key in RULES:
+            continue
+        if key == "explore":
+            own["impressions.explore"] = value
+        elif isinstance(value, Mapping):
             own |= {f"{key}.{name}": one for name, one in value.items()}
         elif key != "share":
             own[f"models.{family_of(key)}" if key in FEEDS else key] = value
     return own
+
+
+def arm_rules(table: Mapping[str, Any]) -> Request | None:
+    """An arm's rules as a request, if it has any."""
+    given = {name: table[name] for name in RULES if name in table}
+    return parse_event(given | {"type": "request"}, 0) if given else None
+
+
+def under_rules(request: Request, rules: Request) -> Request:
+    """Adds an arm's rules. Boosts multiply, bans and tags add up, and otherwise the request's own word holds."""
+    ruled = replace(request, **{name: getattr(rules, name) for name in RULES if getattr(request, name) is None})
+    if request.boost and rules.boost:
+        ruled.boost = request.boost | {name: request.boost.get(name, 1) * one for name, one in rules.boost.items()}
+    for name in ("exclude", "tag", "without_tag"):
+        both = [getattr(one, name) for one in (request, rules)]
+        if all(both):
+            setattr(ruled, name, sorted({text for some in both for text in ([some] if type(some) is str else some)}))
+    return ruled
 
 
 def arm_of(user: str, experiment: str, shares: Mapping[str, float]) -> str:

@@ -86,6 +86,7 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     feed: str | None = None
     k: int | None = None
     candidates: list[str] | None = None
+    ordered: bool | None = None
     exclude: list[str] | None = None
     items: list[str] | None = None
     without_tag: str | list[str] | None = None
@@ -309,7 +310,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = dict.fromkeys(RANGES, parse_numb
     **dict.fromkeys(WHOLE, _whole),
     "boost": _boost,
     "items": partial(_ids, limit=MAX_NAMES),
-    "available": _flag,
+    **dict.fromkeys(("available", "ordered"), _flag),
     "tags": _tags,
     "vector": _vector,
     "attributes": _attributes,

@@ -3,8 +3,8 @@
 from enum import Enum, IntEnum
 from typing import Self
 
-_REQUEST_FIELDS = """user feed k offset items candidates exclude category tag without_tag min_price max_price store
-    max_age_days boost per_category days"""
+_REQUEST_FIELDS = """user feed k offset items candidates ordered exclude category tag without_tag min_price max_price
+    store max_age_days boost per_category days"""
 
 
 class Role(Enum):

@@ -1,10 +1,34 @@
 """What the recommendations have earned. Its JSON is what `tiderec report --json` prints and `GET /report` returns."""
 
+from typing import Any
+
 import msgspec
+
+from tiderec.errors import EventError
+from tiderec.schema.events import parse_time
+
+REPORTED_ITEMS = 10
+
+
+class Period(msgspec.Struct, frozen=True):
+    """The times that a report is of. None is no limit."""
+
+    since: int | None = None
+    until: int | None = None  # itself left out
+
+
+ALL_TIME = Period()
+
+
+def parse_period(since: Any = None, until: Any = None) -> Period:
+    period = Period(*(None if time in (None, "") else parse_time(time) for time in (since, until)))
+    if period.since is not None and period.until is not None and period.until <= period.since:
+        raise EventError("`until` must be later than `since`; it is itself left out, so for one day give the next")
+    return period
 
 
 class Lift(msgspec.Struct):
-    """Over the control: 0.1 is 10% more for each user. The interval holds at every look at once."""
+    """Over the control: 0.1 is 10% more for each user. The interval is asymptotic, and is for every look at once."""
 
     estimate: float
     low: float
@@ -19,6 +43,16 @@ class Slot(msgspec.Struct):
     clicks: int = 0
     purchases: int = 0
     revenue: float = 0.0
+    click_rate: float | None = None  # clicks for each list
+
+
+class Earner(msgspec.Struct):
+    """An item, with its purchases and revenue that are credited to any slot."""
+
+    item: str
+    title: str | None
+    purchases: int
+    revenue: float
 
 
 class Group(msgspec.Struct):
@@ -32,6 +66,7 @@ class Group(msgspec.Struct):
     credited_purchases: int = 0
     credited_revenue: float = 0.0
     slots: dict[str, Slot] = {}
+    click_rate: float | None = None  # clicks for each list
 
 
 class Arm(Group):
@@ -41,8 +76,21 @@ class Arm(Group):
     lift: Lift | None = None  # none for the control, or until both arms have sold something
 
 
+class Outcome(msgspec.Struct):
+    """What has come of one experiment."""
+
+    experiment: str | None = None
+    is_running: bool = False
+    measure: str = "revenue"
+    control: str | None = None
+    arms: dict[str, Arm] = {}
+    winner: str | None = None
+    verdict: str = ""
+    warnings: list[str] = []
+
+
 class Report(Group):
-    """The fields of a group are those of everyone, in or out of an experiment."""
+    """The fields of a `Group` are of everyone, in or out of an experiment. Those of an `Outcome` are of the latest."""
 
     experiment: str | None = None
     is_running: bool = False
@@ -52,3 +100,8 @@ class Report(Group):
     verdict: str = ""
     warnings: list[str] = []
     method: str = ""
+    control: str | None = None
+    since: str | None = None  # the period, if one was asked for
+    until: str | None = None
+    items: list[Earner] = []  # that have earned most
+    finished: list[Outcome] = []  # earlier experiments, the latest first

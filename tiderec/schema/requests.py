@@ -39,6 +39,7 @@ _DESCRIBED = {
     "offset": Parameter("N", "Skip this many entries."),
     "items": Parameter("ID", "What is on the page or in the cart. The list goes with these, and omits them.", True),
     "candidates": Parameter("ID", "Rank these and no others.", True),
+    "ordered": Parameter("BOOL", "True if the candidates come best first from your own search, which then counts."),
     "exclude": Parameter("ID", "Leave these out.", True),
     "category": Parameter("NAME", "Only items of any of these categories.", True),
     "tag": Parameter("NAME", "Only items that have all of these tags.", True),

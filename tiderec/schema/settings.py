@@ -21,6 +21,9 @@ from tiderec.schema.feeds import FEEDS
 Overrides = dict[str, Any]
 """The settings that a user gave, by dotted name: `{"purchases.window_days": 35}`."""
 
+WRITTEN = "experiment written"
+"""Among `Overrides`, and no setting: when the file that gives the experiment, or lacks one, was last saved."""
+
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Weight = Annotated[float, Meta(ge=0, le=1e9)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -102,7 +105,9 @@ class Ranker(Section, frozen=True):
 
 class Impressions(Section, frozen=True):
     credit_days: Annotated[float, Meta(gt=0, le=365)] = 7.0  # from a showing to a purchase that is credited to it
-    fatigue: Annotated[float, Meta(gt=0, le=1)] = 0.6  # on an item's odds, for each showing that is ignored after two
+    learn: bool = True  # whether the ranker's lists go by what was chosen and passed over
+    explore: Annotated[float, Meta(ge=0, le=0.5)] = 0.1  # the share of places that go to seldom-shown items
+    fatigue: Annotated[float, Meta(gt=0, le=1)] | Literal["learned"] = "learned"  # for each ignored showing after two
 
 
 class Experiment(Section, frozen=True):
@@ -274,6 +279,7 @@ _STRUCTURAL = (
     "purchases.history",
     "purchases.views",
 )  # stored purchases are laid out by them
+_OF_LISTS = {"impressions.learn", "impressions.explore", "impressions.fatigue"}  # which an arm may have its own of
 _DEFAULTS = Settings()
 
 
@@ -297,6 +303,8 @@ def gather(config: Path | str | None = None, flags: Mapping[str, Any] | None = N
         given.update(NO_EXPERIMENT)  # so that taking the section out of the file ends it
         try:
             given.update(_flatten(tomllib.loads(Path(config).read_text("utf-8-sig"))))
+            if not _mentions_experiment(flags or {}):
+                given[WRITTEN] = Path(config).stat().st_mtime_ns // 1_000_000
         except (OSError, ValueError) as error:
             raise SettingsError(f"cannot read the config file {config}: {error}") from None
     for name in names():
@@ -310,6 +318,16 @@ def gather(config: Path | str | None = None, flags: Mapping[str, Any] | None = N
     return given | NO_EXPERIMENT if _ends_experiment(flags or {}) else given
 
 
+def _mentions_experiment(flags: Mapping[str, Any]) -> bool:
+    is_flagged = any(name in NO_EXPERIMENT and value is not None for name, value in _flatten(flags))
+    return is_flagged or any(name.startswith("TIDEREC_EXPERIMENT_") for name in os.environ)
+
+
+def written_ms(given: Mapping[str, Any], now_ms: int) -> int:
+    """When the experiment in these overrides was written: now, unless a file gives it. 0 if they are silent on it."""
+    return min(given.get(WRITTEN, now_ms), now_ms) if given.keys() & NO_EXPERIMENT.keys() else 0
+
+
 def _ends_experiment(flags: Mapping[str, Any]) -> bool:
     return dict(_flatten(flags)).get("experiment.name", os.environ.get("TIDEREC_EXPERIMENT_NAME")) == ""
 
@@ -318,6 +336,8 @@ def build(given: Mapping[str, Any] | None = None) -> Settings:
     defaults = dict(_flatten(msgspec.to_builtins(_DEFAULTS)))
     tree: dict[str, Any] = {}
     for name, value in (given or {}).items():
+        if name == WRITTEN:
+            continue
         if name not in defaults:
             close = get_close_matches(name, defaults, 1) or [n for n in defaults if n.endswith(f".{name}")]
             raise SettingsError(f"there is no setting {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
@@ -362,7 +382,7 @@ def arms(settings: Settings) -> dict[str | None, Settings]:
             made[arm] = with_learning(settings, base | own)
         except SettingsError as error:
             raise SettingsError(f"in the arm {arm}: {error}") from None
-        if shared := own.keys() - (of_models - {"seed", *_STRUCTURAL}) - {"impressions.fatigue"}:
+        if shared := own.keys() - (of_models - {"seed", *_STRUCTURAL}) - _OF_LISTS:
             raise SettingsError(f"{min(shared)} is the same for all arms; take it out of the arm {arm}")
     return made or {None: settings}
 

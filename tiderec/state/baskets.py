@@ -25,6 +25,7 @@ from tiderec.state.history import remember
 from tiderec.state.pace import begin_basket, count_line, is_one_person
 from tiderec.state.prices import add_listed_price, add_paid_price
 from tiderec.state.refunds import add_refund, settle
+from tiderec.state.responses.counting import IS_RESPONSE, count_list, count_response
 from tiderec.state.shop import MAX_BASKET_LINES, MAX_OPEN_BASKETS, IngestArrays, ShopArrays
 from tiderec.state.shoppers import (
     insert_line,
@@ -52,7 +53,9 @@ STEP = np.dtype(
         ("variant", "<i4"),  # see `variants`
         ("quantity", "<f4"),
         ("price", "<f4"),
+        ("listed", "<i4", 2),  # of a list that was shown: the span of its entries in `Intake.listed`
         *FACT_FIELDS,
+        ("placement", "u1"),  # of a list or a click: the number of its slot on the page, or 0
         ("kind", "u1"),
     ],
     align=True,
@@ -126,13 +129,18 @@ def _take(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) 
         state.begun, state.clock, state.epoch = 1, step.clock, state.epoch + 1
         state.visible = items.visible[0]
         shop.history.closed[0], shop.view_history.closed[0] = shop.history.written[0], shop.view_history.written[0]
+        shop.responses.lists.closed[0] = shop.responses.lists.written[0]
         begin_epoch(items)
         if shop.view_history.written[0]:
             begin_epoch(shop.view_counts)
     reveal(items.visible, step.item)
     if step.item:
         _take_facts(shop, ingest.facts, stated, step)
-    if step.kind == Kind.ITEM.value:
+    if shop.responses.lists.written[0] and IS_RESPONSE[step.kind]:
+        count_response(shop, step, up_to(step.clock, step.time))
+    if step.kind == Kind.SHOWN.value:
+        count_list(shop, ingest.intake, ingest.facts.product, step, up_to(step.clock, step.time))
+    elif step.kind == Kind.ITEM.value:
         if step.price == ingest.facts.price[step.item] and not step.variant:
             add_listed_price(sales_to_change(items, step.item, state.epoch), step.price)
     elif step.kind == Kind.CATALOGUE.value:

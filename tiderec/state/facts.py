@@ -44,7 +44,7 @@ class Facts:
         by_item = self.vocabulary.column
         self.words = Words("category", self.categories, self.vocabulary), Words("title", self.titles, self.vocabulary)
         self.category, self.title = (words.of_item for words in self.words)
-        self._stamps = by_item("stamps", STAMPS)
+        self.stamps = by_item("stamps", STAMPS)
         self._price = by_item("price", np.float32)
         self.withdrawn = by_item("withdrawn", bool)
         self.group = by_item("product-group", np.int32)
@@ -64,7 +64,7 @@ class Facts:
     @view
     def fact_arrays(self) -> FactArrays:
         plain = (
-            self._stamps,
+            self.stamps,
             self.category,
             self.title,
             self._price,
@@ -130,7 +130,7 @@ class Facts:
     def _columns(self) -> list[Column]:
         lists = self.tags, self.vectors, self.attributes, self._stock_by_store
         return [
-            *(self._stamps, self._price, self.withdrawn, self.group, self._whole_catalogue),
+            *(self.stamps, self._price, self.withdrawn, self.group, self._whole_catalogue),
             *(self.product, self.untrained, self._first_of_group, self.grouping),
             *(self._stock, self._stock_index.keys),
             *(column for one in lists for column in (one.spans, one.cells)),
@@ -142,7 +142,7 @@ class Facts:
 
         Returns the items that have changed, and the rows that are no longer in use.
         """
-        stamps = self._stamps.data[: self.vocabulary.index.size]
+        stamps = self.stamps.data[: self.vocabulary.index.size]
         is_latest = stamps[words.field][lines["item"]] == lines["time"] + FROM_LINE
         rows = words.withdraw(user, lines["item"][is_latest])
         if not len(rows):
@@ -181,7 +181,7 @@ class Facts:
 
     def prices(self, items: Any) -> Array:
         """NaN where none has been stated."""
-        return np.where(self._stamps.data["price"][items], self._price.data[items], np.float32("nan"))
+        return np.where(self.stamps.data["price"][items], self._price.data[items], np.float32("nan"))
 
     def local_prices(self, store: str | None) -> tuple[Array, Array]:
         """The items that have a price of their own in this store, and those prices."""
@@ -191,7 +191,7 @@ class Facts:
 
     def first_times(self, items: Any) -> Array:
         """Of the earliest event that named each, or 0 if that is not known."""
-        return np.maximum(self._stamps.data["appeared"][items] - FROM_LINE, 0)
+        return np.maximum(self.stamps.data["appeared"][items] - FROM_LINE, 0)
 
     @property
     def whole_catalogue_time(self) -> int | None:
@@ -199,7 +199,7 @@ class Facts:
         return stamp - FROM_CATALOGUE if stamp else None
 
     def count_offered(self) -> int:
-        return count_offered(self._stamps.data, self.withdrawn.data, self.vocabulary.known)
+        return count_offered(self.stamps.data, self.withdrawn.data, self.vocabulary.known)
 
     def unavailable(self, store: str | None) -> Array:
         """By item. A store's own word holds there, except that a later withdrawal from all stores overrides it."""
@@ -230,7 +230,7 @@ class Facts:
         return stock[stock[stamp] > 0]
 
     def _is_stocked(self, stock: Array) -> Array:
-        stamps = self._stamps.data[stock["item"]]
+        stamps = self.stamps.data[stock["item"]]
         is_recalled = self.withdrawn.data[stock["item"]] & (stamps["available"] > stock["stamp"])
         is_listed = stamps["listed"] >= self._whole_catalogue.data[0]
         return stock["available"] & is_listed & ~is_recalled

@@ -12,6 +12,7 @@ from tiderec.state.columns import ColumnStore, view
 from tiderec.state.content import Content, ContentArrays
 from tiderec.state.history import History, HistoryArrays
 from tiderec.state.records import RecordLayout
+from tiderec.state.responses.arrays import Intake, ResponseArrays, Responses
 from tiderec.state.shopper_cache import ShopperCache
 from tiderec.state.shoppers import ShopperArrays
 from tiderec.state.statements import FactArrays
@@ -45,6 +46,7 @@ class ShopArrays(NamedTuple):
     history: HistoryArrays  # of purchases and carts
     view_history: HistoryArrays
     content: ContentArrays
+    responses: ResponseArrays
     state: Array
     open_slots: Array
     marks: Array  # scratch by item, for `new_stamp`
@@ -56,6 +58,7 @@ class IngestArrays(NamedTuple):
     """What only taking in events needs, and a question therefore never loads."""
 
     facts: FactArrays
+    intake: Intake
     lines_per_user: int
 
 
@@ -67,6 +70,7 @@ class Shop:
         self.catalogue = Catalogue(columns)
         self.history = History("history", self.catalogue.vocabulary, settings.history)
         self.views, self.content = Views(self.catalogue, settings.views), Content(self.catalogue)
+        self.responses = Responses(self.catalogue)
         items, layout = self.catalogue.vocabulary, RecordLayout()
         self.cache = ShopperCache(columns, self.catalogue, settings.lines_per_user, layout)
         self.state = columns.column("shop", STATE, length=1)
@@ -112,8 +116,9 @@ class Shop:
     def arrays(self) -> ShopArrays:
         scratch = self._marks.data, self._places.data
         shared = self.views.counts, self.history.arrays, self.views.history.arrays, self.content.arrays
-        return ShopArrays(self.cache.arrays, self.catalogue.arrays, *shared, self.state.data, self.open_slots, *scratch)
+        rest = self.responses.arrays, self.state.data, self.open_slots
+        return ShopArrays(self.cache.arrays, self.catalogue.arrays, *shared, *rest, *scratch)
 
     @view
     def ingest(self) -> IngestArrays:
-        return IngestArrays(self.catalogue.fact_arrays, self._lines_per_user)
+        return IngestArrays(self.catalogue.fact_arrays, self.responses.intake, self._lines_per_user)

@@ -9,9 +9,9 @@ import httpx
 import msgspec
 
 from tiderec.errors import TiderecError
-from tiderec.schema.events import MAX_EVENT_BYTES, Event
+from tiderec.schema.events import MAX_EVENT_BYTES, Event, format_time
 from tiderec.schema.lists import Recommendations
-from tiderec.schema.report import Report
+from tiderec.schema.report import ALL_TIME, Period, Report
 from tiderec.stream.codec import encode
 
 MAX_BODY_BYTES = MAX_EVENT_BYTES
@@ -89,16 +89,17 @@ class HttpClient:
         except msgspec.DecodeError:
             raise self._refusal(response) from None
 
-    def report(self) -> Report:
-        return msgspec.json.decode(self._get("report"), type=Report)
+    def report(self, period: Period = ALL_TIME) -> Report:
+        limits = {name: format_time(time) for name, time in msgspec.structs.asdict(period).items() if time is not None}
+        return msgspec.json.decode(self._get("report", **limits), type=Report)
 
     def count_offered(self) -> int | None:
         """How many of the catalogue's items are available, unless the server is not ready to say."""
         return msgspec.json.decode(self._get("status")).get("offered")
 
-    def _get(self, path: str) -> bytes:
+    def _get(self, path: str, **query: str) -> bytes:
         try:
-            response = self._http.get(path)
+            response = self._http.get(path, params=query)
         except httpx.HTTPError as error:
             raise ServerError(f"no answer from {self._url}: {error}") from None
         if response.status_code != 200:

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 from tiderec.errors import EventError
 from tiderec.schema.events import Event, shown
 from tiderec.schema.feeds import SIMILAR
+from tiderec.schema.report import parse_period
 from tiderec.schema.requests import parse_page, parse_request
 from tiderec.schema.settings import Http
 from tiderec.web.audience import Audiences
@@ -24,6 +25,7 @@ from tiderec.web.queries import (
     read_address,
     read_id,
     read_query,
+    read_times,
     request_of,
 )
 from tiderec.web.replies import Erasure, Health, Identity, Json, Matches, Overview, Rails, Similar, problem
@@ -134,8 +136,8 @@ class Handlers:
         return self._subscribers
 
     async def report(self, request: Request) -> Response:
-        read_query(request, ())
-        return Json(await self._backend.report())
+        period = parse_period(**read_times(request, ("since", "until")))
+        return Json(await self._backend.report(period))
 
     async def groups(self, request: Request) -> Response:
         read_query(request, ())

@@ -19,7 +19,7 @@ FIELDS: dict[str, Schema] = {
     "quantity": {"type": "number", "description": "A negative quantity makes a purchase a refund"},
     **{name: {"type": "integer", "minimum": RANGES[name][0], "maximum": RANGES[name][1]} for name in WHOLE},
     "time": {"type": ["string", "number"], "description": "RFC 3339, or epoch seconds or milliseconds. Default: now"},
-    "available": {"type": "boolean"},
+    **{name: {"type": "boolean"} for name in ("available", "ordered")},
     "attributes": {"type": "object"},
     "lines": {"type": "array", "items": {"type": "object", "required": ["item"]}},
     "updated": {"type": ["string", "number"]},

@@ -40,6 +40,10 @@ def read_query(request: Request, names: Collection[str]) -> dict[str, Any]:
     return fields
 
 
+def read_times(request: Request, names: Collection[str]) -> dict[str, str]:
+    return {name: _LOST_PLUS.sub("+", time) for name, time in read_query(request, names).items()}
+
+
 def read_address(request: Request, names: Collection[str] = ()) -> tuple[str | None, dict[str, Any]]:
     """The id that it names, and its other parameters.
 

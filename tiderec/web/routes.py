@@ -190,7 +190,13 @@ ROUTES = (
         "/report",
         Access.READ,
         Handlers.report,
-        operation("getReport", "What was shown, and what it earned", reply("Report", ref("Report"))),
+        operation(
+            "getReport",
+            "What was shown, and what it earned",
+            reply("Report", ref("Report")),
+            parameter("since", "query", "Count from this time on"),
+            parameter("until", "query", "Count up to this time, which is left out"),
+        ),
     ),
     Route(
         "GET",

@@ -12,7 +12,7 @@ from tiderec.errors import TiderecError
 from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.events import Event
 from tiderec.schema.lists import Item, Recommendations
-from tiderec.schema.report import Report
+from tiderec.schema.report import Period, Report
 from tiderec.schema.requests import Page
 from tiderec.stream.codec import Reject
 from tiderec.workers.broadcast import Broadcast
@@ -68,7 +68,7 @@ class Backend(Protocol):
     async def audience(self, wanted: AudienceRequest) -> Audience:
         """It reads every shopper, so events and other questions must be let in meanwhile."""
 
-    async def report(self) -> Report:
+    async def report(self, period: Period) -> Report:
         """Of all users, whichever worker has them."""
 
     async def groups(self) -> dict[str, list[GroupView]]:

@@ -7,6 +7,7 @@ deterministic: whoever opens the folder next applies the journal, and arrives at
 import math
 import os
 import struct
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
@@ -86,7 +87,9 @@ class DurableEngine:
                 delete_tail(Path(folder))  # of a writer that was killed
             self.engine = Engine(self.settings, self.store, publish, None if read_only else self.refit_thread)
             self.recovered = self._recover()  # under the settings that it was written with
-            self.engine.configure(self.settings)
+            written_ms = configuration.written_ms(overrides, time.time_ns() // 1_000_000)
+            self.settings = self.engine.unless_stale(self.settings, written_ms)
+            self.engine.configure(self.settings, written_ms)
         except msgspec.DecodeError as error:
             self.close()
             raise StateError(f"the state in {folder} is damaged: {error}") from None

@@ -35,7 +35,7 @@ from tiderec.schema.batch import IS_COMMAND, Batch
 from tiderec.schema.events import Event, format_time
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Item, Recommendations
-from tiderec.schema.report import Report
+from tiderec.schema.report import Period, Report
 from tiderec.schema.requests import Page
 from tiderec.stream.codec import Reject
 from tiderec.workers.backend import PRESENT, Taken, UnavailableError
@@ -176,8 +176,8 @@ class Live:
             pass
         return scan.audience
 
-    async def report(self) -> Report:
-        return await self._ask(lambda: self._durable.engine.report())
+    async def report(self, period: Period) -> Report:
+        return await self._ask(lambda: self._durable.engine.report(period=period))
 
     async def groups(self) -> dict[str, list[GroupView]]:
         return await self._ask(lambda: self._durable.engine.groups())

@@ -37,7 +37,7 @@ def status_of(engine: Engine, folder: Path | None, lag_events: int = 0) -> Statu
         lag_events=lag_events,
         state_bytes=0 if folder is None else _bytes_in(folder),
         feeds=engine.feeds(),
-        earnings=engine.report(),
+        earnings=engine.report(items=0),
     )
 
 

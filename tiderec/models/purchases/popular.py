@@ -13,7 +13,7 @@ from tiderec.models.purchases.neighbours import best_source, find_neighbours, vo
 from tiderec.models.purchases.top_pop import TopPop
 from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
-from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY, sales_at
+from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY, CatalogueArrays, sales_at, sales_before
 from tiderec.state.columns import view
 from tiderec.state.hits import HitRecord
 from tiderec.state.shop import Shop, ShopArrays
@@ -53,10 +53,9 @@ class Popular(TopPop):
 
     def score(self, request: Resolved, rows: Array) -> Array:
         shop, (sales, views) = self.shop.arrays, np.zeros((2, len(rows)), np.float32)
-        _popularity(shop.items.sales, shop.items.steady.rows, rows, request.time, np.empty(len(HALF_LIVES_DAYS)), sales)
+        popularity(shop.items, rows, request.time, -1, np.empty(len(HALF_LIVES_DAYS)), sales)
         if shop.view_history.written[0]:
-            counts = shop.view_counts
-            _popularity(counts.sales, counts.steady.rows, rows, request.time, np.empty(len(HALF_LIVES_DAYS)), views)
+            popularity(shop.view_counts, rows, request.time, -1, np.empty(len(HALF_LIVES_DAYS)), views)
             sales += np.float32(1e-3) * np.log1p(views)
         if len(request.items):
             sales = np.float32(1e-3) * np.log1p(sales)
@@ -93,15 +92,16 @@ def _add_votes(context: Context, rows: Array, scores: Array) -> None:
 
 
 @kernel
-def _popularity(sales: Array, top: Array, rows: Array, time: int, totals: Array, scores: Array) -> None:
-    """Shares are scaled to purchases at the longest half-life."""
+def popularity(items: CatalogueArrays, rows: Array, time: int, epoch: int, totals: Array, scores: Array) -> None:
+    """Shares are scaled to purchases at the longest half-life. Sales are as they stood before the epoch."""
     fill(totals, 0)
-    for top_row in top:
+    for top_row in items.steady.rows:
         for half_life in range(len(totals)):
-            totals[half_life] += sales_at(sales[top_row], half_life, time)
+            totals[half_life] += sales_at(items.sales[top_row], half_life, time)
     for at in range(len(rows)):
-        score = sales_at(sales[rows[at]], STEADY, time)
+        sales = sales_before(items, rows[at], epoch)
+        score = sales_at(sales, STEADY, time)
         for half_life in range(STEADY - 1, -1, -1):
-            recent = sales_at(sales[rows[at]], half_life, time) * totals[STEADY]
+            recent = sales_at(sales, half_life, time) * totals[STEADY]
             score = (recent + _TELLING_SALES * score) / (totals[half_life] + _TELLING_SALES)
         scores[at] = score

@@ -18,7 +18,7 @@ from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.batch import IS_ACTION, Batch
 from tiderec.schema.events import Event
 from tiderec.schema.lists import Item, Recommendations
-from tiderec.schema.report import Report
+from tiderec.schema.report import Period, Report
 from tiderec.schema.requests import Page
 from tiderec.stream.codec import Reject, encode
 from tiderec.stream.kafka.poster import Poster
@@ -168,8 +168,8 @@ class ClusterBackend:
         finally:
             outcome.cancel()
 
-    async def report(self) -> Report:
-        return await _awaited(self._running.worker.questions.report())
+    async def report(self, period: Period) -> Report:
+        return await _awaited(self._running.worker.questions.report(period))
 
     async def groups(self) -> dict[str, list[GroupView]]:
         return await self._call(lambda replica: replica.engine.groups())

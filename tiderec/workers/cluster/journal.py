@@ -6,6 +6,7 @@ import msgspec
 
 from tiderec.schema.audience import AudienceRequest, Prospect
 from tiderec.schema.events import Event
+from tiderec.schema.report import ALL_TIME, Period
 from tiderec.schema.requests import Page
 from tiderec.stream.kafka.packing import fits
 from tiderec.stream.kafka.transport import OffsetGoneError, Place
@@ -55,6 +56,7 @@ class Configured(msgspec.Struct, tag=True):
     """These learning settings take effect here."""
 
     settings: dict[str, Any]
+    written_ms: int = 0  # see `settings.written_ms`
 
 
 class Question(msgspec.Struct, tag=True):
@@ -82,6 +84,7 @@ class TotalsAsked(msgspec.Struct, tag=True):
 
     name: str
     asked_ms: int
+    period: Period = ALL_TIME
 
 
 class TotalsGiven(msgspec.Struct, tag=True):

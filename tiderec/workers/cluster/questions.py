@@ -10,7 +10,7 @@ import msgspec
 
 from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.events import Event
-from tiderec.schema.report import Report
+from tiderec.schema.report import ALL_TIME, Period, Report
 from tiderec.schema.requests import Page
 from tiderec.workers.backend import PRESENT, UnavailableError
 from tiderec.workers.cluster.audiences import Audiences
@@ -66,9 +66,9 @@ class Questions:
         else:
             _settle(answer, Reply(question.name, b"", _TOO_LARGE))
 
-    def report(self) -> Future[Report]:
+    def report(self, period: Period = ALL_TIME) -> Future[Report]:
         report = Future[Report]()
-        self.call(lambda _: self._census.begin(report))
+        self.call(lambda _: self._census.begin(report, period))
         return report
 
     def audience(self, wanted: AudienceRequest) -> Future[Audience]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
-from typing import Any, cast
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -130,7 +130,7 @@ class Replica:
                 self._adopt(offset, entry)
             elif isinstance(entry, Configured):
                 self.is_dirty = True
-                self.guard.change("a change of settings", partial(_configure, entry.settings))
+                self.guard.change("a change of settings", partial(_configure, entry))
                 log.info("settings changed", extra={"settings": entry.settings, "position": offset})
             else:
                 self._take(cast(list[tuple[int, Events]], run))
@@ -303,6 +303,6 @@ class Replica:
             pending.clear()
 
 
-def _configure(changed: Mapping[str, Any], engine: Engine) -> None:
-    learning = configuration.learned_under(engine.settings) | dict(changed)
-    engine.configure(configuration.with_learning(engine.settings, learning))
+def _configure(entry: Configured, engine: Engine) -> None:
+    learning = configuration.learned_under(engine.settings) | entry.settings
+    engine.configure(configuration.with_learning(engine.settings, learning), entry.written_ms)

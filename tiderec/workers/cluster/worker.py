@@ -200,8 +200,10 @@ class Worker:
         if self._overrides and replica.journal.is_at_end:
             current = replica.engine.settings
             wanted = configuration.resume(configuration.learned_under(current), self._overrides)
-            if changed := configuration.changes(current, wanted):
-                append(self.context, Configured({name: new for name, (_, new) in changed.items()}))
+            written_ms = configuration.written_ms(self._overrides, self.context.now_ms())
+            changed = configuration.changes(current, replica.engine.unless_stale(wanted, written_ms))
+            if changed or (current.experiment == wanted.experiment and replica.engine.lacks_date(written_ms)):
+                append(self.context, Configured({name: new for name, (_, new) in changed.items()}, written_ms))
                 self.context.log.flush()
             self._overrides = {}
 

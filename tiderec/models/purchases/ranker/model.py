@@ -15,9 +15,11 @@ from tiderec.models.purchases.intervals import IntervalTables
 from tiderec.models.purchases.ranker.embeddings import fit_factors
 from tiderec.models.purchases.ranker.groups import ShopperGroups
 from tiderec.models.purchases.ranker.item_features import CATEGORY_TOP, HISTOGRAM, TERM_SALES
+from tiderec.models.purchases.ranker.last_layer import new_last_layer
+from tiderec.models.purchases.ranker.lessons import observe_with_lessons
 from tiderec.models.purchases.ranker.links import MAX_SOURCES
 from tiderec.models.purchases.ranker.signals import SIGNALS
-from tiderec.models.purchases.ranker.training import Trainer, new_trainer, observe
+from tiderec.models.purchases.ranker.training import Trainer, new_trainer
 from tiderec.models.purchases.ranker.workspace import WorkspaceOwner
 from tiderec.models.ranking.learner import new_learner
 from tiderec.models.ranking.network import new_network
@@ -50,7 +52,7 @@ class Ranker(PurchaseModel):
             self._term_sales,
         )
         self._new_workspace = partial(
-            WorkspaceOwner, shop, rules, net, self._intervals.items, learned, self._memberships
+            WorkspaceOwner, shop, rules, net, self._intervals.items, learned, self._memberships, new_last_layer(columns)
         )
         self._workspaces: list[WorkspaceOwner] = []
         self._term_sales.reserve(shop.content.term_count)
@@ -62,7 +64,7 @@ class Ranker(PurchaseModel):
         return self._workspaces[number]
 
     def observer(self) -> tuple[Hook, Any]:
-        return observe, self._trainer
+        return observe_with_lessons, self._trainer
 
     @view
     def _trainer(self) -> Trainer:

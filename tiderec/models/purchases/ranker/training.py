@@ -112,13 +112,13 @@ def _train_on_views(shop: ShopArrays, trainer: Trainer, place: int) -> None:
         items[0], roll = views.nodes[place].item, uniform(random)
         key = i64(0) if roll < 0.08 else key
         visitor = Visitor(
-            key, i64(0), _latest_purchases(shop, trainer.lines, key, time), items[: 1 if roll < 0.15 else 0], time, time
+            key, i64(0), latest_purchases(shop, trainer.lines, key, time), items[: 1 if roll < 0.15 else 0], time, time
         )
         _train(shop, trainer, visitor, items[1:count], VIEW)
 
 
 @inline_always
-def _latest_purchases(shop: ShopArrays, lines: Array, key: int, time: int) -> Array:
+def latest_purchases(shop: ShopArrays, lines: Array, key: int, time: int) -> Array:
     """From the shared history, since a view brings no record in."""
     history, first = shop.history, len(lines)
     place = first_to_read(history, key, True)

@@ -11,12 +11,14 @@ from tiderec.models.purchases.context import Context, new_context
 from tiderec.models.purchases.likeness import Likeness, new_likeness
 from tiderec.models.purchases.profile import FADINGS, NOTE, Profile, new_profile
 from tiderec.models.purchases.ranker.item_features import FOLDED_LINES, HISTOGRAM, ItemFeatures
+from tiderec.models.purchases.ranker.last_layer import Judging, LastLayer, new_judging
 from tiderec.models.purchases.ranker.links import Links, new_links
 from tiderec.models.ranking.candidates import Candidates, new_candidates
 from tiderec.models.ranking.network import BATCH_ROWS, Network, twin_of
 from tiderec.schema.settings import Purchases
 from tiderec.state.columns import Column, view
 from tiderec.state.intervals import IntervalTable
+from tiderec.state.responses.trail import TrailOwner
 from tiderec.state.shop import Shop, ShopArrays
 from tiderec.state.shopper_cache import ShopperCache
 from tiderec.state.shoppers import Span
@@ -42,6 +44,7 @@ class Workspace(NamedTuple):
     candidates: Candidates
     context: Context
     likeness: Likeness
+    judging: Judging
     task: Array
     hidden: Array  # by row of the features: in training, whether to pass the item off as one that nobody has chosen
     blank: Array  # the histogram of such an item
@@ -58,6 +61,7 @@ class WorkspaceOwner:
         intervals: IntervalTable,
         learned: Sequence[Column],
         memberships: Span,
+        layer: LastLayer,
     ) -> None:
         self.columns, self._rules, self._net = shop.columns, rules, twin_of(net)
         self._intervals, self._learned, self._memberships = intervals, learned, memberships
@@ -65,6 +69,8 @@ class WorkspaceOwner:
         self._notes, self._marks = (items.scratch(NOTE), categories.scratch(NOTE)), items.scratch(np.int32)
         self._places, self._content = items.scratch(np.int32), shop.content
         self._context = new_context(np.zeros(0, np.int32))
+        self._layer = layer
+        self._trail = TrailOwner(shop.catalogue)
         self._shop = shop
         self._loans: ShopperCache | None = None
         self._lent: ShopArrays | None = None
@@ -107,6 +113,7 @@ class WorkspaceOwner:
             new_candidates(most, most),
             self._context._replace(places=self._places.data),
             new_likeness(self._content.arrays),
+            new_judging(self._layer, self._trail.trail, rules.lines_per_user),
             np.zeros(1, _TASK),
             np.zeros(BATCH_ROWS, bool),
             np.zeros(1, HISTOGRAM),
