@@ -158,6 +158,7 @@ def test_every_command_method_and_model_is_described():
 def test_the_example_config_has_every_setting_at_its_default(tmp_path):
     given = settings.gather(ROOT / "tiderec.example.toml")
     defaults = settings.gather(flags=msgspec.to_builtins(settings.build()))  # less those that are None
+    del given[settings.WRITTEN]
     assert msgspec.json.decode(msgspec.json.encode(defaults)) == given
     (tmp_path / "all.toml").write_text(re.sub(r"(?m)^# (?=\w+ = )", "", manual.text_of("tiderec.example.toml")))
     everything = settings.gather(tmp_path / "all.toml")
