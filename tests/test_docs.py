@@ -162,7 +162,7 @@ def test_the_example_config_has_every_setting_at_its_default(tmp_path):
     assert msgspec.json.decode(msgspec.json.encode(defaults)) == given
     (tmp_path / "all.toml").write_text(re.sub(r"(?m)^# (?=\w+ = )", "", manual.text_of("tiderec.example.toml")))
     everything = settings.gather(tmp_path / "all.toml")
-    assert sorted(everything) == sorted(settings.names())
+    assert everything.keys() == {*settings.names(), settings.WRITTEN}
     settings.build(everything)
 
 

@@ -35,6 +35,7 @@ RULES = [
     {"feed": "similar", "items": ["i3"], "max_price": 7},
     {"items": ["i2", "i3", "i4"]},
     {"candidates": ["i5", "i6", "i7", "new"]},
+    {"candidates": ["i5", "i6", "i7", "new"], "ordered": True},
     {"exclude": ["i3", "i14"]},
     {"category": ["a", "b"]},
     {"tag": ["new", "sale"]},
