@@ -104,7 +104,7 @@ def _counts(*counts: int) -> list[str]:
 
 
 def _table(title: str, headings: Sequence[str], names: int, rows: Iterable[Sequence[str]]) -> None:
-    """The first columns hold so many names, and the rest numbers."""
+    """Prints a table whose first `names` columns hold names, and the rest numbers."""
     from rich import box
     from rich.table import Table
 

@@ -44,7 +44,7 @@ class MeasuredPurchases(Purchases):
         self.shop.responses.prepare(int(np.count_nonzero(firsts["kind"] == LIST)), sighted.sights["item"])
 
     def learn(self, start: int, stop: int, clock: int) -> None:
-        """It stops before each purchase that has a shopper's oldest summed up, so that the ledger can carry those."""
+        """Learns from these events, and pauses before a shopper's oldest purchases are summed up, for the ledger."""
         if self._seen is None or start == stop:
             super().learn(start, stop, clock)
             return

@@ -22,7 +22,7 @@ _LEAST_FATIGUE = 1e-9  # as a factor
 
 
 class Answers(ABC):
-    """It adds what is known of each person to their request, and has the reader answer it."""
+    """The part of the engine that adds what is known of a person to their request, and has the reader answer it."""
 
     settings: Settings
     counters: Any
@@ -53,7 +53,7 @@ class Answers(ABC):
         return list(map(self._answered, requests, users, asks, self._reader.answer_many(asks)))
 
     def page(self, page: Page, aside: Aside | None = None) -> dict[str, Recommendations]:
-        """Each rail leaves out what the rails before it hold, with the variants of that."""
+        """Answers a page of requests. Each rail leaves out what the rails before it hold, with the variants of that."""
         user = self.sign_ins.resolve(page.user or "")
         items: list[str] = []
         accounts: list[str] = []
@@ -88,7 +88,10 @@ class Answers(ABC):
         return self._reader.answer_many(self._asks(request, users))
 
     def _asks(self, request: Request, users: list[str]) -> list[Ask]:
-        """A request may name many ids, so it is planned only once for each arm."""
+        """Prepares one request for several users.
+
+        A request may name many ids, so it is planned only once for each arm.
+        """
         plans: dict[str | None, Plan] = {}
         return [self._ask(request, user, plans) for user in users]
 
@@ -107,7 +110,7 @@ class Answers(ABC):
         return Ask(plan, user, request.time, self._controls.unwanted(plan.family, user), factors)
 
     def _answered(self, request: Request, user: str | None, ask: Ask, answer: Answer) -> Recommendations:
-        """`user` is the id as it was given."""
+        """Wraps an answer as a list. `user` is the id as it was given."""
         time = format_time(request.time)
         return Recommendations(
             user or None, ask.plan.feed, time, self.counters.version, request.id, *answer, ask.plan.arm
@@ -116,5 +119,6 @@ class Answers(ABC):
     def _list(
         self, user: str, feed: str, time: int, request: str | None, model: str, entries: list[Entry]
     ) -> Recommendations:
-        version, arm = self.counters.version, self.ledger.arm(self.sign_ins.resolve(user))
+        version = self.counters.version
+        arm = self.ledger.arm(self.sign_ins.resolve(user))
         return Recommendations(user or None, feed, format_time(time), version, request, model, entries, arm)

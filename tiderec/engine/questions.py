@@ -134,7 +134,7 @@ class Questions(Answers):
         return self._search.find(shop.catalogue, query, k) if isinstance(shop, Purchases) else []
 
     def report(self, totals: Totals | None = None, period: Period = ALL_TIME, items: int = REPORTED_ITEMS) -> Report:
-        """Of its own users, or of those that these totals are over."""
+        """Returns the report of this engine's users, or of those that the given totals are over."""
         totals = totals or self.ledger.totals(period)
         made = make_report(totals, self.ledger.trials, period)
         for key, (money, purchases) in totals.best_items(items).items():
@@ -151,7 +151,7 @@ class Questions(Answers):
         return domain.users() if domain else iter(())
 
     def summary(self) -> dict[str, Any]:
-        """It counts users by reading them all."""
+        """Returns what the state holds, in figures. It counts users by reading them all."""
         return {
             "events": dict(sorted(self.counters.events.items())),
             "users": len({user for domain in self._domains.values() for user in domain.users()}),

@@ -91,7 +91,7 @@ class Ledger:
 
     @property
     def is_used(self) -> bool:
-        """Until a first list is shown, none of this costs anything."""
+        """Whether any list has been shown. Until then, the ledger costs nothing."""
         return bool(self._shared.slots)
 
     @property
@@ -224,17 +224,17 @@ class Ledger:
             self.bytes_used += _BYTES_A_USER + len(seen.sights)
 
     def note_buyers(self, users: Iterable[str]) -> None:
-        """These users' purchases have changed, and so may their sums."""
+        """Notes that these users' purchases have changed, and so may their sums."""
         for user in users:
             self._pending.setdefault(user, [])
 
     def note_buyer(self, user: str) -> None:
-        """A user has gained or lost purchases by a sign-in or an erasure."""
+        """Notes that a user has gained or lost purchases by a sign-in or an erasure."""
         self.note_buyers([user])
         self._briefs.pop(key_of(user.encode()), None)
 
     def note_active(self, keys: Array) -> None:
-        """The users with these keys have done something, which their lists must show."""
+        """Notes that the users with these keys have done something, which their lists must show."""
         for key in self._briefs.keys() & keys.tolist() if self._briefs else ():
             del self._briefs[key]
 

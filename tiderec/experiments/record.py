@@ -15,7 +15,9 @@ MONEY_UNITS = 10_000  # in one of a price's
 FIXED_SLOTS = ("", "default", "other")  # the names of the first slots' numbers
 UNCREDITED, DEFAULT_SLOT, OTHER_SLOTS = range(3)
 
-LIST, ITEM, CLICK = 1, 2, 3
+LIST = 1
+ITEM = 2
+CLICK = 3
 """The kinds of sight. A list that was shown is followed by its items, in their order."""
 
 SIGHT = np.dtype(

@@ -65,7 +65,8 @@ def _outcome(totals: Totals, trial: Trial) -> Outcome:
 
 
 def _figures(sums: GroupSums) -> dict[str, Any]:
-    slots, credited = sums.slots.values(), sums.credited
+    slots = sums.slots.values()
+    credited = sums.credited
     shown = sum(slot.shown for slot in slots)
     clicks = sum(slot.clicks for slot in slots)
     return {

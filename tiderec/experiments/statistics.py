@@ -34,7 +34,7 @@ class Sample(NamedTuple):
 
     @property
     def relative_variance(self) -> float:
-        """Of one user's spending, over the square of the mean."""
+        """The variance of one user's spending, over the square of the mean."""
         return max(self.users * self.squares / self.total**2 - 1, 0.0)
 
 
@@ -68,7 +68,7 @@ def _has_all_buyers(seller: Sample, other: Sample, alpha: float) -> bool:
 
 
 def _log_ratio_variance(*samples: Sample) -> float:
-    """By the delta method, with two guards against heavy tails.
+    """Returns the variance of the log of a ratio of means, by the delta method, with two guards against heavy tails.
 
     An arm that has yet to meet a big spender looks both poor and steady, so it is taken to vary at least as much as
     the users of both arms together. And a few users who spend alike are no evidence that all do.

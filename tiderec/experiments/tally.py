@@ -52,7 +52,10 @@ class Tally(NamedTuple):
 
 
 def tally(record: Record, bought: Bought, rules: Rules, like: Tally | None = None) -> Tally:
-    """With `like`, the user counts from the same times as in that tally, whatever lists the record has."""
+    """Adds up what one user was shown and bought.
+
+    With `like`, the user counts from the same times as in that tally, whatever lists the record has.
+    """
     table = np.zeros((2, len(rules.slots)), SUM)
     sums = np.empty(table.size, SUM)
     credits = np.empty(len(bought.lines), np.int64)

@@ -228,18 +228,19 @@ def _list(name: str, value: Any, of: str, limit: int) -> list[Any]:
 
 
 def _ids(name: str, value: Any, limit: int = MAX_LIST) -> list[str]:
-    label, values = f"an id in {name}", _list(name, value, "ids", limit)
+    label = f"an id in {name}"
+    values = _list(name, value, "ids", limit)
     return list(dict.fromkeys(_text(label, one) or _missing(f"{name} list", "id in one place") for one in values))
 
 
 def _tags(name: str, value: Any) -> list[str]:
-    """In order of name, so that the same tags are the same list. Blank ones are dropped."""
+    """Checks tags, and sorts them so that the same tags are the same list. Blank ones are dropped."""
     tags = {_text(f"a name in {name}", one) for one in _list(name, value, "texts", MAX_NAMES)}
     return sorted(tag for tag in tags if tag)
 
 
 def _texts(name: str, value: Any) -> str | list[str] | None:
-    """One, or several."""
+    """Checks a field that holds one text or several."""
     is_several = isinstance(value, Iterable) and not isinstance(value, str)
     return _tags(name, value) or None if is_several else _text(name, value)
 
@@ -285,7 +286,7 @@ def _currency(name: str, value: Any) -> str:
 
 
 def _line(fields: Any) -> Line:
-    """A line is checked as a purchase is, but its quantity may be 0."""
+    """Checks a line of an order as a purchase is checked, but its quantity may be 0."""
     if not isinstance(fields, Mapping):
         raise EventError(f"a line is an object with fields, not {shown(fields)}", "not_an_object")
     quantity = fields.get("quantity")
@@ -346,7 +347,8 @@ def parse_event(fields: Mapping[str, Any], now_ms: int | None = None) -> Event:
         get = fields.get
     except AttributeError:
         raise EventError(f"an event is an object with fields, not {shown(fields)}", "not_an_object") from None
-    kind, time = get("type"), get("time")
+    kind = get("type")
+    time = get("time")
     if type(kind) is not str or kind not in _RULES:
         kind = _kind(kind)
     if time is not None and time != "":

@@ -14,7 +14,7 @@ class Role(Enum):
 
 
 class Kind(IntEnum):
-    """Each row has the stored number, the role, the domain, and the required and optional fields.
+    """The types of event. Each row has the stored number, the role, the domain, and the required and optional fields.
 
     Every type also has `time` and may have `id`; other fields are ignored. Numbers have no gaps, and never change.
     """
@@ -63,7 +63,9 @@ class Kind(IntEnum):
         cls, code: int, role: Role = Role.COMMAND, family: str | None = None, required: str = "", optional: str = ""
     ) -> Self:
         kind = int.__new__(cls, code)
-        kind._value_, kind.role, kind.family = code, role, family
+        kind._value_ = code
+        kind.role = role
+        kind.family = family
         kind.required, kind.optional = tuple(required.split()), tuple(optional.split())
         return kind
 

@@ -28,7 +28,7 @@ def parse_period(since: Any = None, until: Any = None) -> Period:
 
 
 class Lift(msgspec.Struct):
-    """Over the control: 0.1 is 10% more for each user. The interval is asymptotic, and is for every look at once."""
+    """An arm's gain over the control: 0.1 is 10% more for each user. The interval holds at every look at once."""
 
     estimate: float
     low: float
@@ -90,7 +90,7 @@ class Outcome(msgspec.Struct):
 
 
 class Report(Group):
-    """The fields of a `Group` are of everyone, in or out of an experiment. Those of an `Outcome` are of the latest."""
+    """What was shown and earned. The fields of a group are those of everyone, in or out of an experiment."""
 
     experiment: str | None = None
     is_running: bool = False

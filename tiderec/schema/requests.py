@@ -59,7 +59,7 @@ _CHECKS = checks_for("request")
 
 
 def parse_request(fields: Any, now_ms: int) -> Request:
-    """`now_ms` stands in for a missing time. A whole `request` event will do too."""
+    """Checks a request's fields. `now_ms` stands in for a missing time. A whole `request` event will do too."""
     if not isinstance(fields, (dict, Mapping)):
         raise EventError(f"a request is an object with fields, not {shown(fields)}", "not_an_object")
     if not fields.keys() <= _NAMES:
@@ -81,7 +81,10 @@ def parse_request(fields: Any, now_ms: int) -> Request:
 
 
 def parse_page(fields: Any, now_ms: int) -> Page:
-    """Any field of a request that stands beside `rails` holds for each rail that does not give its own."""
+    """Checks a page's fields.
+
+    Any field of a request that stands beside `rails` holds for each rail that does not give its own.
+    """
     if not isinstance(fields, Mapping):
         raise EventError(f"a page is an object with `user` and `rails`, not {shown(fields)}", "not_an_object")
     check_names(fields, ("rails", *_ORDERED_NAMES))

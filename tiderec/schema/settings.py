@@ -238,7 +238,7 @@ class Kafka(Section, frozen=True):
     librdkafka: dict[str, str | int | bool] = field(default_factory=dict)  # further properties for the worker
 
     def __repr__(self) -> str:
-        """Without the secrets."""
+        """Leaves out the secrets."""
         return f"Kafka(brokers={self.brokers!r}, prefix={self.prefix!r}, ...)"
 
 
@@ -374,7 +374,8 @@ def model_settings(settings: Settings, family: str) -> Overrides:
 
 def arms(settings: Settings) -> dict[str | None, Settings]:
     """The variants that run side by side on one state, by name."""
-    base, made = learned_under(settings) | NO_EXPERIMENT, dict[str | None, Settings]()
+    base = learned_under(settings) | NO_EXPERIMENT
+    made = dict[str | None, Settings]()
     of_models = {name for family in _MODEL_SECTIONS for name in model_settings(settings, family)}
     for arm, table in settings.experiment.arms.items():
         own = arm_overrides(table)

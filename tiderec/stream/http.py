@@ -31,7 +31,7 @@ class Refusal(msgspec.Struct):
 
 
 class Receipt(msgspec.Struct):
-    """Every event that is not among `rejected` was taken, in order."""
+    """A server's reply to posted events. Every event that is not among `rejected` was taken, in order."""
 
     accepted: int
     rejected: list[Refusal]
@@ -74,7 +74,7 @@ class HttpClient:
         return total
 
     def _post(self, body: bytes) -> Receipt:
-        """Only a 503 is tried again, since only then is it sure that nothing was taken."""
+        """Posts events. Only a 503 is tried again, since only then is it sure that nothing was taken."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:

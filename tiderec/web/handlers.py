@@ -170,7 +170,10 @@ class Handlers:
         return reply
 
     async def asset(self, request: Request) -> Response:
-        """A browser must check its copies, or after an upgrade it would run old scripts with new ones."""
+        """Serves a static file.
+
+        A browser must check its copies, or after an upgrade it would run old scripts with new ones.
+        """
         reply = await self._assets.get_response(request.path_params["path"], request.scope)
         reply.headers["cache-control"] = "no-cache"
         return reply

@@ -93,7 +93,7 @@ def sign_in_body() -> Schema:
 
 
 def operation(name: str, summary: str, success: Schema, *parameters: Schema, **more: Any) -> Schema:
-    """`also` gives further replies by status. Other keywords are fields of the operation."""
+    """Describes one operation. `also` gives further replies by status. Other keywords are fields of the operation."""
     replies = {"200": success, **more.pop("also", {}), "default": reply("A refusal", ref("Problem"))}
     return {"operationId": name, "summary": summary, "parameters": parameters, "responses": replies, **more}
 

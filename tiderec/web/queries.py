@@ -62,7 +62,7 @@ def read_address(request: Request, names: Collection[str] = ()) -> tuple[str | N
 
 
 def read_id(request: Request) -> str:
-    """For a route that takes nothing else."""
+    """Returns the user's id, for a route that takes nothing else."""
     return parse_event({"type": "erase", "user": read_address(request)[0]}, PRESENT).user or ""
 
 

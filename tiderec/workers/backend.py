@@ -35,14 +35,14 @@ class Taken(msgspec.Struct):
 
 
 class Backend(Protocol):
-    """Every method is called on the server's event loop, and must not block it."""
+    """What a server asks of its driver. Every method is called on the event loop, and must not block it."""
 
     monitor: Monitor
     broadcast: Broadcast
 
     @property
     def is_alive(self) -> bool:
-        """False once only a restart can help."""
+        """Whether the driver can go on. It is False once only a restart can help."""
 
     async def submit(self, events: Sequence[Event], rejects: Sequence[Reject] = ()) -> Taken:
         """Returns once the events would survive a crash. `rejects` came with them, and are for the record."""
@@ -50,7 +50,7 @@ class Backend(Protocol):
     async def answer(self, request: Event) -> Recommendations: ...
 
     async def page(self, page: Page) -> dict[str, Recommendations]:
-        """By rail."""
+        """Returns a list for each rail."""
 
     async def export(self, user: str) -> dict[str, Any]:
         """Everything held about a user."""
@@ -61,18 +61,21 @@ class Backend(Protocol):
         """How many of the catalogue's items are available."""
 
     async def standing(self, user: str, items: list[str]) -> Standing:
-        """It reflects every event that an earlier answer has."""
+        """Returns what the storefront must know of a user and some items.
+
+        It reflects every event that an earlier answer has.
+        """
 
     async def find_items(self, query: str, k: int) -> list[Found]: ...
 
     async def audience(self, wanted: AudienceRequest) -> Audience:
-        """It reads every shopper, so events and other questions must be let in meanwhile."""
+        """Finds an audience. It reads every shopper, so events and other questions must be let in meanwhile."""
 
     async def report(self, period: Period) -> Report:
-        """Of all users, whichever worker has them."""
+        """Returns the report of all users, whichever worker has them."""
 
     async def groups(self) -> dict[str, list[GroupView]]:
-        """By feed."""
+        """Returns each feed's groups."""
 
     async def status(self) -> Status:
         """Answers at once, ready or not, so it may be a moment old."""

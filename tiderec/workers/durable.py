@@ -50,7 +50,7 @@ class RefitThread(Executor):
         return self._pool.submit(work, *arguments, **keywords)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """The next refit starts a new thread, so waiting for this makes it safe to fork."""
+        """Ends the thread. The next refit starts a new thread, so waiting for this makes it safe to fork."""
         self._pool.shutdown(wait, cancel_futures=cancel_futures)
         self._pool = ThreadPoolExecutor(1, "refit")
 
@@ -99,8 +99,10 @@ class DurableEngine:
 
     def _recover(self) -> list[Recommendations]:
         """Applies the journal as the driver that wrote it did, and returns the lists that came of it."""
-        engine, lists = self.engine, []
-        publishes, engine.publishes = engine.publishes, True
+        engine = self.engine
+        lists = []
+        publishes = engine.publishes
+        engine.publishes = True
         for key, record in self.store.scan(_JOURNAL):
             engine.count_rejected(*_RECORD.unpack_from(record))
             if len(batch := Batch.from_bytes(record[_RECORD.size :])):
@@ -129,7 +131,7 @@ class DurableEngine:
 
     @property
     def has_erased(self) -> bool:
-        """Since the last commit."""
+        """Whether anyone has been erased since the last commit."""
         return bool(self.engine.erasures)
 
     @property
@@ -144,7 +146,10 @@ class DurableEngine:
             self.compact()
 
     def changes(self, extra: Mapping[bytes, bytes | None]) -> Changes:
-        """For a driver that answers questions during the `write`. It then calls `committed`, and compacts."""
+        """Returns a commit's changes, for a driver that answers questions during the `write`.
+
+        That driver then calls `committed`, and compacts.
+        """
         changes = self.engine.changes()
         changes.update(self._obsolete(keeps_backlog=BACKLOG in extra and not self.has_erased))
         if self.has_erased:
@@ -172,7 +177,7 @@ class DurableEngine:
         return self._compaction.is_due
 
     def compact(self) -> None:
-        """It leaves the engine alone, so another thread may ask questions meanwhile."""
+        """Compacts the store. It leaves the engine alone, so another thread may ask questions meanwhile."""
         self._compaction.run()
 
     def close(self) -> None:

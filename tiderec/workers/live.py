@@ -14,7 +14,6 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,7 +23,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tiderec.compiled.toolchain import is_compiling
-from tiderec.engine import ERASED, MERGED
+from tiderec.engine import ERASED
 from tiderec.engine.audience import AudienceScan
 from tiderec.engine.groups import GroupView
 from tiderec.engine.questions import Standing
@@ -32,7 +31,7 @@ from tiderec.engine.search import Found
 from tiderec.schema import settings
 from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.batch import IS_COMMAND, Batch
-from tiderec.schema.events import Event, format_time
+from tiderec.schema.events import Event
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Item, Recommendations
 from tiderec.schema.report import Period, Report
@@ -46,16 +45,19 @@ from tiderec.workers.durable import DurableEngine
 from tiderec.workers.metrics import Monitor, Waits
 from tiderec.workers.rehearsal import rehearse
 from tiderec.workers.status import Status, status_of
+from tiderec.workers.submissions import Submission, answers_among
 from tiderec.workers.ticks import date_undated, in_the_present, next_tick, present, tick_to
 from tiderec.workers.waiting import Waiting
 
 MAX_WAITING_EVENTS = 200_000
 REMEMBERED_LISTS = 1024
 
-_REMEMBERED_K, _REMEMBERED_BYTES = 100, 1024
+_REMEMBERED_K = 100
+_REMEMBERED_BYTES = 1024
 _STEP_EVENTS = 2000  # submissions are joined up to this many
 _TURN_SECONDS = 0.004  # for which a write keeps the engine
-_PIECE_EVENTS, _PAUSE_EVENTS = 1000, 32  # are looked up at once; are applied between two chances to pause
+_PIECE_EVENTS = 1000  # that are looked up at once
+_PAUSE_EVENTS = 32  # that are applied between two chances to pause
 _LISTS_AT_ONCE = 200
 _POLL_SECONDS = 0.025
 _COMMIT_SECONDS = 30.0
@@ -64,18 +66,6 @@ _STATUS_REST = 20  # a status is kept for this many times as long as it took to 
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Submission:
-    events: Sequence[Event]
-    rejects: Sequence[Reject] = ()
-    arrived: float = field(default_factory=time.monotonic)
-    done: asyncio.Event = field(default_factory=asyncio.Event)
-    batch: Batch = field(init=False)
-    lists: list[Recommendations] = field(default_factory=list)
-    repeated: int = 0
-    taken: Taken | None = None  # set once it is durable
 
 
 def _wall_ms() -> int:
@@ -89,17 +79,22 @@ class Live:
     _durable: DurableEngine
 
     def __init__(self, folder: Path, overrides: Mapping[str, Any]) -> None:
-        self._folder, self._overrides = folder, overrides
+        self._folder = folder
+        self._overrides = overrides
         chosen = settings.build(overrides)
         self._debounce_seconds = chosen.publish.debounce_seconds
-        self.monitor, self.broadcast = Monitor(), Broadcast(chosen.http.backlog_mb, is_open=False)
+        self.monitor = Monitor()
+        self.broadcast = Broadcast(chosen.http.backlog_mb, is_open=False)
         self._thread = ThreadPoolExecutor(2, "engine")  # the second takes questions while the first syncs or compacts
-        self._engine_lock, self._arrival = asyncio.Lock(), asyncio.Event()
+        self._engine_lock = asyncio.Lock()
+        self._arrival = asyncio.Event()
         self._waiting = Waiting(self._engine_lock, self._answer_waiting)
         self._queue: deque[Submission] = deque()
         self._remembered: OrderedDict[bytes, Recommendations] = OrderedDict()
-        self._waiting_events, self._waits = 0, Waits()
-        self._status, self._status_until = Status(), 0.0
+        self._waiting_events = 0
+        self._waits = Waits()
+        self._status = Status()
+        self._status_until = 0.0
         self._heard_at = time.monotonic()
         self._milestones = (False, 0)
         self._is_stopping = False
@@ -216,7 +211,10 @@ class Live:
     # The loop
 
     async def run(self) -> None:
-        """Until `stop`. After any failure the engine's memory is in doubt, so the error ends it with no commit."""
+        """Works until `stop`.
+
+        After any failure the engine's memory is in doubt, so the error ends it with no commit.
+        """
         self._loop = asyncio.get_running_loop()
         self._durable = await self._aside(
             lambda: DurableEngine(
@@ -269,8 +267,9 @@ class Live:
             await self._exclusively(self._refresh_status)
 
     def _next_group(self) -> list[Submission]:
-        """They stay in the queue until they have been dealt with."""
-        group, events = list[Submission](), 0
+        """Returns the next submissions to apply. They stay in the queue until they have been dealt with."""
+        group = list[Submission]()
+        events = 0
         for submission in self._queue:
             events += len(submission.events)
             if group and events > _STEP_EVENTS:
@@ -286,8 +285,9 @@ class Live:
         return tick_to(engine, time_ms, engine.is_refit_ready())
 
     async def _take(self, group: list[Submission], sync: bool = True) -> None:
-        """A batch is journalled after it has been applied, so one that breaks the engine cannot do so again."""
-        engine, is_large = self._durable.engine, len(group[0].events) > _PAUSE_EVENTS
+        """Applies submissions and then journals them, so that one that breaks the engine cannot do so again."""
+        engine = self._durable.engine
+        is_large = len(group[0].events) > _PAUSE_EVENTS
         for submission in group:
             submission.batch = await self._aside(self._dated, submission) if is_large else self._dated(submission)
         applying = self._apply(group)
@@ -303,7 +303,7 @@ class Live:
             await self._commit()
             await self._compact_if_due()
         for submission in group:
-            submission.taken = Taken(submission.repeated, _answers(submission.events, submission.lists))
+            submission.taken = Taken(submission.repeated, answers_among(submission.events, submission.lists))
             submission.done.set()
             if self._queue and self._queue[0] is submission:
                 self._waiting_events -= len(self._queue.popleft().events)
@@ -326,7 +326,8 @@ class Live:
         engine = self._durable.engine
         for submission in group:
             batch = submission.batch = in_the_present(engine, submission.batch, _wall_ms())
-            kinds, repeated = batch.rows["kind"], engine.counters.repeated
+            kinds = batch.rows["kind"]
+            repeated = engine.counters.repeated
             barriers = set(np.flatnonzero((kinds == Kind.REFIT.value) | (kinds == Kind.ERASE.value)).tolist())
             for start, stop in pairwise(sorted({*range(0, len(batch), _PIECE_EVENTS), len(batch), *barriers})):
                 if kinds[start] == Kind.REFIT:
@@ -348,7 +349,8 @@ class Live:
             self._durable.store.sync()
 
     async def _publish(self, submission: Submission) -> None:
-        clock, lists = self._durable.engine.clock or 0, submission.lists
+        clock = self._durable.engine.clock or 0
+        lists = submission.lists
         users = [event.user for event in submission.events if event.user and event.type != "request"]
         self._waits.begin(users, submission.arrived, clock + round(self._debounce_seconds * 1000))
         cuts = [at for at in range(_LISTS_AT_ONCE, len(lists), _LISTS_AT_ONCE) if lists[at].model != ERASED]
@@ -381,14 +383,3 @@ class Live:
             began = time.monotonic()
             await self._aside(self._durable.compact)
             log.info("compacted after an erasure", extra={"seconds": round(time.monotonic() - began, 3)})
-
-
-def _answers(events: Sequence[Event], lists: list[Recommendations]) -> list[Recommendations]:
-    """Those of the lists that were asked for. They come in the order of their requests."""
-    asked = [(event.user, format_time(event.time), event.id) for event in events if event.type == "request"]
-    answers = []
-    for one in reversed(lists):
-        if asked and asked[-1] == (one.user, one.time, one.request) and one.model not in (ERASED, MERGED):
-            answers.append(one)
-            asked.pop()
-    return answers[::-1]

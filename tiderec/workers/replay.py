@@ -42,12 +42,14 @@ class Replay:
         `is_whole` says that the logs are the whole catalogue.
         """
         self._closing = reader.closing_events(durable.engine.count_offered()) if is_whole else []
-        self._durable, self._reader = durable, reader
+        self._durable = durable
+        self._reader = reader
         try:
             self._progress = msgspec.json.decode(durable.store.get(PROGRESS_KEY) or b"{}", type=Progress)
         except msgspec.DecodeError as error:
             raise StateError(f"the state's record of its logs is damaged: {error}") from None
-        self._as_new, self._held_until = as_new, None if (clock := durable.engine.clock) is None else clock + DAY_MS
+        self._as_new = as_new
+        self._held_until = None if (clock := durable.engine.clock) is None else clock + DAY_MS
         earlier = [position for position in self._progress.logs if position.marks]
         self._positions, new_logs = locate(reader, self._progress.logs)
         if not as_new:
@@ -69,7 +71,8 @@ class Replay:
 
         `places` is told only where those are and why, so that it holds nothing that an erasure would have to find.
         """
-        engine, self._durable.commits.seconds = self._durable.engine, self._durable.settings.input.commit_seconds
+        engine = self._durable.engine
+        self._durable.commits.seconds = self._durable.settings.input.commit_seconds
         with ExitStack() as stack:
             for role, path in (("lists", out), ("places", places), ("rejected", rejected)):
                 if path is not None:
@@ -97,13 +100,15 @@ class Replay:
 
     def _held(self, events: Batch) -> np.ndarray:
         """What the state held before this run is not dated much after its clock."""
-        counts, old = np.zeros(len(events), np.int64), events.rows["time"] <= self._held_until
+        counts = np.zeros(len(events), np.int64)
+        old = events.rows["time"] <= self._held_until
         if old.any():
             counts[old] = self._durable.engine.held(events[old])
         return counts
 
     def _take(self, step: Chunk, verdicts: np.ndarray) -> None:
-        engine, summary = self._durable.engine, self.summary
+        engine = self._durable.engine
+        summary = self.summary
         batch, bad = summary.sift(step, self._overlap.known(step, verdicts) & (not self._as_new))
         if len(batch):
             self._learn(batch)
@@ -118,8 +123,10 @@ class Replay:
 
     def _learn(self, batch: Batch) -> None:
         """The summary counts the purchases and refunds that an order comes to, in place of the order."""
-        engine, summary = self._durable.engine, self.summary
-        repeated, unchanged = engine.counters.repeated, engine.arrivals.unchanged
+        engine = self._durable.engine
+        summary = self.summary
+        repeated = engine.counters.repeated
+        unchanged = engine.arrivals.unchanged
         told = engine.arrivals.told.copy()
         made = filter(None, engine.steps(in_the_present(engine, batch, time.time_ns() // 1_000_000)))
         while lists := list(islice(made, _LISTS_AT_ONCE)):  # one event may have everyone's made

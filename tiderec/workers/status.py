@@ -25,7 +25,7 @@ class Status(msgspec.Struct):
 
 
 def status_of(engine: Engine, folder: Path | None, lag_events: int = 0) -> Status:
-    """Cheap enough to call every second, from the thread that has the engine."""
+    """Returns an engine's status. It is cheap enough to call every second, from the thread that has the engine."""
     return Status(
         ready=True,
         detail="ready",

@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 class ConfluentGroup:
-    """It fetches nothing, since the journal and not the group says where each partition is to be read from."""
+    """Membership of the consumer group.
+
+    It fetches nothing, since the journal and not the group says where each partition is to be read from.
+    """
 
     def __init__(self, kafka: Kafka) -> None:
         session_ms = round(kafka.session_seconds * 1000)

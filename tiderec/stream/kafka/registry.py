@@ -80,7 +80,10 @@ class Registry:
             raise EventError(cause, "bad_message") from None
 
     def _read_protobuf(self, body: bytes) -> dict[str, Any]:
-        """Protobuf does not send a plain field that is zero. That is a value for an enum or a bool, and is put back."""
+        """Decodes a Protobuf message.
+
+        Protobuf does not send a plain field that is zero. That is a value for an enum or a bool, and is put back.
+        """
         from confluent_kafka.schema_registry import prefix_schema_id_deserializer
         from confluent_kafka.schema_registry.serde import SchemaId
         from google.protobuf.json_format import MessageToDict

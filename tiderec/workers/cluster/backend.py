@@ -159,7 +159,10 @@ class ClusterBackend:
         return await self._call(lambda replica: replica.engine.find_items(query, k))
 
     async def audience(self, wanted: AudienceRequest) -> Audience:
-        """It may take long, so it is given up only when the workers fall silent, this one included."""
+        """Finds an audience.
+
+        It may take long, so it is given up only when the workers fall silent, this one included.
+        """
         outcome = asyncio.wrap_future(self._running.worker.questions.audience(wanted))
         try:
             while not (await asyncio.wait([outcome], timeout=1))[0]:

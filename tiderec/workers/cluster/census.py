@@ -44,7 +44,10 @@ class Census:
         self._counts = {name: count for name, count in self._counts.items() if count.asked_ms > oldest_ms}
 
     def _add(self, replica: Replica, given: TotalsGiven) -> None:
-        """Each partition must count once, even if a worker that has been replaced answers too."""
+        """Adds one worker's totals.
+
+        Each partition must count once, even if a worker that has been replaced answers too.
+        """
         count = self._counts[given.name]
         if not count.partitions.isdisjoint(given.partitions):
             return

@@ -60,7 +60,7 @@ class Configured(msgspec.Struct, tag=True):
 
 
 class Question(msgspec.Struct, tag=True):
-    """For the user's owner: a request or a page, or else for everything held."""
+    """Asks the worker that owns a user for a list or a page, or else for everything held."""
 
     name: str
     asked_ms: int
@@ -80,7 +80,7 @@ class Ready(msgspec.Struct, tag=True):
 
 
 class TotalsAsked(msgspec.Struct, tag=True):
-    """For every worker."""
+    """Asks every worker for the totals of its users' impressions."""
 
     name: str
     asked_ms: int
@@ -94,7 +94,7 @@ class TotalsGiven(msgspec.Struct, tag=True):
 
 
 class AudienceAsked(msgspec.Struct, tag=True):
-    """For every worker."""
+    """Asks every worker for its part of an audience."""
 
     name: str
     asked_ms: int
@@ -157,7 +157,7 @@ def append(context: Context, entry: Entry) -> bytes:
 
 
 def append_if_it_fits(context: Context, entry: Entry) -> bool:
-    """For an entry whose size a client decides. One that Kafka refused would stop the worker."""
+    """Appends an entry whose size a client decides, unless Kafka would refuse it, which would stop the worker."""
     if is_fit := fits(context.settings.kafka, pack(entry)):
         append(context, entry)
     return is_fit

@@ -30,7 +30,10 @@ _GRACE_SECONDS = 20.0  # for a last checkpoint, if Kafka does not answer
 
 
 class Process:
-    """Another runtime may bring its own group, and `wrap` the log to bring its own input."""
+    """Runs a worker on real Kafka.
+
+    Another runtime may bring its own group, and `wrap` the log to bring its own input.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,7 @@ class Process:
             self._cleanup = stack.pop_all()
 
     def run(self) -> None:
-        """Until `stop`, and then saves. Kernels are loaded first, while other workers still serve all the users."""
+        """Works until `stop` is called, and then saves."""
         try:
             rehearse(Engine(self.worker.context.settings, MemoryStore()))
             while not self._is_stopping:
@@ -83,7 +86,7 @@ class Process:
         return not self._has_failed and time.monotonic() - active_at < _FROZEN_SECONDS
 
     def stop(self) -> None:
-        """For a signal handler or another thread."""
+        """Asks `run` to end. A signal handler or another thread may call it."""
         self._log.give_up_at = time.monotonic() + _GRACE_SECONDS
         self._is_stopping = True
 
@@ -109,7 +112,7 @@ def _open(folder: Path, overrides: Mapping[str, Any]) -> Store:
 
 
 def _in_thread(work: Callable[[], bytes]) -> Future[bytes]:
-    """A daemon, so that a long refit cannot hold up a shutdown."""
+    """Runs work in a daemon thread, so that a long refit cannot hold up a shutdown."""
     outcome = Future[bytes]()
 
     def run() -> None:

@@ -29,7 +29,10 @@ log = logging.getLogger(__name__)
 
 
 class Questions:
-    """`call` and `ask` are for other threads. Their futures may be cancelled."""
+    """Takes questions to the worker's thread.
+
+    `call` and `ask` are for other threads. Their futures may be cancelled.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -138,7 +138,7 @@ class Replica:
             self._forget_spent_ids()
 
     def _forget_spent_ids(self) -> None:
-        """The ids of an erased person are needed until no partition can be rerun from before the erasure."""
+        """Drops the ids of an erased person, once no partition can be rerun from before the erasure."""
         progress = self.progress
         if progress.forgetting is None and self.engine.sign_ins.has_doubts:
             progress.forgetting = progress.events_until, self.engine.sign_ins.count
@@ -157,7 +157,7 @@ class Replica:
         self.commits.seconds = min(self.commits.seconds, _ERASURE_SECONDS)
 
     def _run_of(self, pair: tuple[int, Entry]) -> int:
-        """It is the same for neighbouring entries of events, as long as the same partitions are ours."""
+        """Returns a key that is the same for neighbouring entries of events, while the same partitions are ours."""
         offset, entry = pair
         return sum(start <= offset for start in self.owned.values()) if isinstance(entry, Events) else -1 - offset
 
@@ -191,7 +191,7 @@ class Replica:
 
     @contextmanager
     def _making_list(self, request: Event | None) -> Iterator[None]:
-        """A list changes no state, so one that raises needs no going back."""
+        """Catches an error in making a list. That changes no state, so nothing has to be undone."""
         try:
             yield
         except NOT_THE_INPUT:
@@ -208,7 +208,7 @@ class Replica:
             self.on_rejects([reject])
 
     def make_due_lists(self, has_backlog: bool) -> None:
-        """All at once, as of now. In a backlog they would soon be superseded, so catching up comes first."""
+        """Makes the due lists all at once. In a backlog they would soon be superseded, so catching up comes first."""
         engine = self.engine
         now = self._context.now_ms()
         baskets = self._baskets

@@ -158,7 +158,10 @@ class Worker:
                 yield
 
     def _follow(self, config: ClusterConfig, replica: Replica) -> Steps[None]:
-        """Each turn ends between applying and publishing, where `step` finds out whether the users are still ours."""
+        """Follows the journal, a turn at a time.
+
+        Each turn ends between applying and publishing, where `step` finds out whether the users are still ours.
+        """
         context = self.context
         journal = replica.journal
         intake = self._new_intake(config, journal, self._survey(config), replica.owned)
@@ -196,7 +199,10 @@ class Worker:
                 yield from drop_others(context, config.partitions, ())
 
     def _ask_for_settings(self, replica: Replica) -> None:
-        """Once in a run, so that two workers whose settings differ do not undo each other's for ever."""
+        """Asks the cluster to take this worker's settings.
+
+        It asks once in a run, so that two workers whose settings differ do not undo each other's for ever.
+        """
         if self._overrides and replica.journal.is_at_end:
             current = replica.engine.settings
             wanted = configuration.resume(configuration.learned_under(current), self._overrides)
@@ -233,7 +239,7 @@ class Worker:
         return self.intake
 
     def _tick(self, replica: Replica, intake: Intake) -> None:
-        """The wall clock is followed only when no older events are waiting anywhere."""
+        """Moves the clock on to the wall clock, but only when no older events are waiting anywhere."""
         engine = replica.engine
         journal = replica.journal
         now = self.context.now_ms()
