@@ -28,13 +28,17 @@ class Controls:
 
     def unwanted(self, family: str, user: str) -> list[str]:
         """The ids that this person has ruled out of the feeds of a family."""
-        if not self.dismissals and not (family == Follows.family and Ratings.family in self._domains):
+        if not self.dismissals and not (
+            family == Follows.family and (self._sign_ins or Ratings.family in self._domains)
+        ):
             return []
         held = self.dismissals.of(user)
         if family != Follows.family:
             return self._items(user, held[held["item"] > 0]) if len(held) else []
         is_lifted = dict(zip(self.accounts(held), held["is_lifted"].tolist(), strict=True)) if len(held) else {}
         names = [name for name in is_lifted if name and not is_lifted[name]]
+        if isinstance(follows := self._domains.get(Follows.family), Follows):
+            names += follows.blockers_of_stranger(user)
         ratings = self._domains.get(Ratings.family)
         return names + ratings.distrusted(user) if isinstance(ratings, Ratings) else names
 

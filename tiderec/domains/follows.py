@@ -121,6 +121,14 @@ class Follows(Domain):
         for actor, target, time in graph.follows_of(row)[["user", "target", "time"]].tolist():
             yield Event("follow", time, user=self.vocabulary.name(actor), target=self.vocabulary.name(target))
 
+    def blockers_of_stranger(self, user: str) -> list[str]:
+        """Who has blocked an id since it was erased, while it has no account by which a model would know."""
+        key = key_of(user.encode())
+        if self.vocabulary.row(user) or self.sign_ins.erased_at(np.array([key]))[0] == NEVER:
+            return []
+        blockers, blocked, times = self.graph.cuts.acts("block", key)
+        return self._known(blockers[times > self.graph.cuts.latest(blockers, blocked, "unblock")])
+
     def name_of(self, key: int) -> str:
         """The id of the account with this key. It is empty for one that is unknown, or has been erased."""
         return self.vocabulary.name(self.vocabulary.index.find(np.array([key])).item())

@@ -117,7 +117,9 @@ class SignIns:
         for number in doubted[ids["doubted"][doubted] <= count].tolist():
             marks = self.marks(number)
             sign_ins = np.concatenate([marks[marks["kind"] == SIGN_IN], self.sign_ins_as(number)])
+            pairs = sign_ins[["id", "target"]].tolist()
             is_spent = (self.owners(sign_ins["target"], sign_ins["time"], erases_ties=True) == NOBODY).all()
+            is_spent &= not any(self.signed_in_as(guest, END_OF_TIME) == target for guest, target in pairs)
             if is_spent and ids["name"][number]:
                 self._names.erase(ids["name"].item(number))
                 ids["name"][number] = 0
