@@ -108,6 +108,22 @@ def test_trials_keep_to_the_rules_and_pages_do_not_overlap():
         assert not [item for item in ids(ask(host, user, feed="buy-again")) if "new" in item]
 
 
+def test_the_results_of_a_search_are_not_put_on_trial():
+    results = [*(f"i{number}" for number in range(40)), *(f"new{at}" for at in range(300))]
+    daring, plain = with_new_items(impressions__explore=0.5), with_new_items(**NO_TRIALS)
+    for user in USERS[:8]:
+        one, other = (ask(host, user, candidates=results, ordered=True, k=24) for host in (daring, plain))
+        assert one.items == other.items
+
+
+def test_an_arm_may_go_without_trials():
+    arms = {"control": {"share": 0.5, "explore": 0}, "ranked": {"share": 0.5}}
+    host = with_new_items(experiment__name="spring", experiment__arms=arms)
+    lists = [ask(host, user) for user in USERS]
+    assert {one.arm for one in lists} == set(arms)
+    assert {one.arm for one in lists if any("new" in item for item in ids(one))} == {"ranked"}
+
+
 def test_an_item_that_fails_its_trial_sinks_and_one_that_passes_rises():
     host = trained(
         [*SHOP, *(command("item", 61, item=item, category="c0") for item in ("dud", "hit")), shown("x", [], 61)]
