@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -82,7 +83,7 @@ def test_the_blend_finds_an_unsold_item_by_its_title_once_the_title_is_known():
     [(protocol, name) for protocol, names in BY_PROTOCOL.items() for name in names if "," not in name],
 )
 def test_a_baseline_sees_nothing_after_its_question(protocol, name):
-    events = kits() if protocol == "cart" else walks()
+    events = walks() if protocol == "next" else kits()
     trial = trial_of(events, protocol=protocol)
     lists = BASELINES["products"][name](trial)
     cut = int(np.median(trial.scored["place"]))
@@ -112,3 +113,34 @@ def test_the_ranker_is_compared_with_it(tmp_path, events, flags):
     rivals = BY_PROTOCOL["cart" if flags else "next"]
     assert figures[result["against"]] == max(figures[name] for name in rivals)
     assert figures["ranker"] > 2 * figures["personal-frequency"]
+
+
+def test_weighted_ndcg_pays_little_for_a_best_seller():
+    trial = trial_of(
+        in_order(kits() + [command("purchase", n / 10, user=f"u{n}", item="bag") for n in range(600)]),
+        protocol="together",
+    )
+    assert all(len(cart) == 1 for cart in trial.carts.values())
+    lists = np.zeros((len(trial.questions), trial.depth), np.int64)
+    lists[:, 0] = key("bag")
+    sales = Counter(trial.log.acts.item.tolist())
+    gained = best = 0
+    for span in trial.truth_spans:
+        wanted = trial.truth["item"][span].tolist()
+        gains = sorted(((sales[item] + 30) ** -0.75 for item in wanted), reverse=True)
+        gained += (key("bag") in wanted) * 630**-0.75
+        best += sum(gain / np.log2(place + 2) for place, gain in enumerate(gains))
+    figures = Marks(trial, lists).figures()
+    assert figures["weighted_ndcg@10"] == pytest.approx(gained / best)
+    assert figures["weighted_ndcg@10"] < figures["ndcg@10"] / 3
+
+
+def test_the_command_tests_the_together_feed(tmp_path):
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, kits())))
+    command_line = ["evaluate", str(log), "--feed", "together", "--model", "together"]
+    result = json.loads(CliRunner().invoke(app, [*command_line, "--json"]).stdout)
+    figures = {row["name"]: row["metrics"][result["headline"]] for row in result["rows"]}
+    assert result["headline"] == "weighted_ndcg@10"
+    assert figures.keys() == {"together", "same-basket", "same-basket,power=0"} and min(figures.values()) > 0.9
+    assert "Weighted" in CliRunner().invoke(app, [*command_line, "--report", str(tmp_path / "report.html")]).stdout
+    assert "Weighted NDCG" in (tmp_path / "report.html").read_text()

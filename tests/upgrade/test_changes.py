@@ -90,6 +90,7 @@ def test_models_side_by_side_learn_what_each_would_alone(monkeypatch):
     assert len(models.by_scope) == 2
     for name in names:
         models.main = models.by_arm[name]
+        engine.counters.version += 1  # so that the request is planned again
         assert engine.recommend("u1", "products").items == alone[name].items
 
 

@@ -84,7 +84,7 @@ import os, sys
 from tiderec.workers.durable import DurableEngine
 writer = DurableEngine(sys.argv[1])
 write = writer.store.write
-writer.store.write = lambda changes: ({when == "after"} and write(changes), os.kill(os.getpid(), 9))
+writer.store.write = lambda changes, _: ({when == "after"} and write(changes), os.kill(os.getpid(), 9))
 writer.commit()
 """
     assert subprocess.run([sys.executable, "-c", program, folder]).returncode == -9

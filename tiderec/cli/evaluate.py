@@ -15,7 +15,7 @@ from tiderec.cli.common import AsJson, Config, Feed, Sets, console, overrides, p
 from tiderec.errors import LogError, TiderecError
 from tiderec.schema import settings
 from tiderec.schema.events import parse_event
-from tiderec.schema.feeds import DUE
+from tiderec.schema.feeds import DUE, TOGETHER
 from tiderec.schema.requests import PARAMETERS
 from tiderec.wording import counted
 
@@ -38,7 +38,7 @@ def evaluate(
     paths: logs.Logs,
     feed: Feed = None,
     models: Annotated[list[str] | None, _option("--model", "NAME", "A row: NAME or NAME,SETTING=VALUE,...")] = None,
-    protocol: Annotated[str | None, _option("--protocol", "P", "stream, cart, next, last or random.")] = None,
+    protocol: Annotated[str | None, _option("--protocol", "P", "stream, cart, together, next, last or random.")] = None,
     train_share: Annotated[float | None, _option("--train-share", "SHARE", "Default: 0.8 or 0.9.")] = None,
     ks: Annotated[list[int] | None, _option("-k", "N", "Default: 1, 3, 5, 10 and 20.", min=1, max=_MAX_K)] = None,
     days: Annotated[str | None, _option("--days", "X", PARAMETERS["days"].help)] = None,
@@ -89,6 +89,9 @@ def evaluate(
     from tiderec.evaluation.specs import ModelSpec, line_up
     from tiderec.evaluation.sweep import sweep, variants
 
+    if feed == TOGETHER:  # it is a row, so that the other models can be asked the same
+        feed = "products"
+        protocol = protocol or TOGETHER
     log = _read(paths, chosen, feed, protocol)
     family = DUE if feed == DUE else log.family
     specs = line_up(family, models or [], given, against, "next" if log.browses else protocol, log.has_shown)

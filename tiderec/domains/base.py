@@ -98,15 +98,33 @@ class Domain(ABC):
         for scope in scopes:
             settings = self.models.by_scope[scope].settings
             twin = self.blank(settings)
-            count, done = twin.prepare_held(self), 0
+            count = twin.prepare_held(self)
             name = getattr(settings.models, self.family)
             log.warning("Warming up the %s model %s from the %s events that are held.", self.family, name, f"{count:,}")
-            while done < count:
-                start, done = done, min(max(2 * done, _FIRST_REFIT), count)
-                twin.learn(start, done, END_OF_TIME if done == count else -END_OF_TIME)
-                twin.load_fitted(twin.models.fit(twin.models.refit_inputs()))
+            twin.go_through(count)
             for name, column in self.models.columns_of(scope).items():
                 column.assign(twin.models.columns_of("")[name].data)
+
+    def go_through(self, count: int) -> None:
+        """In a blank domain: learns the prepared events, with a refit each time that their number has doubled."""
+        done = 0
+        while done < count:
+            start = done
+            done = min(max(2 * done, _FIRST_REFIT), count)
+            self.learn(start, done, END_OF_TIME if done == count else -END_OF_TIME)
+            self.load_fitted(self.models.fit(self.models.refit_inputs()))
+
+    # Refits
+
+    def wants_refit(self, is_idle: bool) -> bool:
+        """Whether something calls for one before the schedule does. `is_idle` says that a live stream has paused."""
+        return False
+
+    def refit_inputs(self) -> Arrays:
+        return self.models.refit_inputs()
+
+    def fit(self, inputs: Arrays) -> Arrays:
+        return self.models.fit(inputs)
 
     def begin_recount(self, share: float) -> Callable[[], Arrays]:
         """Returns work for another thread, whose result joins a refit's.
@@ -128,6 +146,10 @@ class Domain(ABC):
     def filters(self) -> Filters | None:
         """The catalogue's, if what it recommends can be in there."""
         return None
+
+    def doubts_any(self, rows: Array) -> bool:
+        """Whether one of these rows may be listed only to those who have seen it, so that not all can be ranked."""
+        return False
 
     def by_row(self, by_item: Array) -> Array:
         """Takes an array that goes by the catalogue's rows to one that goes by the domain's."""

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from math import isnan
 
 import msgspec
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from tiderec.compiled.numerics import Array
 from tiderec.domains.base import END_OF_TIME, FALLBACK, Domain
 from tiderec.domains.models import Models
+from tiderec.domains.relearning import Relearning
 from tiderec.domains.shop_lists import ShopLists
 from tiderec.domains.shop_loop import ShopLoop
 from tiderec.models.base import Arrays
@@ -45,6 +47,7 @@ class Purchases(ShopLists):
         self.catalogue, self.cache = self.shop.catalogue, self.shop.cache
         self.vocabulary = self.catalogue.vocabulary
         self.models = Models(self.family, self.shop, settings, Popular)
+        self.relearning = Relearning(self.shop, self.models, partial(Purchases, others={}))
         self._loop = ShopLoop()
         self._steps, self._stated = np.zeros(0, STEP), NOTHING_STATED
         self._after_listings: list[int] = []  # the steps that follow `item` events, if groups may have changed
@@ -102,9 +105,9 @@ class Purchases(ShopLists):
 
     def prepare_held(self, other: "Purchases") -> int:
         self.shop.mirror(other.shop)
-        return self._prepare_history(other.shop.history.copy(), other.shop.views.history.copy())
+        return self.prepare_history(other.shop.history.copy(), other.shop.views.history.copy())
 
-    def _prepare_history(self, entries: Array, views: Array) -> int:
+    def prepare_history(self, entries: Array, views: Array) -> int:
         """Shoppers go by their keys here, since the history holds no ids."""
         users, starts, lines = by_shopper(entries)
         firsts = np.arange(len(users), dtype=np.int32) * 8
@@ -147,9 +150,20 @@ class Purchases(ShopLists):
         if not self.shop.is_much_regrouped:
             return False
         self.catalogue.grouping.data["moved"] = 0
+        self.shop.outdated.data["events"] = 0
         self._learn_afresh(list(self.models.by_scope))
         self.models.make_room()
         return True
+
+    def wants_refit(self, is_idle: bool) -> bool:
+        """It waits for the end of a catalogue that is still arriving."""
+        return self.relearning.is_due and (is_idle or not self.shop.outdated.data["is_listing"][0])
+
+    def refit_inputs(self) -> Arrays:
+        return super().refit_inputs() | self.relearning.inputs()
+
+    def fit(self, inputs: Arrays) -> Arrays:
+        return super().fit(inputs) | self.relearning.fit(inputs)
 
     def begin_recount(self, share: float) -> Callable[[], Arrays]:
         """Returns work that counts intervals again from the history.
@@ -167,7 +181,7 @@ class Purchases(ShopLists):
         def recount() -> Arrays:
             counted: Arrays = {}
             for scope, twin in twins.items():
-                twin.learn(0, twin._prepare_history(entries, entries[:0]), END_OF_TIME)
+                twin.learn(0, twin.prepare_history(entries, entries[:0]), END_OF_TIME)
                 sales = twin.catalogue.sales.data[: twin.vocabulary.known]
                 counted |= {_POOLED + field: sales[field] for field in _REPEAT_FIELDS}
                 counted |= {f"{scope}{_POOLED}{at}": one.data for at, one in enumerate(twin.model.counted_columns())}
@@ -177,6 +191,7 @@ class Purchases(ShopLists):
 
     def load_fitted(self, fitted: Arrays) -> None:
         super().load_fitted(fitted)
+        self.relearning.load(fitted)
         for scope, model in self.models.by_scope.items():
             assert isinstance(model, PurchaseModel)
             for at, column in enumerate(model.counted_columns()):

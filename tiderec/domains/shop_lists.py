@@ -34,5 +34,8 @@ class ShopLists(Domain):
     def as_ranked(self, wanted: Filter) -> Filter:
         return wanted._replace(by_product=True) if self.catalogue.has_variants else wanted
 
+    def doubts_any(self, rows: Array) -> bool:
+        return bool(self.shop.doubted.data.take(rows).any())
+
     def items_at(self, rows: Array) -> Array:
         return rows

@@ -168,9 +168,7 @@ class Engine(Persons):
         elif kind == Kind.REFIT and self._schedules_refits:
             self.close_baskets()
             for refits in self._refits.values():
-                refits.abandon()
-                refits.start(clock)
-                refits.finish()
+                refits.refit_now(clock)
         elif kind == Kind.TICK and self._schedules_refits and batch.rows["amount"][at] > 0:  # no fit was running
             for refits in self._refits.values():
                 refits.tick(clock)
@@ -183,9 +181,14 @@ class Engine(Persons):
     def end_catalogue(self) -> None:
         """For a driver that knows that no more of the catalogue is coming. Otherwise the next event shows that."""
         shop = self._domains.get(Purchases.family)
-        if isinstance(shop, Purchases) and shop.relearn_if_regrouped():
-            self.counters.version += 1
-            self.unsaved += 1
+        if not isinstance(shop, Purchases):
+            return
+        if not shop.relearn_if_regrouped():
+            if not (shop.relearning.is_due and self._schedules_refits):
+                return
+            self._refits[shop.family].refit_now(self.clock or 0)
+        self.counters.version += 1
+        self.unsaved += 1
 
     def count_rejected(self, count: int) -> None:
         self.counters.rejected += count

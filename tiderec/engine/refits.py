@@ -105,7 +105,7 @@ class Refits:
         new = state["seen"] - state["seen_then"]
         enough = max(rules.min_events, rules.growth * state["size_then"])
         stale = live_clock is not None and live_clock >= state["clock_then"] + rules.every_hours * 3_600_000
-        if new >= enough or (new and stale):
+        if new >= enough or (new and stale) or (new and self._domain.wants_refit(live_clock is not None)):
             return True
         watched = rules.on_drift and self._domain.model.is_refitted() and new >= enough / 4
         return bool(watched and has_drifted(self._domain.model.hits.since(state["hits_then"])))
@@ -121,15 +121,21 @@ class Refits:
 
     def start(self, clock: int) -> None:
         self.note_start(clock)
-        self._fit = self._ahead or self._launch(self._domain.models.refit_inputs())
+        self._fit = self._ahead or self._launch(self._domain.refit_inputs())
         self._ahead = None
         if self._fit:
             self._swap_at = int(self.state["seen"] + 1 + self.state["size_then"] * min(self._rules.growth, 1) // 2)
             self._unsaved = self._fit.inputs
 
+    def refit_now(self, clock: int) -> None:
+        """Refits and waits for the result, in place of any refit under way."""
+        self.abandon()
+        self.start(clock)
+        self.finish()
+
     def run_ahead(self, is_wanted: bool) -> None:
         """Sets going the work of a `start` that is to come before any other event, or forgets it."""
-        self._ahead = self._launch(self._domain.models.refit_inputs()) if is_wanted else None
+        self._ahead = self._launch(self._domain.refit_inputs()) if is_wanted else None
 
     def resume(self) -> None:
         """Sets going again a refit that began before a restart."""
@@ -148,7 +154,7 @@ class Refits:
         """Runs a fit. One that raises would do so after each restart too, so it is logged and passed over."""
         began = time.perf_counter()
         try:
-            return self._domain.models.fit(inputs) | recount()
+            return self._domain.fit(inputs) | recount()
         except Exception:
             log.exception("a refit of %s failed; the model stays as it is until the next one", self._domain.family)
             return {}
@@ -174,7 +180,7 @@ class Refits:
     def begin_shared(self, clock: int, share: float) -> Callable[[], bytes]:
         """Copies a refit's inputs, and returns work for another thread. `share` is this worker's share of the users."""
         self.note_start(clock)
-        work = partial(self._run, self._domain.models.refit_inputs(), self._domain.begin_recount(share))
+        work = partial(self._run, self._domain.refit_inputs(), self._domain.begin_recount(share))
         return lambda: to_bytes(work())
 
     def load_shared(self, clock: int, result: bytes) -> None:

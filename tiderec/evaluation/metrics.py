@@ -13,7 +13,7 @@ import numpy as np
 from tiderec.compiled.numerics import Array
 from tiderec.evaluation.log import numbered
 from tiderec.evaluation.protocols import Split
-from tiderec.schema.feeds import DUE
+from tiderec.schema.feeds import DUE, TOGETHER
 
 ERRORS = ("rmse", "mae", "nmae", "nrmse")
 LOSSES = (*ERRORS, "log_loss", "brier")  # lower is better
@@ -51,6 +51,18 @@ def ranking_sums(questions: Array, places: Array, ks: tuple[int, ...], count: in
         sums[f"conversion@{k}"] = np.sign(hits)
         sums[f"precision@{k}"] = hits / k
         sums[f"recall@{k}"] = hits / np.maximum(wanted, 1)
+    return sums
+
+
+def weighted_sums(questions: Array, places: Array, gains: Array, ks: tuple[int, ...], count: int) -> Sums:
+    """The DCG of hits that each have their own gain, and the best there could be. The measure is of all questions."""
+    order = np.lexsort((-gains, questions))
+    best_places = np.empty(len(order))
+    best_places[order] = np.arange(len(order)) - questions[order].searchsorted(questions[order])
+    sums = {}
+    for k in ks:
+        for name, at in ((f"weighted_ndcg@{k}", places), (f"ideal gain {k}", best_places)):
+            sums[name] = np.bincount(questions, gains * (at < k) / np.log2(at + 2), count)
     return sums
 
 
@@ -135,7 +147,8 @@ def _list_measures(totals: Sums) -> Iterator[tuple[str, Array]]:
     for name, total in totals.items():
         measure, _, k = name.partition("@")
         if k:
-            yield name, total / totals["asked again" if measure == "diversity" else "asked"]
+            divisors = {"diversity": "asked again", "weighted_ndcg": f"ideal gain {k}"}
+            yield name, total / totals[divisors.get(measure, "asked")]
         if measure == "recall":  # F1 is of the mean precision and the mean recall (Eq. 3.14)
             precision = totals[f"precision@{k}"]
             yield f"f1@{k}", 2 * precision * total / np.maximum(precision + total, 1e-30) / totals["asked"]
@@ -186,6 +199,8 @@ class Marks:
             sums_of = chance_sums if trial.log.feed == DUE else error_sums
             return sums_of(truth["question"], truth["value"], self._answers[part], count)
         sums = ranking_sums(truth["question"], self._places[part], trial.plan.ks, count)
+        if trial.plan.protocol == TOGETHER:
+            sums |= weighted_sums(truth["question"], self._places[part], trial.gains[part], trial.plan.ks, count)
         if (revenue := trial.log.revenue) is not None:
             sums |= revenue_sums(truth["question"], self._places[part], revenue[truth["act"]], trial.plan.ks, count)
         return sums | {name: column * sums["asked"] for name, column in self._diversity.items()}

@@ -1,7 +1,8 @@
 """Ways to cut a log into what a model may learn from and what it is asked to foresee."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ from tiderec.evaluation.repurchases import dates, repurchases
 from tiderec.models.base import DEFAULT_DAYS
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import MAX_LIST, Event
-from tiderec.schema.feeds import DUE
+from tiderec.schema.feeds import DUE, TOGETHER
 from tiderec.wording import counted
 
 MIN_QUESTIONS = 20
-IN_TIME_ORDER = ("stream", "cart", "next")
+IN_TIME_ORDER = ("stream", "cart", "next", TOGETHER)
 _FULLEST_CART = 100
 _MOST_LISTS = 4000  # questions asked, unless told otherwise
 _MOST_PREDICTED = 50_000  # the same, where the answers are predictions
@@ -54,8 +55,8 @@ class Plan:
             raise SettingsError(f"there is no protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
         if log.feed == DUE and (protocol != "stream" or not log.timed):
             raise LogError("due is about time, so it takes --protocol stream and purchases at different times")
-        if protocol == "cart" and log.family != "products":
-            raise LogError(f"--protocol cart takes purchases, and the feed is {log.feed}")
+        if protocol in ("cart", TOGETHER) and log.family != "products":
+            raise LogError(f"--protocol {protocol} takes purchases, and the feed is {log.feed}")
         if protocol != "random" and not log.timed:
             raise LogError(
                 f"--protocol {protocol} needs {log.noun} at different times; "
@@ -109,6 +110,12 @@ class Split:
         """How many things a list could hold. Anyone may be followed, even if nobody follows them yet."""
         acts = self.log.acts
         return len(np.union1d(acts.item, acts.user) if self.log.family == "follows" else np.unique(acts.item))
+
+    @cached_property
+    def gains(self) -> Array:
+        """What each element of the truth is worth under `together`: the less, the more its item sells anyway."""
+        items, sales = np.unique(self.log.acts.item, return_counts=True)
+        return (sales[items.searchsorted(self.truth["item"])] + 30.0) ** -0.75
 
     def name(self, act: int, column: str) -> str:
         return self.log.events.read(self.log.acts.event[act], column)
@@ -225,13 +232,13 @@ def _stream(log: Log, share: float, draw: np.random.Generator) -> _Cut:
     return _Cut(log.events, training, asker, place_in_group(acts.pair) > 0, questions)
 
 
-def _cart(log: Log, share: float, draw: np.random.Generator) -> _Cut:
-    """As `_stream`, but a random half of each basket is in the cart, and the rest is wanted."""
+def _cart(log: Log, share: float, draw: np.random.Generator, fullest: int = _FULLEST_CART) -> _Cut:
+    """As `_stream`, but a random half of each basket, up to `fullest` items, is in the cart. The rest is wanted."""
     cut = _stream(log, share, draw)
     baskets = numbered(log.acts.user, log.acts.time)
     order = draw.permutation(len(baskets))
     is_carted = np.empty(len(baskets), bool)
-    halves = np.minimum(_share_of(baskets, 0.5), _FULLEST_CART)
+    halves = np.minimum(_share_of(baskets, 0.5), fullest)
     is_carted[order] = place_in_group(baskets[order]) < halves[order]
     cut.questions["again"] = -1
     asker = np.where((halves > 0) & ~is_carted, cut.asker, -1)
@@ -281,7 +288,14 @@ def _last(log: Log, share: float, draw: np.random.Generator) -> _Cut:
     return cut._replace(events=events, questions=np.concatenate([cut.questions, again]))
 
 
-PROTOCOLS = {"stream": _stream, "last": _last, "random": _random, "cart": _cart, "next": _next}
+PROTOCOLS: dict[str, Callable[[Log, float, np.random.Generator], _Cut]] = {
+    "stream": _stream,
+    "last": _last,
+    "random": _random,
+    "cart": _cart,
+    "next": _next,
+    TOGETHER: partial(_cart, fullest=1),
+}
 
 
 def _held_out(log: Log, hidden: Array) -> _Cut:
@@ -331,7 +345,7 @@ def _what_is_missing(log: Log, plan: Plan, span: str, found: int) -> str:
     acts = log.acts
     kind = {"buy-again": "repeat ", "discover": "first-time "}.get(log.feed, "") + log.noun
     if plan.protocol in IN_TIME_ORDER:
-        visits = {"cart": "baskets of several items", "next": "later visits"}.get(plan.protocol, "visits")
+        visits = {"stream": "visits", "next": "later visits"}.get(plan.protocol, "baskets of several items")
         needed = f"{visits} with {kind} after the first {plan.train_share:.0%} of the {log.noun}"
     elif plan.protocol == "random" and log.family in VALUED:
         needed = f"users among the hidden {held:.0%} of the {log.noun}"

@@ -13,6 +13,7 @@ from tiderec.evaluation.results import Evaluation, Row
 
 _COLOURS = 10  # in the style sheet
 _MEANINGS = {
+    "weighted_ndcg": "The same as NDCG, but a hit is worth less the more its item sells anyway.",
     "ndcg": "Hits, worth more near the top of the list. A perfect list has 1.",
     "conversion": "The share of lists with at least one hit.",
     "precision": "Hits, divided by K.",

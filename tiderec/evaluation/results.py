@@ -12,7 +12,7 @@ from tiderec.evaluation.metrics import LOSSES, Band, Marks, Sums, calibration, i
 from tiderec.evaluation.protocols import Split
 from tiderec.evaluation.specs import GroupFacts, ModelSpec
 from tiderec.schema.events import format_time
-from tiderec.schema.feeds import DUE
+from tiderec.schema.feeds import DUE, TOGETHER
 from tiderec.schema.settings import Overrides
 
 _ACTIVITY_FROM = (0, 1, 5, 20, 80, 320)  # acts learned before the question
@@ -82,7 +82,8 @@ def headline_of(trial: Split) -> str:
         return "skill"
     if trial.is_valued:
         return "nmae" if trial.log.family == "sites" else "rmse"
-    return f"ndcg@{10 if 10 in trial.plan.ks else trial.depth}"
+    measure = "weighted_ndcg" if trial.plan.protocol == TOGETHER else "ndcg"
+    return f"{measure}@{10 if 10 in trial.plan.ks else trial.depth}"
 
 
 def merit(measure: str, value: float) -> float:

@@ -21,12 +21,13 @@ from tiderec.schema import settings
 from tiderec.schema.arms import NO_EXPERIMENT
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event
-from tiderec.schema.feeds import DUE, family_of
+from tiderec.schema.feeds import DUE, TOGETHER, family_of
 from tiderec.schema.lists import Recommendations
 from tiderec.state.keys import as_spans, keys_of
 from tiderec.workers.durable import DurableEngine
 
 _MODELS = {family: [*names] for family, names in MODELS.items()} | {DUE: [DUE]}
+_MODELS["products"].append(TOGETHER)
 _BESIDE_THE_DEFAULT = {
     DUE: (),
     "products": ("pimf", "top-pop"),
@@ -91,7 +92,9 @@ class ModelSpec:
         """Raises `SettingsError` for a bad value, so it serves as a check before any work is done."""
         if self.is_baseline:
             return {name: _weight(name, value) for name, value in self.own.items()}
-        model = {"models.products": "top-pop"} if self.family == DUE else {f"models.{self.family}": self.model}
+        model = (
+            {"models.products": "top-pop"} if self.model in (DUE, TOGETHER) else {f"models.{self.family}": self.model}
+        )
         chosen = given | {**NO_EXPERIMENT, "models.follows": "top-pop"} | model | self.own
         check_models(settings.build(chosen))
         return chosen
@@ -104,7 +107,7 @@ class ModelSpec:
             np.zeros(len(trial.truth)) if trial.is_valued else np.zeros((len(trial.questions), trial.depth), np.int64)
         )
         with DurableEngine(None, self.overrides(given)) as durable:
-            for batch in with_requests(trial):
+            for batch in with_requests(trial, TOGETHER if self.model == TOGETHER else None):
                 for one in durable.engine.apply(batch):
                     note_answer(trial, one, answers)
                 if durable.is_commit_due:
@@ -121,10 +124,13 @@ def line_up(
     has_shown: bool = False,
 ) -> list[ModelSpec]:
     """The rows asked for and the bar to beat. With none, the configured model, a few others and every baseline."""
+    if protocol == TOGETHER and family == "products":
+        texts = texts or [TOGETHER, settings.build(given).models.products]
     if not texts:
         texts = [getattr(settings.build(given).models, family, DUE), *_BESIDE_THE_DEFAULT[family], *BASELINES[family]]
         texts = [text for text in texts if text not in (*chain(*BY_PROTOCOL.values()), SHOWN)]
-    always = (*ALWAYS[family], *(BY_PROTOCOL.get(protocol or "", ()) if family == "products" else ()))
+    always = () if protocol == TOGETHER and family == "products" else ALWAYS[family]
+    always = (*always, *(BY_PROTOCOL.get(protocol or "", ()) if family == "products" else ()))
     if has_shown and SHOWN in BASELINES[family]:
         always += (SHOWN,)
     elif SHOWN in (*texts, against):
@@ -132,6 +138,8 @@ def line_up(
     specs = [ModelSpec.parse(family, text) for text in (*texts, *always, against) if text is not None]
     for spec in specs:
         spec.overrides(given)
+        if spec.model == TOGETHER and protocol not in (TOGETHER, "cart"):
+            raise SettingsError("the row `together` goes by a basket's items, so it takes --protocol together or cart")
     return list({spec.name: spec for spec in specs}.values())
 
 
@@ -144,7 +152,7 @@ def _weight(name: str, value: Any) -> float:
     raise SettingsError(f"bad setting: {name} is a number from 0 to 256, not {value!r}")
 
 
-def with_requests(trial: Split) -> Iterator[Batch]:
+def with_requests(trial: Split, feed: str | None = None) -> Iterator[Batch]:
     """The trial's events, with each question among them as a `request` event."""
     places = trial.questions["place"][trial.order]
     for start in range(0, len(trial.events) + 1, _BATCH_EVENTS):
@@ -153,16 +161,17 @@ def with_requests(trial: Split) -> Iterator[Batch]:
         if first == stop:
             yield events
             continue
-        requests = Batch.of(_request(trial, number) for number in trial.order[first:stop].tolist())
+        requests = Batch.of(
+            _request(trial, number, feed or trial.log.feed) for number in trial.order[first:stop].tolist()
+        )
         order = np.insert(np.arange(len(events)), places[first:stop] - start, len(events) + np.arange(len(requests)))
         yield Batch.concat([events, requests])[order]
 
 
-def _request(trial: Split, number: int) -> Event:
+def _request(trial: Split, number: int, feed: str) -> Event:
     question = trial.questions[number]
-    request = Event(
-        "request", int(question["time"]), str(number), trial.name(question["act"], "user"), feed=trial.log.feed
-    )
+    user = "" if trial.plan.protocol == TOGETHER else trial.name(question["act"], "user")
+    request = Event("request", int(question["time"]), str(number), user, feed=feed)
     if trial.is_valued:
         request.days = trial.plan.days if trial.log.feed == DUE else None
         request.candidates = [trial.name(act, "object") for act in trial.truth["act"][trial.truth_spans[number]]]

@@ -7,6 +7,7 @@ from tiderec.evaluation.results import Evaluation, Figures, Row, merit
 
 LABELS = {
     "ndcg": "NDCG",
+    "weighted_ndcg": "Weighted NDCG",
     "conversion": "Conversion",
     "precision": "Precision",
     "recall": "Recall",
@@ -45,6 +46,7 @@ def method(result: Evaluation) -> str:
     how = {
         "stream": f"Test-then-train in time order, asking just before visits in the last {held} of the {noun}",
         "cart": f"Test-then-train, with half of a basket in the cart and the rest wanted, in the last {held} of {noun}",
+        "together": f"Test-then-train, given one item of a basket and wanting the rest, in the last {held} of {noun}",
         "next": f"Test-then-train, asking for a user's next view, cart or purchase, in the last {held} of those",
         "last": f"The last {held} of each user's {noun} are hidden, so training sees other users' later {noun}",
         "random": f"A random {held} of {whose} {noun} are hidden"

@@ -181,7 +181,7 @@ def _few_left(scope: Scope, domain: Domain) -> Array | None:
         return None
     rows = np.empty(_FEW, np.int32)
     count = _list_unbarred(scope.barred, scope.left, domain.vocabulary.known, rows)
-    return rows[:count] if count >= 0 else None
+    return rows[:count] if count >= 0 and not domain.doubts_any(rows[:count]) else None
 
 
 @brief_kernel

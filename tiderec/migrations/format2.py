@@ -21,12 +21,25 @@ from tiderec.schema.arms import arm_of
 from tiderec.schema.events import Event
 from tiderec.state.columns import Column, ColumnStore
 from tiderec.state.keys import as_spans, key_of, keys_of
-from tiderec.state.records import LINE, STORED_LINE, ItemList, Parts, take_apart
+from tiderec.state.records import HEAD, LINE, STORED_LINE, ItemList, Parts, take_apart
 from tiderec.state.responses.fatigue import WITHIN_VISIT
 from tiderec.state.seen_ids import SeenIds
 from tiderec.state.sign_ins import SignIns
 from tiderec.state.timelines import ERASURE, MARK, SIGN_IN, SIGN_OUT
 
+_HEAD = np.dtype(
+    [
+        ("purchases", "<i8"),
+        ("basket_time", "<i8"),
+        ("basket_lines", "<i4"),
+        ("older", "<i4"),
+        ("pace", "<f4"),
+        ("is_open", "<i4"),
+        ("refund_time", "<i8"),
+        ("lines", "<f4"),
+        ("is_shared", "<i4"),
+    ]
+)
 _MERGE = np.dtype([("guest", "<i4"), ("target", "<i4"), ("time", "<i8")])
 _MOST_REPEATS = 100  # of a sight, that stand for how often its item was ignored
 
@@ -72,8 +85,8 @@ def settings(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def record(stored: bytes) -> Parts:
-    parts = take_apart(stored, format1.LINE)
-    return parts._replace(lines=recast(parts.lines, STORED_LINE))
+    parts = take_apart(stored, format1.LINE, _HEAD)
+    return parts._replace(head=recast(parts.head, HEAD), lines=recast(parts.lines, STORED_LINE))
 
 
 def upgrade_sign_ins(columns: ColumnStore, sign_ins: SignIns) -> Array:

@@ -12,7 +12,7 @@ from tiderec.compiled.observers import Hook
 from tiderec.compiled.topk import top
 from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
-from tiderec.state.columns import ColumnStore
+from tiderec.state.columns import Column, ColumnStore
 from tiderec.state.hits import HitRecord
 from tiderec.state.vocabulary import Vocabulary
 
@@ -152,6 +152,13 @@ class Model(ABC):
     def load_fitted(self, fitted: Arrays) -> None:
         """Swaps in the result of `fit`. Rows may have been added since its inputs were copied."""
         raise NotImplementedError
+
+    def catalogue_columns(self) -> tuple[Column, ...]:
+        """The weights that it would have learned otherwise under another catalogue: see `domains.relearning`."""
+        return ()
+
+    def count_again(self) -> None:  # noqa: B027
+        """Brings its sums by category or by term into line with the catalogue, once those weights are replaced."""
 
     def groups(self) -> list[Group]:
         return []

@@ -140,6 +140,7 @@ class CartsAndSales(_Ring):
     def forget_ids(self, ids: list[str]) -> None:
         for name in ids:
             self.shop.forget_words(key_of(name.encode()))
+            self.shop.paces.forget(key_of(name.encode()))
 
 
 class RecentLists(_Ring):

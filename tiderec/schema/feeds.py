@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 DUE = "due"
 SIMILAR = "similar"
+TOGETHER = "together"
 
 
 class Feed(NamedTuple):
@@ -43,7 +44,7 @@ TABLE = {
     SIMILAR: Feed(
         "products", {"products": "purchases.similar.Similar", "ratings": _RATED_ALIKE, "sites": _RATED_ALIKE}
     ),
-    "together": Feed("products", {"products": "purchases.feeds.together.Together"}),
+    TOGETHER: Feed("products", {"products": "purchases.feeds.together.Together"}),
     "recent": Feed("products", {"products": "purchases.feeds.recent.Recent"}, has_variants=True),
     "trending": Feed("products", {"products": "purchases.feeds.trending.Trending"}),
     "new": Feed("products", {"products": "purchases.feeds.new.New"}),

@@ -22,20 +22,19 @@ from tiderec.state.catalogue import add_gap, add_sale, begin_epoch, sales_to_cha
 from tiderec.state.clock import up_to
 from tiderec.state.content import index_item
 from tiderec.state.history import remember
-from tiderec.state.pace import begin_basket, count_line, is_one_person
+from tiderec.state.influence import LEAST_HEARD, MAX_DAILY_KEPT, Act, count_people, daily_acts, is_one_person, weigh
 from tiderec.state.prices import add_listed_price, add_paid_price
 from tiderec.state.refunds import add_refund, settle
 from tiderec.state.responses.counting import IS_RESPONSE, count_list, count_response
 from tiderec.state.shop import MAX_BASKET_LINES, MAX_OPEN_BASKETS, IngestArrays, ShopArrays
 from tiderec.state.shoppers import (
     insert_line,
-    lines_until,
     open_basket,
     recent_lines,
     sum_up_oldest,
     summed_at_once,
 )
-from tiderec.state.statements import FACT_FIELDS, FactArrays, Stated, apply_facts, apply_whole_catalogue
+from tiderec.state.statements import FACT_FIELDS, Stated, apply_facts, apply_whole_catalogue
 from tiderec.state.variants import as_products_price, regroup, take_by_product
 from tiderec.state.vocabulary import reveal
 
@@ -80,7 +79,7 @@ def closing_slots(shop: ShopArrays) -> Array:
 @inline
 def is_not_bot(shop: ShopArrays, slot: int) -> bool:
     """Whether this shopper may teach anything that is shared. A bot may not, nor an id that many people use."""
-    return is_one_person(shop.shoppers.heads[slot])
+    return not shop.shoppers.heads[slot].is_muted
 
 
 def next_closing(shop: ShopArrays, cursor: EventCursor) -> bool:
@@ -135,12 +134,14 @@ def _take(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) 
             begin_epoch(shop.view_counts)
     reveal(items.visible, step.item)
     if step.item:
-        _take_facts(shop, ingest.facts, stated, step)
+        _take_facts(shop, ingest, stated, step)
+    ingest.outdated[0].is_listing = step.kind == Kind.ITEM.value
     if shop.responses.lists.written[0] and IS_RESPONSE[step.kind]:
         count_response(shop, step, up_to(step.clock, step.time))
     if step.kind == Kind.SHOWN.value:
         count_list(shop, ingest.intake, ingest.facts.product, step, up_to(step.clock, step.time))
     elif step.kind == Kind.ITEM.value:
+        shop.doubted[step.item] = False
         if step.price == ingest.facts.price[step.item] and not step.variant:
             add_listed_price(sales_to_change(items, step.item, state.epoch), step.price)
     elif step.kind == Kind.CATALOGUE.value:
@@ -148,20 +149,23 @@ def _take(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) 
     elif step.kind == Kind.PURCHASE.value:
         _buy(shop, ingest, step)
     elif step.kind == Kind.REFUND.value and step.item:
-        _refund(shop, step)
+        _refund(shop, ingest, step)
     elif step.kind == Kind.UNCART.value:
-        remember(shop.history, step, up_to(step.clock, step.time), np.nan, np.nan)
+        remember(shop.history, step, up_to(step.clock, step.time), np.nan, np.nan, False)
     elif IS_BROWSING[step.kind]:
-        _browse(shop, step)
+        _browse(shop, ingest, step)
 
 
 @inline
-def _take_facts(shop: ShopArrays, facts: FactArrays, stated: Stated, step: Record) -> None:
+def _take_facts(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) -> None:
     """Takes in what the event says of its item, and leaves the step with the row of its product."""
+    facts = ingest.facts
     item = i64(step.item)
     group = i64(facts.group[item]) if step.group else 0
     is_new = not facts.stamps[item].appeared and not shop.items.sales[item].time
     is_changed = apply_facts(facts, stated, step)
+    if is_changed and step.kind == Kind.ITEM.value:
+        ingest.outdated[0].events += shop.items.sales[item].total + shop.view_counts.sales[item].total
     if step.group and facts.group[item] != group:
         facts.grouping[0].is_stale |= not is_new or not facts.grouping[0].has_variants
         regroup(facts, shop.content, shop.items, shop.view_counts, item, group, shop.state[0].epoch)
@@ -171,44 +175,63 @@ def _take_facts(shop: ShopArrays, facts: FactArrays, stated: Stated, step: Recor
 
 
 @inline
-def _browse(shop: ShopArrays, step: Record) -> None:
-    """It touches no record, so every worker does the same with it. A page that is loaded again counts once."""
-    time, is_cart = up_to(step.clock, step.time), step.kind == Kind.CART.value
+def _browse(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
+    """Takes in a view or a cart. It touches no record, so every worker does the same with it."""
+    time = up_to(step.clock, step.time)
+    is_cart = step.kind == Kind.CART.value
     history = shop.history if is_cart else shop.view_history
-    remember(history, step, time, 0.0 if is_cart else 1.0, np.nan)
-    before = history.nodes[(history.written[0] - 1) % history.capacity].older
-    if before < 0 or history.nodes[before].item != step.item:
-        add_sale(shop.view_counts, step.item, time, 1.0, shop.state[0].epoch)
-        shop.view_counts.sales[step.item].firsts += is_cart
+    act = Act.CART.value if is_cart else Act.VIEW.value
+    weight = weigh(ingest.paces, history, step, time, act)
+    if daily_acts(ingest.paces, step.user, act) <= MAX_DAILY_KEPT:
+        remember(history, step, time, 0.0 if is_cart else 1.0, np.nan, weight < LEAST_HEARD)
+    _vet(shop, ingest, i64(step.item))
+    if weight > 0:
+        add_sale(shop.view_counts, step.item, time, weight, shop.state[0].epoch)
+        shop.view_counts.sales[step.item].firsts += is_cart and weight == 1
+
+
+@inline
+def _vet(shop: ShopArrays, ingest: IngestArrays, item: int) -> None:
+    """Anyone can view any id, so an item that the shop has neither listed nor sold waits for several people."""
+    if shop.doubted[item] or not shop.view_counts.sales[item].total:
+        is_vouched_for = ingest.facts.stamps[item].listed > 0 or shop.items.sales[item].total > 0
+        viewers = count_people(shop.view_history, item, ingest.support)
+        carters = count_people(shop.history, item, ingest.support)
+        shop.doubted[item] = not is_vouched_for and max(viewers, carters) < ingest.support
 
 
 @inline
 def _buy(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
-    weight = _add_line(shop, ingest, step) if step.slot else 1.0
+    time = up_to(step.clock, step.time)
+    weight = weigh(ingest.paces, shop.history, step, time, Act.PURCHASE.value)
+    if step.slot:
+        _add_line(shop, ingest, step, weight)
     if weight > 0:
-        time, epoch = up_to(step.clock, step.time), shop.state[0].epoch
-        add_sale(shop.items, step.item, time, weight, epoch)
+        shop.doubted[step.item] = False
+        add_sale(shop.items, step.item, time, weight, shop.state[0].epoch)
         add_paid_price(shop.items.sales[step.item], as_products_price(ingest.facts, step), step.user)
-        remember(shop.history, step, time, step.quantity, step.price)
+        remember(shop.history, step, time, step.quantity, step.price, weight < LEAST_HEARD)
     if step.slot and step.time <= shop.shoppers.heads[step.slot].refund_time:
         settle(shop, step)
 
 
 @inline
-def _add_line(shop: ShopArrays, ingest: IngestArrays, step: Record) -> float:
-    """Returns how much the line counts for everyone else."""
-    shoppers, state, slot = shop.shoppers, shop.state[0], i64(step.slot)
+def _add_line(shop: ShopArrays, ingest: IngestArrays, step: Record, weight: float) -> None:
+    """Adds a purchase to its shopper's record. `weight` is how much it counts for everyone else."""
+    shoppers = shop.shoppers
+    state = shop.state[0]
+    slot = i64(step.slot)
     head = shoppers.heads[slot]
     if len(recent_lines(shoppers, slot)) >= ingest.lines_per_user:
         sum_up_oldest(shoppers, slot, summed_at_once(ingest.lines_per_user), shop.marks, shop.places)
     if not head.is_open:
         shop.open_slots[state.open] = slot
         state.open += 1
-        begin_basket(state, head, step.time, up_to(step.clock, step.time))
-        head.is_open, head.basket_time = 1, step.time
-    head.basket_lines, head.purchases = head.basket_lines + 1, head.purchases + 1
-    count_line(state, head)
-    weight = _novelty(recent_lines(shoppers, slot), step) if is_not_bot(shop, slot) else 0.0
+        head.is_open = 1
+        head.basket_time = step.time
+    head.basket_lines += 1
+    head.purchases += 1
+    head.is_muted = not is_one_person(ingest.paces, step.user, Act.PURCHASE.value)
     line = insert_line(shoppers, slot, step.time)
     line.item = step.item
     line.variant = step.variant
@@ -217,30 +240,15 @@ def _add_line(shop: ShopArrays, ingest: IngestArrays, step: Record) -> float:
     line.weight = weight
     line.via = step.via
     shoppers.changed[slot] = True
-    return weight
 
 
 @inline
-def _novelty(lines: Array, step: Record) -> float:
-    """Buying one thing over and over within hours adds less and less, and twice in one basket adds nothing."""
-    repeats = 0
-    for at in range(lines_until(lines, step.time) - 1, -1, -1):
-        if step.time - lines[at].time >= DAY_MS // 2:
-            break
-        if lines[at].item == step.item:
-            if lines[at].time == step.time:
-                return 0.0
-            repeats += 1
-    return 1.0 / (1 + repeats) ** 2
-
-
-@inline
-def _refund(shop: ShopArrays, step: Record) -> None:
+def _refund(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
     """The history has the refund as it was given, and `by_shopper` settles it there."""
     if step.slot:
         add_refund(shop, step)
-    if is_not_bot(shop, step.slot):
-        remember(shop.history, step, step.time, -step.quantity if step.quantity else -np.inf, np.nan)
+    if is_one_person(ingest.paces, step.user, Act.PURCHASE.value):
+        remember(shop.history, step, step.time, -step.quantity if step.quantity else -np.inf, np.nan, False)
 
 
 @jitable

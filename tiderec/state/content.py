@@ -26,7 +26,19 @@ ITEM_TERMS, POSTINGS, WIDTH = 40, 24, 64
 _TITLE_WORDS, _TABLES, _BITS = 20, 6, 6
 _BUCKETS = _TABLES << _BITS  # the first terms
 _TERM = np.dtype([("items", "<i4"), ("hand", "<i4")])
-_words_of = re.compile(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+").findall  # Chinese and Japanese go by the character
+_find_words = re.compile(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+").findall  # Chinese and Japanese go by the character
+_UNITS = (
+    r"fl\.? ?oz|fluid ounces?|oz|ounces?|lbs?|pounds?|[mk]?g|gr|grams?|[mcd]?l|lt|ltr|lit(?:er|re)s?|gal?|gallons?"
+    r"|qt|pt|ct|count|pk|packs?|pcs?|pieces?|dz|dozen|[mc]m|inch(?:es)?|(?:sq )?ft"
+)
+_PACK_SIZE = re.compile(
+    rf"(?<![^\W_])(?:(?:\d{{1,6}}[.,/x\u00d7-]){{0,4}}\d{{1,6}}[ -]?(?:{_UNITS})|(?:pack|set|box) of \d+)\b"
+)
+
+
+def words_of(title: str) -> list[str]:
+    """A title's different words. A pack size says nothing of what an item is, but a model's number does."""
+    return [*dict.fromkeys(_find_words(_PACK_SIZE.sub(" ", title.casefold())))][:_TITLE_WORDS]
 
 
 @by_reference
@@ -54,7 +66,7 @@ class Content:
             columns.column("terms.postings", np.int32, (POSTINGS,)),
         )
         self._described = columns.column("content.described", np.int64, length=2)
-        self._read = columns.column("content.read", np.int64, length=3)  # how many titles, tags and categories
+        self._read = columns.column("content.names-read", np.int64, length=3)  # how many titles, tags and categories
         self._terms_of = (
             facts.titles.column("terms", np.int32, (_TITLE_WORDS,)),
             facts.tag_names.column("term", np.int32),
@@ -94,11 +106,10 @@ class Content:
         self._vectors.reserve(sizes[0] if has_vectors else 1)
 
     def _read_names(self, kind: int, names: list[str], column: Column, first: int) -> None:
-        lists = [
-            [*dict.fromkeys(_words_of(name.casefold()))][:_TITLE_WORDS] if kind == WORD else [name] for name in names
-        ]
+        lists = [words_of(name) if kind == WORD else [name] for name in names]
         terms = self._index.add(keys_of(*as_spans(f"{kind}{word}" for words in lists for word in words)))[0] + _BUCKETS
         rows = column.data[first : first + len(names)].reshape(len(names), -1)
+        rows[:] = 0
         rows[np.arange(rows.shape[1]) < np.array([*map(len, lists)])[:, None]] = terms
 
     def forget_words(self, user: int, lines: Array) -> None:

@@ -26,11 +26,12 @@ ENTRY = np.dtype(
         ("quantity", "<f4"),
         ("price", "<f4"),
         ("via", "<i4"),
+        ("is_muted", "<i4"),  # whether it says nothing to other people's lists: see `influence`
     ]
 )
 NODE = np.dtype(
     [
-        ("item", "<i4"),  # 0 for a refund or a blank
+        ("item", "<i4"),  # 0 for a refund, a blank or a muted entry
         ("second", "<u4"),
         ("person", "<i4"),  # some bits of the user's key. The lowest is 1 for a cart
         ("older", "<i4"),  # where the user's entry before is, or -1
@@ -161,7 +162,7 @@ class History:
         self._entries.data["user"][places] = user
         is_cart = entries["quantity"] == 0
         nodes = self._nodes.data
-        nodes["item"][places] = np.where(entries["quantity"] >= 0, entries["item"], 0)
+        nodes["item"][places] = np.where((entries["quantity"] >= 0) & (entries["is_muted"] == 0), entries["item"], 0)
         nodes["person"][places] = person_of(user) | is_cart
         self._counts["carts"] += np.count_nonzero(is_cart)
 
@@ -228,7 +229,8 @@ def _link(history: HistoryArrays, number: int) -> None:
     if node.older >= 0:
         history.nodes[node.older].newer = place
     is_cart = entry.user != 0 and entry.quantity == 0
-    node.item, node.second = entry.item if entry.quantity >= 0 else 0, max(entry.time, 0) // 1000
+    node.item = entry.item if entry.quantity >= 0 and not entry.is_muted else 0
+    node.second = max(entry.time, 0) // 1000
     node.person, node.newer = person_of(entry.user) | is_cart, -1
     history.counts[0].carts += is_cart
     gap = number + 1 - history.item_written[node.item]
@@ -242,7 +244,7 @@ def _link(history: HistoryArrays, number: int) -> None:
 
 
 @inline
-def remember(history: HistoryArrays, step: Record, time: int, quantity: float, price: float) -> None:
+def remember(history: HistoryArrays, step: Record, time: int, quantity: float, price: float, is_muted: bool) -> None:
     """Writes an event over the oldest entry."""
     number = history.written[0]
     entry, node = history.entries[number % history.capacity], history.nodes[number % history.capacity]
@@ -257,6 +259,7 @@ def remember(history: HistoryArrays, step: Record, time: int, quantity: float, p
     entry.time = time
     entry.quantity = quantity
     entry.price = price
+    entry.is_muted = is_muted
     _link(history, number)
     history.written[0] += 1
 

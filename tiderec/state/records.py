@@ -39,11 +39,9 @@ HEAD = np.dtype(
         ("basket_time", "<i8"),  # of the latest line to arrive
         ("basket_lines", "<i4"),  # how many lines of that instant are open, and so not yet learned from
         ("older", "<i4"),  # the purchases start with this many cells that each sum up an item's lines beyond the limit
-        ("pace", "<f4"),  # lines in about the last day
         ("is_open", "<i4"),
+        ("is_muted", "<i4"),  # whether their latest basket teaches nothing shared: see `influence`
         ("refund_time", "<i8"),  # of the latest
-        ("lines", "<f4"),  # in about the last four weeks
-        ("is_shared", "<i4"),  # whether many people seem to use this id: see `pace`
     ]
 )
 _PAIR = struct.Struct("<ii")  # first the count of sections and minus the format; then each section's tag and width
@@ -66,11 +64,11 @@ def format_of(record: bytes) -> int:
     return -_PAIR.unpack_from(record)[1]
 
 
-def take_apart(record: bytes, line: np.dtype = STORED_LINE) -> Parts:
+def take_apart(record: bytes, line: np.dtype = STORED_LINE, head_type: np.dtype = HEAD) -> Parts:
     at = _PAIR.size * (1 + _PAIR.unpack_from(record)[0])
     widths = _PAIR.iter_unpack(record[_PAIR.size : at])
-    head = np.frombuffer(record, HEAD, 1, at)
-    at += HEAD.itemsize
+    head = np.frombuffer(record, head_type, 1, at)
+    at += head_type.itemsize
     sections = {}
     for tag, width in widths:
         sections[tag] = np.frombuffer(record, np.float32, width, at)

@@ -11,6 +11,7 @@ from tiderec.state.catalogue import Catalogue, CatalogueArrays, blank_earlier
 from tiderec.state.columns import ColumnStore, view
 from tiderec.state.content import Content, ContentArrays
 from tiderec.state.history import History, HistoryArrays
+from tiderec.state.influence import PaceArrays, Paces
 from tiderec.state.records import RecordLayout
 from tiderec.state.responses.arrays import Intake, ResponseArrays, Responses
 from tiderec.state.shopper_cache import ShopperCache
@@ -30,10 +31,13 @@ STATE = np.dtype(
         ("open", "<i8"),  # how many baskets are open
         ("begun", "<i8"),  # 1 once the epoch has had an event
         ("visible", "<i8"),  # the last item that had been named when it began
-        ("lines", "<f8"),  # bought lately, by this many `shoppers`, as of `counted_at`: see `pace`
-        ("shoppers", "<f8"),
-        ("counted_at", "<i8"),
         ("closing", "<i8"),  # 1 while the models are learning from the open baskets
+    ]
+)
+_OUTDATED = np.dtype(
+    [
+        ("events", "<f8"),  # sales and views that were learned before their items were described as they are now
+        ("is_listing", "<i8"),  # 1 if the latest event was an `item`
     ]
 )
 
@@ -47,6 +51,7 @@ class ShopArrays(NamedTuple):
     view_history: HistoryArrays
     content: ContentArrays
     responses: ResponseArrays
+    doubted: Array  # by item: whether only a few people's views and carts have named it, so that it is not listed
     state: Array
     open_slots: Array
     marks: Array  # scratch by item, for `new_stamp`
@@ -59,14 +64,18 @@ class IngestArrays(NamedTuple):
 
     facts: FactArrays
     intake: Intake
+    paces: PaceArrays
+    outdated: Array
     lines_per_user: int
+    support: int  # people who must have viewed an item that nothing else has named
 
 
 class Shop:
     """Owns a `ShopArrays`."""
 
     def __init__(self, columns: ColumnStore, settings: Purchases) -> None:
-        self.columns, self._lines_per_user = columns, settings.lines_per_user
+        self.columns = columns
+        self._settings = settings
         self.catalogue = Catalogue(columns)
         self.history = History("history", self.catalogue.vocabulary, settings.history)
         self.views, self.content = Views(self.catalogue, settings.views), Content(self.catalogue)
@@ -74,6 +83,9 @@ class Shop:
         items, layout = self.catalogue.vocabulary, RecordLayout()
         self.cache = ShopperCache(columns, self.catalogue, settings.lines_per_user, layout)
         self.state = columns.column("shop", STATE, length=1)
+        self.paces = Paces(columns)
+        self.outdated = columns.column("outdated", _OUTDATED, length=1)
+        self.doubted = items.column("doubted", np.bool_)
         self.open_slots = np.zeros(MAX_OPEN_BASKETS, np.int32)
         self._marks, self._places = items.scratch(np.int32), items.scratch(np.int32)
 
@@ -116,9 +128,20 @@ class Shop:
     def arrays(self) -> ShopArrays:
         scratch = self._marks.data, self._places.data
         shared = self.views.counts, self.history.arrays, self.views.history.arrays, self.content.arrays
-        rest = self.responses.arrays, self.state.data, self.open_slots
+        rest = self.responses.arrays, self.doubted.data, self.state.data, self.open_slots
         return ShopArrays(self.cache.arrays, self.catalogue.arrays, *shared, *rest, *scratch)
 
     @view
     def ingest(self) -> IngestArrays:
-        return IngestArrays(self.catalogue.fact_arrays, self.responses.intake, self._lines_per_user)
+        return IngestArrays(
+            self.catalogue.fact_arrays,
+            self.responses.intake,
+            self.paces.arrays,
+            self.outdated.data,
+            self._settings.lines_per_user,
+            self._settings.pair_support,
+        )
+
+    def trusted(self, rows: Array) -> Array:
+        """Those of the rows that may be listed to people who have not seen them."""
+        return rows.compress(~self.doubted.data.take(rows))

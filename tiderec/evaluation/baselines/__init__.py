@@ -23,6 +23,7 @@ BASELINES: dict[str, dict[str, Callable[..., Array]]] = {
         SHOWN: shown.shown,
         "co-occurrence": cooccurrence.co_occurrence,
         "recency-cart": cooccurrence.recency_cart,
+        "same-basket": cooccurrence.same_basket,
         "sequential-rules": sessions.sequential_rules,
         "session-blend": sessions.session_blend,
     },
@@ -42,6 +43,7 @@ ALWAYS = {
 
 BY_PROTOCOL = {
     "cart": ("co-occurrence", "recency-cart", "recency-cart,weight=0.5"),
+    "together": ("same-basket", "same-basket,power=0"),
     "next": ("co-occurrence", "sequential-rules", "session-blend"),
 }
 """The rows that join every comparison under these protocols. Under others, they run only if they are asked for."""

@@ -59,16 +59,26 @@ def recency_cart(trial: Split, *, weight: float = 0.1, decay: float = 0.98) -> A
     baskets = _Baskets(shop, Sequences(shop, np.arange(len(shop.items))))
 
     def score(user: int) -> Array:
-        now = trial.questions["time"][shop.question]
-        shared = np.zeros(len(shop.keys))
-        for item in shop.cart[:_MOST_CONTEXT].tolist():
-            holding = baskets.holding(item)
-            fading = np.exp2((baskets.times[holding] - now) / _BASKET_HALF_LIFE_MS)
-            baskets.add_to(shared, holding, fading / (fading.sum() + _SHRINK) / np.sqrt(baskets.sizes[holding]))
-        shared[shop.cart] = 0
+        shared = baskets.shared_with_cart(shop)
         cosine = shared / np.sqrt(shop.trend.monthly + _SHRINK)
         fit = scaled(shared) + scaled(cosine) + shop.trend.levels / 2
         return shop.basket_shares(user, decay) + max(weight, 1e-9) * fit
+
+    return shop.answer(score)
+
+
+def same_basket(trial: Split, *, power: float = 0.5) -> Array:
+    """Lists by how often the item shared a basket with the cart's items, over this `power` of its own sales."""
+    shop = Shop(trial)
+    baskets = _Baskets(shop, Sequences(shop, np.arange(len(shop.items))))
+    sales = np.zeros(len(shop.keys))
+    counted = 0
+
+    def score(user: int) -> Array:
+        nonlocal counted
+        np.add.at(sales, shop.items[counted : shop.done], 1)
+        counted = shop.done
+        return baskets.shared_with_cart(shop) / (sales + 30) ** min(power, 1.0) + shop.trend.levels * 1e-9
 
     return shop.answer(score)
 
@@ -87,6 +97,17 @@ class _Baskets:
         """Returns the latest baskets, of those learned so far, that held the item."""
         baskets = self._of_place[self._sequences.uses(item)]
         return baskets[self.sizes[baskets] <= _WIDEST_BASKET]
+
+    def shared_with_cart(self, shop: Shop) -> Array:
+        """Returns how often each item has shared a basket with the cart's. Small baskets and recent ones count more."""
+        now = shop.trial.questions["time"][shop.question]
+        shared = np.zeros(len(shop.keys))
+        for item in shop.cart[:_MOST_CONTEXT].tolist():
+            holding = self.holding(item)
+            fading = np.exp2((self.times[holding] - now) / _BASKET_HALF_LIFE_MS)
+            self.add_to(shared, holding, fading / (fading.sum() + _SHRINK) / np.sqrt(self.sizes[holding]))
+        shared[shop.cart] = 0
+        return shared
 
     def add_to(self, scores: Array, baskets: Array, weights: Array) -> None:
         """Adds each basket's weight to the score of every item in it."""

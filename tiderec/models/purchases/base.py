@@ -51,6 +51,9 @@ class PurchaseModel(Model):
     def knows(self, user: int) -> bool:
         return len(self.shop.cache.lines(user)) > 0
 
+    def allowed(self, request: Resolved, rows: Array) -> Array:
+        return super().allowed(request, rows if request.has_candidates else self.shop.trusted(rows))
+
     def eligible(self, request: Resolved, rows: Array) -> Array:
         if request.feed == "products":
             return rows

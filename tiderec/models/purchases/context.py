@@ -17,7 +17,7 @@ MAX_SOURCES = 12
 MAX_SEEN = 2048  # of a visitor's latest views, and of their latest carts and purchases, that are read
 MAX_REACHED = 2**15  # items, and ballots: more than a request, a visitor and a walk can come to
 VOTES = 2 * LANES
-_FADE = 0.65  # of a source's weight, for each that came after it
+SOURCE_FADE = 0.65  # of a source's weight, for each that came after it
 _BESIDE_GIVEN = 0.3  # the weight of what they have viewed, beside the items of a request
 _HOUR_MS = 3_600_000
 _no_votes, _, _store_votes = blocks_of(VOTES)
@@ -172,7 +172,7 @@ def read_context(
         place = _own_place(context, events[at].item)
         if place and not context.met[place].weight:
             _add_source(context, place, weight)
-            faded *= f32(_FADE)
+            faded *= f32(SOURCE_FADE)
 
 
 @inline

@@ -21,6 +21,7 @@ _MOST_ITEMS = 10  # of a request's, the last of which are looked at
 _OCCURRENCES = 1000  # the latest of each
 _BOUGHT_REACH, _VIEWED_REACH = 64, 8  # entries on either side
 _CATEGORY_WEIGHT, _BOUGHT_WEIGHT, _VIEWED_WEIGHT = 0.5, 0.4, 1.0  # beside a cosine of words, tags or vectors
+_LONE_WORD_WEIGHT = 0.6
 _NEAR = np.dtype([("person", "<i4"), ("people", "<i4"), ("count", "<f4")])
 
 
@@ -35,8 +36,8 @@ class Similar(PurchaseModel):
 
     def score(self, request: Resolved, rows: Array) -> Array:
         shop, items = self.shop.arrays, request.items[-_MOST_ITEMS:]
-        scores = np.zeros(len(rows), np.float32)
-        _by_content(shop.content, new_likeness(shop.content), items, rows, scores)
+        scores = self._by_content = np.zeros(len(rows), np.float32)
+        _by_content(shop.content, new_likeness(shop.content), shop.items.category, items, rows, scores)
         self._bought = np.array([self._affinity(shop.history, shop.items.sales, item, rows, False) for item in items])
         self._viewed = np.array(
             [self._affinity(shop.view_history, shop.view_counts.sales, item, rows, True) for item in items]
@@ -64,7 +65,7 @@ class Similar(PurchaseModel):
         for rank, at in enumerate(best.tolist()):
             row, category = rows.item(at), catalogue.category.data[rows[at]]
             alike = [_cosine(self.shop.content.arrays, row, item) for item in items]
-            if max(alike) >= ALIKE and self.shop.content.arrays.described[0]:
+            if max(alike) >= ALIKE and self._by_content[at] and self.shop.content.arrays.described[0]:
                 reasons[rank] = Why("like", self.items.name(items[np.argmax(alike)]))
             elif (viewed := self._viewed[:, at]).any():
                 reasons[rank] = why_together(self.items.name(items[viewed.argmax()]), is_view=True, is_one_visit=False)
@@ -81,13 +82,27 @@ def _cosine(content: ContentArrays, one: int, other: int) -> float:
 
 
 @kernel
-def _by_content(content: ContentArrays, likeness: Likeness, items: Array, rows: Array, scores: Array) -> None:
+def _by_content(
+    content: ContentArrays, likeness: Likeness, categories: Array, items: Array, rows: Array, scores: Array
+) -> None:
     for item in items:
         add_to_query(content, likeness, item, Lane.first, f32(1))
     for at in range(len(rows) if content.terms[0].items else 0):
         compare(content, likeness, rows[at])
         cosines = likeness.cosines[:, Lane.first]
-        scores[at] = cosines[WORD] + cosines[TAG] + cosines[BUCKET] + _CATEGORY_WEIGHT * cosines[CATEGORY]
+        words = cosines[WORD]
+        if words and not cosines[CATEGORY] and _shares_one_word(content, likeness, rows[at]):
+            words *= 0 if categories[rows[at]] and categories[items[-1]] else _LONE_WORD_WEIGHT
+        scores[at] = words + cosines[TAG] + cosines[BUCKET] + _CATEGORY_WEIGHT * cosines[CATEGORY]
+
+
+@inline
+def _shares_one_word(content: ContentArrays, likeness: Likeness, item: int) -> bool:
+    """One shared word is often an accident, and across two categories it nearly always is."""
+    shared = 0
+    for term in content.item_terms[item]:
+        shared += term != 0 and term & 3 == WORD and likeness.weights[term >> 2, Lane.first] > 0
+    return shared == 1
 
 
 @inline

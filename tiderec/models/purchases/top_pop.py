@@ -6,8 +6,11 @@ from tiderec.compiled.jit import kernel
 from tiderec.compiled.numerics import Array
 from tiderec.models.base import Resolved
 from tiderec.models.purchases.base import PurchaseModel
+from tiderec.schema.events import DAY_MS
 from tiderec.schema.lists import Why
 from tiderec.state.catalogue import STEADY, sales_at
+
+_LATELY_MS = 90 * DAY_MS  # an item that has not sold for longer is not called popular
 
 
 class TopPop(PurchaseModel):
@@ -26,8 +29,13 @@ class TopPop(PurchaseModel):
         return scores
 
     def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
-        sold = self.shop.catalogue.sales.data["total"][rows.take(best)].tolist()
-        return [Why("popular" if total > 0 else "unsold") for total in sold]
+        sales = self.shop.catalogue.sales.data
+        listed = rows.take(best)
+        lately = self.shop.state.data["clock"].item(0) - _LATELY_MS
+        return [
+            Why("unsold" if total <= 0 else "popular" if time >= lately else "other")
+            for total, time in zip(sales["total"][listed].tolist(), sales["time"][listed].tolist(), strict=True)
+        ]
 
 
 @kernel

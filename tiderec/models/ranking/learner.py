@@ -38,6 +38,7 @@ _DECAY = 0.2
 _AVERAGED_LISTS = 700
 _SEASONED_LISTS = 20_000  # after which decay eases and the average lengthens, up to threefold
 _PRIOR_LISTS = 5000  # after which the weights set by reasoning count half
+_COMMON_MOMENT = 0.01  # the mean square of a signal that is 1 for one candidate in a hundred
 _DAMPING = 0.02
 TASKS = 3  # kinds of list that may each have a pace
 _LEAST_SHARE = 0.01  # of the chances to train
@@ -202,7 +203,6 @@ def _take_step(net: Network, learner: Learner) -> None:
         rate * _DECAY / seasoning,
         _LISTS_PER_STEP * max(8 / (lists + 64), 1 / (_AVERAGED_LISTS * seasoning)),
     )
-    faith = _PRIOR_LISTS / (_PRIOR_LISTS + lists)
     multiply(learner.whitener, learner.gradient, white)
     blend(white[OUTPUT], 0, learner.gradient[OUTPUT], 1)
     for row in range(len(weights)):
@@ -215,5 +215,12 @@ def _take_step(net: Network, learner: Learner) -> None:
     blend(step[OUTPUT], 0, white[OUTPUT], 1)
     for row in range(len(weights)):
         blend(weights[row], 1 - decay, step[row], -rate)
-        weights[row, 0] = weights[row, 0] + faith * decay * net.scales[PRIOR, row] if row < len(weights) - 1 else 1
+        weights[row, 0] = weights[row, 0] + decay * _prior(net, learner, row) if row < len(weights) - 1 else 1
         blend(net.served[row], 1 - follow, weights[row], follow)
+
+
+@inline
+def _prior(net: Network, learner: Learner, signal: int) -> float:
+    """A weight set by reasoning fades as lists are learned from. A sparse signal's fades only as far as it occurs."""
+    presence = min(learner.moments[signal, signal] / _COMMON_MOMENT, 1.0) if signal >= net.dense else 1.0
+    return net.scales[PRIOR, signal] * _PRIOR_LISTS / (_PRIOR_LISTS + presence * learner.progress[0].lists)

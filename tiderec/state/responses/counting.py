@@ -88,7 +88,7 @@ def count_list(shop: ShopArrays, intake: Intake, products: Array, step: Record, 
     read_trail(shop, trail, step.user, time)
     load = _load(responses, trail.sums[0].latest_list, time) + max(len(listed), LEAST_ENTRIES)
     showing = responses.showings[responses.lists.written[0] % KEPT_LISTS]
-    remember(responses.lists, step, time, 1.0, math.nan)
+    remember(responses.lists, step, time, 1.0, math.nan, False)
     showing.first = responses.counts[0].entries
     showing.size = len(listed)
     showing.slot = step.placement

@@ -36,6 +36,7 @@ class New(FeedModel):
 
     def eligible(self, request: Resolved, rows: Array) -> Array:
         """An item whose age is unknown is not new."""
+        rows = rows if request.has_candidates else self.shop.trusted(rows)
         return rows.compress(self._first_times.take(rows) > 0)
 
     def score(self, request: Resolved, rows: Array) -> Array:

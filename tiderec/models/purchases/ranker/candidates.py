@@ -186,7 +186,7 @@ def _pool_near(shop: ShopArrays, work: Workspace, barred: Array, least: float, b
         if by_content and not sales_before(shop.items, item, work.profile.trips[0].epoch).total:
             priority *= f32(2)  # it has no other way in
         candidates.pool[offers], candidates.priorities[offers] = item, priority
-        offers += _is_on_offer(work, item)
+        offers += _is_on_offer(shop, work, item)
     return offers
 
 
@@ -239,9 +239,10 @@ def _variety(work: Workspace, place: int) -> float:
 
 
 @inline
-def _is_on_offer(work: Workspace, item: int) -> bool:
-    """As a new item."""
-    return (item > 0) & (item <= work.task[0].last_item) & is_unlisted_and_new(work.profile.items, item)
+def _is_on_offer(shop: ShopArrays, work: Workspace, item: int) -> bool:
+    """As a new item. Training ignores doubt, since the very view that it is to foresee may have lifted it."""
+    is_doubted = shop.doubted[item] & (work.profile.trips[0].epoch < 0)
+    return (item > 0) & (item <= work.task[0].last_item) & is_unlisted_and_new(work.profile.items, item) & ~is_doubted
 
 
 @inline
@@ -251,7 +252,7 @@ def _pool(shop: ShopArrays, work: Workspace, barred: Array, item: int, offers: i
     met = met_of(work.context, item if work.context.state[0].seen else 0)
     prefetch(shop.items.sales, item)
     prefetch(shop.items.category, item)
-    is_offered = _is_on_offer(work, item) & ~is_seen(met)
+    is_offered = _is_on_offer(shop, work, item) & ~is_seen(met)
     note = note_on(work.profile.items, item)
     note.listed, work.candidates.pool[offers] = note.listed | is_offered, item
     return offers + is_offered

@@ -3,13 +3,14 @@
 from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, copy, f32, fast_exp2, fast_log2, fill, i64
 from tiderec.compiled.simd import prefetch
-from tiderec.compiled.vectors import blend
+from tiderec.compiled.vectors import blend, inner
 from tiderec.models.purchases.context import VOTES, is_seen, met_of
 from tiderec.models.purchases.likeness import Lane, compare
 from tiderec.models.purchases.neighbours import VOTE_NAMES
 from tiderec.models.purchases.profile import NEVER_BOUGHT, Way, note_on
 from tiderec.models.purchases.ranker.embeddings import affinity, to_unit
 from tiderec.models.purchases.ranker.item_features import term_sales_at
+from tiderec.models.purchases.ranker.next_items import WIDTH, read_directions
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.names import numbered
 from tiderec.models.ranking.network import Signal
@@ -38,7 +39,7 @@ _SIGNALS = {
     "viewed_last": Signal("seen", 0, 1.0),
     "seen_lately": Signal("seen", 0.01, 0.3),
     "times_carted": Signal("cart", 0.5),
-    "in_cart": Signal("cart", 0, 6.0),
+    "in_cart": Signal("cart", 0, 7.0),
     # Their own baskets that held it, by how like the cart those were
     "in_like_baskets": Signal("occasion", 0.02, 0.3),
     "share_of_like_baskets": Signal("occasion", 0.02),
@@ -58,6 +59,8 @@ _SIGNALS = {
     "is_untried": Signal("content", 0, 1.0),  # nobody has bought or viewed it
     "price_gap": Signal("price"),  # to the weightiest source
     "source_affinity": Signal("factors", 0, 0.2),
+    "follows_latest": Signal("factors", 0, 0.2),  # its cosine with the visitor in `next_items`, at the fast fading
+    "follows_all": Signal("factors", 0, 0.2),  # and at the slow
 }
 CONTEXT_SIGNALS = {name: signal._replace(is_sparse=True) for name, signal in _SIGNALS.items()}
 C = numbered(CONTEXT_SIGNALS)
@@ -74,9 +77,14 @@ def compute_context_features(shop: ShopArrays, work: Workspace, rows: Array, fir
         work.item_features.factors,
     )
     direction, has_views = work.item_features.direction, shop.view_history.written[0] > 0
+    next_items = work.item_features.next_items
+    next_directions = work.item_features.next_directions
     for item in rows:
         prefetch(shop.content.item_terms, item if item < len(shop.content.item_terms) else 0)
         prefetch(shop.view_counts.sales, item if has_views else 0)
+        prefetch(next_items, item)
+        prefetch(next_items[item], WIDTH // 2)
+    read_directions(next_items, context, next_directions)
     fill(direction, 0)
     for place in context.sources[: state.sources]:
         blend(direction, 1, factors[context.met[place].item], context.met[place].weight)
@@ -106,6 +114,9 @@ def compute_context_features(shop: ShopArrays, work: Workspace, rows: Array, fir
         x[C.cart_rate], x[C.is_untried] = f32(views.firsts) / f32(views.total + 5), sales.total + views.total == 0
         x[C.price_gap] = abs(fast_log2(sales.usual_price / price)) * f32(0.5) if price and sales.usual_price else f32(0)
         x[C.source_affinity] = affinity(direction, factors[item])
+        if not is_seen(met_of(context, item)):  # or it would be compared with itself
+            x[C.follows_latest] = f32(4) * inner(next_directions[0], next_items[item])
+            x[C.follows_all] = f32(4) * inner(next_directions[1], next_items[item])
         if shop.content.terms[0].items:
             compare(shop.content, work.likeness, rows[at])
             for kind in range(len(work.likeness.cosines)):

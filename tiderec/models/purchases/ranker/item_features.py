@@ -39,6 +39,7 @@ class ItemFeatures(NamedTuple):
     lifts: Array  # (item, group)
     random: Array
     term_sales: Array  # by term; row 0 is of all items
+    next_items: Array  # (item, axis): see `next_items`
     stored_memberships: Span
     # Scratch
     memberships: Array  # of the shopper who was last read
@@ -46,6 +47,7 @@ class ItemFeatures(NamedTuple):
     pulls: Array
     taste: Array
     direction: Array  # the same, of the context
+    next_directions: Array  # (rate of fading, axis)
 
 
 @inline

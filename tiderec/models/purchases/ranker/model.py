@@ -18,6 +18,8 @@ from tiderec.models.purchases.ranker.item_features import CATEGORY_TOP, HISTOGRA
 from tiderec.models.purchases.ranker.last_layer import new_last_layer
 from tiderec.models.purchases.ranker.lessons import observe_with_lessons
 from tiderec.models.purchases.ranker.links import MAX_SOURCES
+from tiderec.models.purchases.ranker.next_items import NextItemsOwner
+from tiderec.models.purchases.ranker.recounts import count_by_catalogue
 from tiderec.models.purchases.ranker.signals import SIGNALS
 from tiderec.models.purchases.ranker.training import Trainer, new_trainer
 from tiderec.models.purchases.ranker.workspace import WorkspaceOwner
@@ -36,20 +38,25 @@ class Ranker(PurchaseModel):
     def __init__(self, shop: Shop, settings: Settings, hits: HitRecord) -> None:
         super().__init__(shop, settings, hits)
         columns, categories, rules = self.columns, shop.catalogue.categories, settings.purchases
+        declared = len(columns.by_name)
         net = new_network(columns, "product-ranker", SIGNALS, settings.ranker.without_product_signals)
         self._learner = new_learner(columns, "product-ranker", SIGNALS, net)
+        self._weights = tuple(columns.by_name.values())[declared:]
+        self._shelves = categories.column("shelves", CATEGORY_TOP)
         self._term_sales = columns.column("product-ranker.term-sales", TERM_SALES)
         paired = replace(rules, lookback=min(rules.lookback, MAX_SOURCES))  # a list reads no more
         self._intervals, self._groups = IntervalTables(shop, paired), ShopperGroups(shop, rules.groups)
         self._factors = self.items.column("factors", np.float32, (rules.factors,))
+        self._next_items = NextItemsOwner(shop)
         self._memberships = shop.cache.reserve("memberships", rules.groups)
         learned = (
             self.items.column("rhythms", HISTOGRAM),
-            categories.column("shelves", CATEGORY_TOP),
+            self._shelves,
             self._factors,
             self._groups.lifts,
             columns.random("product-ranker.random"),
             self._term_sales,
+            self._next_items.vectors,
         )
         self._new_workspace = partial(
             WorkspaceOwner, shop, rules, net, self._intervals.items, learned, self._memberships, new_last_layer(columns)
@@ -69,7 +76,14 @@ class Ranker(PurchaseModel):
     @view
     def _trainer(self) -> Trainer:
         effort = float(self.settings.ranker.effort)
-        return new_trainer(self.workspace(0).work, self._intervals.arrays, self.hits.hits, self._learner, effort)
+        return new_trainer(
+            self.workspace(0).work,
+            self._intervals.arrays,
+            self.hits.hits,
+            self._learner,
+            self._next_items.arrays,
+            effort,
+        )
 
     def make_room(self) -> None:
         self._intervals.make_room()
@@ -77,6 +91,12 @@ class Ranker(PurchaseModel):
 
     def counted_columns(self) -> tuple[Column, ...]:
         return self._intervals.items.saved
+
+    def catalogue_columns(self) -> tuple[Column, ...]:
+        return self._weights
+
+    def count_again(self) -> None:
+        count_by_catalogue(self.shop, self._shelves.data, self._term_sales.data)
 
     def describe(self, slot: int) -> dict[str, list[float]]:
         return {"groups": self.shop.cache.numbers.data[slot, slice(*self._memberships)].tolist(), "factors": []}

@@ -1,5 +1,7 @@
 """Why an item is on the list: of the things that are true of it, the one that did most for its score.
 
+Popularity adds to nearly every score, so it is named only if nothing else has helped.
+
 A reason speaks of the shopper's own purchases, or of sums over several people. It never tells of one other person.
 """
 
@@ -39,6 +41,7 @@ _FAMILIES = {
 Cause = numbered([*_FAMILIES, "other", "last", "long_ago", "rising"])
 _OWNERS = reasons_by_signal(SIGNALS, list(_FAMILIES.values()))
 _MINUTES = 1440  # in a day
+_POPULAR_SALES = 2  # at a half-life of 30 days
 _LEAST_MARKDOWN = 0.05
 _PLAIN_CODES = {
     Cause.long_ago: "bought_long_ago",
@@ -99,6 +102,7 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
     habit = read_habit(work.profile, lines, item)
     days_since = (time - habit.last_time) / DAY_MS
     credits[Cause.due] = max(credits[Cause.due], 0) + credits[Cause.habit]  # being due says that it is a habit, too
+    credits[Cause.popular] = min(credits[Cause.popular], 0)  # any other reason that has helped says more
     met = met_of(work.context, item)
     source, is_view, is_one_visit = best_source(shop, work.context, item, work.links.table.support)
     may_be_alike = is_new and work.task[0].has_context and shop.content.described[0]
@@ -110,7 +114,7 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
         markdown(sales) >= _LEAST_MARKDOWN,
         is_new and note_on(work.profile.categories, category).habit != NEVER_BOUGHT,
         is_new and is_common and inner(work.item_features.memberships, work.item_features.lifts[item]) > 1.2,
-        is_new and is_common,
+        is_new and is_common and sales_at(sales, STEADY, min(time, shop.state[0].clock)) >= _POPULAR_SALES,
         met.is_in_cart != 0,
         met.views > 0,
         source != 0,

@@ -16,6 +16,7 @@ from tiderec.models.purchases.intervals import IntervalTablesArrays, count_inter
 from tiderec.models.purchases.profile import NEVER_BOUGHT, note_on
 from tiderec.models.purchases.ranker.candidates import Among, Quotas, retrieve
 from tiderec.models.purchases.ranker.item_features import note_basket, note_terms
+from tiderec.models.purchases.ranker.next_items import NextItems, learn_next_items
 from tiderec.models.purchases.ranker.reading import Visitor, read_visitor
 from tiderec.models.purchases.ranker.signals import compute_features
 from tiderec.models.purchases.ranker.workspace import Workspace
@@ -43,6 +44,7 @@ class Trainer(NamedTuple):
     intervals: IntervalTablesArrays
     hits: Hits
     learner: Learner
+    next_items: NextItems
     paces: tuple[Pace, Pace, Pace]
     # Scratch
     items: Array  # those given, and then those chosen
@@ -50,10 +52,11 @@ class Trainer(NamedTuple):
 
 
 def new_trainer(
-    work: Workspace, intervals: IntervalTablesArrays, hits: Hits, learner: Learner, effort: float
+    work: Workspace, intervals: IntervalTablesArrays, hits: Hits, learner: Learner, next_items: NextItems, effort: float
 ) -> Trainer:
     paces = Pace(effort, 3000, 0.5, BASKET), Pace(effort, 4000, 1.0, CART), Pace(effort, 6000, 1.0, VIEW)
-    return Trainer(work, intervals, hits, learner, paces, np.zeros(8 * MAX_BASKET_LINES, np.int32), np.zeros(16, LINE))
+    scratch = np.zeros(8 * MAX_BASKET_LINES, np.int32), np.zeros(16, LINE)
+    return Trainer(work, intervals, hits, learner, next_items, paces, *scratch)
 
 
 @inline
@@ -73,6 +76,7 @@ def observe(shop: ShopArrays, epoch: int, trainer: Trainer) -> None:
             count_intervals(shop, trainer.intervals, slot, item_features.memberships)
     if shop.content.described[0]:
         note_terms(shop, item_features)
+    learn_next_items(shop, trainer.next_items)
 
 
 @inline
@@ -106,10 +110,10 @@ def _train_on_views(shop: ShopArrays, trainer: Trainer, place: int) -> None:
     views, items, count, random = shop.view_history, trainer.items, 1, trainer.work.item_features.random
     key, time = views.entries[place].user, views.entries[place].time
     while place >= 0 and age_of(views, place) < views.written[0] - views.closed[0]:
-        items[min(count, len(items) - 1)], count = views.nodes[place].item, min(count + 1, len(items))
+        items[min(count, len(items) - 1)], count = views.entries[place].item, min(count + 1, len(items))
         place = i64(views.nodes[place].older)
     if place >= 0:
-        items[0], roll = views.nodes[place].item, uniform(random)
+        items[0], roll = views.entries[place].item, uniform(random)
         key = i64(0) if roll < 0.08 else key
         visitor = Visitor(
             key, i64(0), latest_purchases(shop, trainer.lines, key, time), items[: 1 if roll < 0.15 else 0], time, time

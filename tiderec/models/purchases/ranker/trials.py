@@ -37,9 +37,9 @@ _OTHER_DRAWS = 100  # draws from this number on are not for a place
 
 
 @inline
-def _is_open(work: Workspace, barred: Array, item: int) -> bool:
+def _is_open(shop: ShopArrays, work: Workspace, barred: Array, item: int) -> bool:
     """Whether the item may be listed, and is new to the visitor."""
-    is_allowed = item > 0 and item <= work.task[0].last_item and not barred[item]
+    is_allowed = item > 0 and item <= work.task[0].last_item and not (barred[item] or shop.doubted[item])
     return is_allowed and is_unlisted_and_new(work.profile.items, item) and not is_seen(met_of(work.context, item))
 
 
@@ -63,7 +63,7 @@ def retrieve_appealing(shop: ShopArrays, work: Workspace, barred: Array) -> None
         shelf = shop.responses.shelves[kinds[favourites[turn - 1]].row if turn else 0]
         for at in range(SHELF_ITEMS):
             item = i64(shelf.items[at])
-            if shelf.appeals[at] > _LEAST_APPEAL and _is_open(work, barred, item):
+            if shelf.appeals[at] > _LEAST_APPEAL and _is_open(shop, work, barred, item):
                 work.profile.items.notes[item].listed = 1
                 candidates.pool[offers] = item
                 candidates.priorities[offers] = shelf.appeals[at] * _interest(shop, work, item)
@@ -120,7 +120,7 @@ def enter_trials(shop: ShopArrays, work: Workspace, barred: Array, seed: int, ex
     has_new = False
     offers = 0
     for item in drawn:
-        if not _is_open(work, barred, item) or not _is_on_trial(shop, work, item, time):
+        if not _is_open(shop, work, barred, item) or not _is_on_trial(shop, work, item, time):
             continue
         is_new = is_turn_of_new and days_old(shop.responses, item, time) < _NEW_DAYS
         if is_new and not has_new:

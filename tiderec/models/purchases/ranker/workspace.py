@@ -13,6 +13,7 @@ from tiderec.models.purchases.profile import FADINGS, NOTE, Profile, new_profile
 from tiderec.models.purchases.ranker.item_features import FOLDED_LINES, HISTOGRAM, ItemFeatures
 from tiderec.models.purchases.ranker.last_layer import Judging, LastLayer, new_judging
 from tiderec.models.purchases.ranker.links import Links, new_links
+from tiderec.models.purchases.ranker.next_items import FADES, WIDTH
 from tiderec.models.ranking.candidates import Candidates, new_candidates
 from tiderec.models.ranking.network import BATCH_ROWS, Network, twin_of
 from tiderec.schema.settings import Purchases
@@ -99,7 +100,14 @@ class WorkspaceOwner:
         rules = self._rules
         profile = new_profile(self._notes[0].data, self._notes[1].data, rules.lines_per_user, FADINGS)
         memberships, pulls, taste = (np.zeros(n, np.float32) for n in (rules.groups, rules.groups, rules.factors))
-        scratch = memberships, np.zeros(FOLDED_LINES, np.int32), pulls, taste, taste.copy()
+        scratch = (
+            memberships,
+            np.zeros(FOLDED_LINES, np.int32),
+            pulls,
+            taste,
+            taste.copy(),
+            np.zeros((len(FADES), WIDTH), np.float32),
+        )
         item_features = ItemFeatures._make([*(column.data for column in self._learned), self._memberships, *scratch])
         links, most = (
             new_links(rules, self._intervals.arrays, self._marks.data),
