@@ -147,6 +147,10 @@ def test_its_links_and_paths_resolve(page):
     assert {path for path in paths if not (ROOT / path).exists()} <= {"tiderec/models/purchases/most_sold.py"}
 
 
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES if page.startswith("docs/") and f"]({page})" not in manual.prose("README.md")] == []
+
+
 def test_every_command_method_and_model_is_described():
     described = {re.split(r"\W", span)[0] for span in manual.spans("docs/reference/commands.md")}
     assert {*COMMANDS, *(name for name in vars(Recommender) if name[0] != "_")} <= described
