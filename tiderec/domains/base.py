@@ -40,7 +40,9 @@ class Domain(ABC):
     sign_ins: SignIns  # the engine's
 
     def __init__(self, columns: ColumnStore, settings: Settings, others: Mapping[str, "Domain"]) -> None:
-        self.columns, self.settings, self.others = columns, settings, others
+        self.columns = columns
+        self.settings = settings
+        self.others = others
 
     @classmethod
     @cache

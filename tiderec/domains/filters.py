@@ -52,7 +52,8 @@ class Filters:
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue = catalogue
         self._kept: dict[Hashable, Array] = {}
-        self._kept_for, self._kept_bytes = (0, 0), 0
+        self._kept_for = (0, 0)
+        self._kept_bytes = 0
 
     @property
     def stamp(self) -> tuple[int, int]:
@@ -76,7 +77,8 @@ class Filters:
 
     def barred(self, wanted: Filter) -> Array:
         """An item whose price, category or age is unknown passes no filter on that."""
-        catalogue, size = self.catalogue, self.catalogue.vocabulary.index.size
+        catalogue = self.catalogue
+        size = self.catalogue.vocabulary.index.size
         if wanted == NO_FILTER:
             return catalogue.withdrawn.data[:size]
         wanted = self.settled(wanted)
@@ -97,7 +99,8 @@ class Filters:
         barred = self._keep(("store", wanted.store), lambda: catalogue.unavailable(wanted.store)[:size]).copy()
         if wanted.categories:
             is_wanted = np.zeros(catalogue.categories.index.size, bool)
-            is_wanted[catalogue.categories.rows(wanted.categories)], is_wanted[0] = True, False
+            is_wanted[catalogue.categories.rows(wanted.categories)] = True
+            is_wanted[0] = False
             barred |= ~is_wanted.take(catalogue.category.data[:size])
         if wanted.since is not None:
             barred |= self._first_times() < wanted.since
@@ -126,7 +129,8 @@ class Filters:
 
     def titles_without_groups(self) -> Array:
         """By item. An equal title marks variants only where no group says what they are."""
-        titles, groups = self.catalogue.title.data, self.catalogue.group.data
+        titles = self.catalogue.title.data
+        groups = self.catalogue.group.data
         size = self.catalogue.vocabulary.index.size
         return (
             self._keep("titles", lambda: titles[:size] * (groups[:size] == 0))
@@ -147,10 +151,13 @@ class Filters:
     def _keep(self, key: Any, find: Callable[[], Array]) -> Array:
         now = self.stamp
         if now != self._kept_for or self._kept_bytes > _KEPT_BYTES or len(self._kept) > _KEPT_MASKS:
-            self._kept, self._kept_for, self._kept_bytes = {}, now, 0
+            self._kept = {}
+            self._kept_for = now
+            self._kept_bytes = 0
         if (found := self._kept.get(key)) is None:
             found = find()
-            self._kept[key], self._kept_bytes = found, self._kept_bytes + found.nbytes
+            self._kept[key] = found
+            self._kept_bytes += found.nbytes
         return found
 
 

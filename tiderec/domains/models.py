@@ -32,7 +32,8 @@ class Models:
         self._new: list[str] = []
         self._saved: dict[str, dict[str, Column]] = {}
         manifest = self._columns.manifest
-        stored, manifest.models[family] = manifest.models.get(family, []), []
+        stored = manifest.models.get(family, [])
+        manifest.models[family] = []
         arms = {arm: one for arm, one in configuration.arms(settings).items() if self.name_in(one) != NO_MODEL}
         for arm, chosen in (arms or {None: settings}).items():
             self.by_arm[arm] = self._declare(state, chosen, stored)
@@ -58,8 +59,11 @@ class Models:
         return getattr(settings.models, self._family)
 
     def _declare(self, state: Any, settings: Settings, stored: list[StoredModel]) -> Model:
-        family, manifest, name = self._family, self._columns.manifest, self.name_in(settings)
-        wanted, kept = configuration.model_settings(settings, family), manifest.models[family]
+        family = self._family
+        manifest = self._columns.manifest
+        name = self.name_in(settings)
+        wanted = configuration.model_settings(settings, family)
+        kept = manifest.models[family]
         same = (
             one
             for one in kept + stored
@@ -67,7 +71,8 @@ class Models:
         )
         if (scope := next((one.scope for one in same), None)) is None:
             made = manifest.models_made.get(family, 0)
-            scope, manifest.models_made[family] = f"{family}.{name}.{made}:" if made else "", made + 1
+            scope = f"{family}.{name}.{made}:" if made else ""
+            manifest.models_made[family] = made + 1
             self._new.append(scope)
         if scope not in self.by_scope:
             kept.append(StoredModel(scope, msgspec.to_builtins(wanted)))
@@ -81,7 +86,8 @@ class Models:
 
     def take_new(self) -> list[str]:
         """The scopes of those that the state did not have."""
-        new, self._new = self._new, []
+        new = self._new
+        self._new = []
         return new
 
     def columns_of(self, scope: str) -> dict[str, Column]:

@@ -44,12 +44,14 @@ class Purchases(ShopLists):
     def __init__(self, columns: ColumnStore, settings: Settings, others: Mapping[str, Domain]) -> None:
         super().__init__(columns, settings, others)
         self.shop = Shop(columns, settings.purchases)
-        self.catalogue, self.cache = self.shop.catalogue, self.shop.cache
+        self.catalogue = self.shop.catalogue
+        self.cache = self.shop.cache
         self.vocabulary = self.catalogue.vocabulary
         self.models = Models(self.family, self.shop, settings, Popular)
         self.relearning = Relearning(self.shop, self.models, partial(Purchases, others={}))
         self._loop = ShopLoop()
-        self._steps, self._stated = np.zeros(0, STEP), NOTHING_STATED
+        self._steps = np.zeros(0, STEP)
+        self._stated = NOTHING_STATED
         self._after_listings: list[int] = []  # the steps that follow `item` events, if groups may have changed
         self._due = Due(self.shop, settings, self.model.hits)
         self.models.beside.append(self._due)
@@ -76,11 +78,16 @@ class Purchases(ShopLists):
         return [self.cache.names[slot].decode() for slot in slots.tolist()]
 
     def prepare(self, batch: Batch, clocks: Array, remote: Array) -> None:
-        rows, text = batch.rows, batch.text
+        rows = batch.rows
+        text = batch.text
         steps = self._steps = np.zeros(len(rows), STEP)
-        steps["time"], steps["kind"], steps["clock"] = rows["time"], rows["kind"], clocks
-        steps["quantity"], steps["price"] = rows["amount"], rows["price"]
-        steps["item"], steps["user"] = self.vocabulary.add(text, rows["object"]), keys_of(text, rows["user"])
+        steps["time"] = rows["time"]
+        steps["kind"] = rows["kind"]
+        steps["clock"] = clocks
+        steps["quantity"] = rows["amount"]
+        steps["price"] = rows["price"]
+        steps["item"] = self.vocabulary.add(text, rows["object"])
+        steps["user"] = keys_of(text, rows["user"])
         steps["via"] = rows["via"]
         is_browsing = IS_BROWSING[rows["kind"]]
         steps["slot"] = self.cache.admit(text, rows["user"] * ~(remote | is_browsing)[:, None])
@@ -113,15 +120,14 @@ class Purchases(ShopLists):
         firsts = np.arange(len(users), dtype=np.int32) * 8
         slots = self.cache.admit(users.view(np.uint8), np.stack([firsts, firsts + 8], axis=1))
         self.cache.arrays.keys[slots] = users  # so that a person who shops again is not taken for a second
-        carts, owners = (
-            entries[(entries["quantity"] == 0) & (entries["user"] != 0)],
-            np.repeat(np.arange(len(users)), np.diff(starts)),
-        )
+        carts = entries[(entries["quantity"] == 0) & (entries["user"] != 0)]
+        owners = np.repeat(np.arange(len(users)), np.diff(starts))
         parts = {Kind.VIEW: views[views["user"] != 0], Kind.CART: carts, Kind.PURCHASE: lines}
         steps = np.zeros(sum(map(len, parts.values())), STEP)
         for field in ("time", "item", "variant", "quantity", "price"):
             steps[field] = np.concatenate([part[field] for part in parts.values()])
-        steps["kind"], steps["clock"] = np.repeat(list(parts), [*map(len, parts.values())]), steps["time"]
+        steps["kind"] = np.repeat(list(parts), [*map(len, parts.values())])
+        steps["clock"] = steps["time"]
         steps["user"] = np.concatenate([parts[Kind.VIEW]["user"], carts["user"], users[owners]])
         steps["slot"][len(steps) - len(lines) :] = slots[owners]
         self._steps = steps[np.argsort(steps["time"], kind="stable")]
@@ -173,7 +179,8 @@ class Purchases(ShopLists):
         history = self.shop.history
         if len(history) <= share * history.arrays.written[0]:
             return dict
-        entries, twins = history.copy(), {}
+        entries = history.copy()
+        twins = {}
         for scope, model in self.models.by_scope.items():
             twins[scope] = self.blank(replace(model.settings, ranker=replace(model.settings.ranker, effort=0.0)))
             twins[scope].shop.mirror(self.shop)
@@ -222,7 +229,8 @@ class Purchases(ShopLists):
         if not (row := self.vocabulary.row(name)):
             return None
         catalogue = self.catalogue
-        price, first_time = catalogue.prices(row).item(), catalogue.first_times(row).item()
+        price = catalogue.prices(row).item()
+        first_time = catalogue.first_times(row).item()
         return Item(
             item=name,
             title=catalogue.title_of(row),

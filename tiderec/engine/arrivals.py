@@ -96,7 +96,8 @@ class Arrivals:
         return Part(joined, unchanged)
 
     def _priced(self, part: Part, known: Known) -> Iterator[Part]:
-        batch, currencies = part.events, self.currencies
+        batch = part.events
+        currencies = self.currencies
         while (at := currencies.next_to_consider(batch)) is not None:
             yield Part(currencies.converted(batch[:at]))
             currencies.consider(batch[at : at + 1], known.price_of)
@@ -127,7 +128,8 @@ def merge_of_spellings(email: str, time: int, known: Known) -> Event | None:
 
 def _after_plain_purchases(batch: Batch) -> list[int]:
     """The orders that may repeat purchases just before them, which must be learned first for that to show."""
-    kinds, times = batch.rows["kind"], batch.rows["time"]
+    kinds = batch.rows["kind"]
+    times = batch.rows["time"]
     is_order = kinds == Kind.ORDER_VERSION.value
     follows_other = is_order & ~np.append(True, is_order[:-1])
     return np.flatnonzero(follows_other & np.isin(times, times[kinds == Kind.PURCHASE.value])).tolist()

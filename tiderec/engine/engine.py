@@ -255,7 +255,10 @@ class Engine(Persons):
         return self.publishes and self._publisher.timers.is_due(self.clock or 0)
 
     def due_lists(self, complete: Iterable[str] = ()) -> list[Recommendations]:
-        """Those of the first few thousand due lists that have changed, as of now. These users wait for no debounce."""
+        """Returns those of the first few thousand due lists that have changed.
+
+        Users in `complete` wait for no debounce.
+        """
         lists = self._publisher.due_lists(self.clock or 0, complete)
         self.unsaved += lists is not None
         return lists or []

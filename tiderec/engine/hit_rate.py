@@ -73,14 +73,18 @@ class HitRate:
     """Tests thin out as events add up, so that they cost a long replay little. Ticks keep them up on a live stream."""
 
     def __init__(self, domain: Domain, answer: Callable[[Request, list[str]], list[Answer]]) -> None:
-        self._domain, self._answer, columns, name = domain, answer, domain.columns, f"{domain.family}.hit-rate"
+        self._domain = domain
+        self._answer = answer
+        columns = domain.columns
+        name = f"{domain.family}.hit-rate"
         self._baskets = columns.column(f"{name}.baskets", _BASKET, length=_OPEN).data[:_OPEN]
         self._state = columns.column(f"{name}.state", _STATE, length=1).data
         self._tests = columns.column(f"{name}.tests", _TEST, length=min(int(self._state["tests"][0]), _KEPT))
 
     def scan(self, batch: Batch, remote: Array, start: int) -> int:
         """Marks the hits from this place on. Returns the place of the next basket to `test`, or the batch's end."""
-        kind, record = _FORESEEN[self._domain.family], (self._state, self._baskets, self._tests.data)
+        kind = _FORESEEN[self._domain.family]
+        record = (self._state, self._baskets, self._tests.data)
         return _scan(batch.rows, batch.text, remote, start, kind, *record)
 
     def test(self, batch: Batch, at: int) -> None:
@@ -88,8 +92,10 @@ class HitRate:
 
         Call it when all that comes before this event has been applied.
         """
-        domain, state = self._domain, self._state[0]
-        user, time = batch.read(at, "user"), batch.rows["time"].item(at)
+        domain = self._domain
+        state = self._state[0]
+        user = batch.read(at, "user")
+        time = batch.rows["time"].item(at)
         gap = min(int(state["events"] ** 0.75) // 4 + 1, _LONGEST_GAP)
         if not domain.begins_basket(user, time):  # where baskets are interleaved, most lines do not
             state["test_at"] = state["events"] + gap // 8 + 1
@@ -99,7 +105,8 @@ class HitRate:
         ((model, served),) = self._answer(request, [user])
         if model == NO_MODEL:  # the shop shows this user a list of its own
             return
-        place, key = int(state["tests"]) % _KEPT, int(state["last_key"])
+        place = int(state["tests"]) % _KEPT
+        key = int(state["last_key"])
         self._tests.reserve(place + 1)
         self._tests.data[place] = time, 0
         listed = keys_of(*as_spans(_padded([entry.id for entry in served]) + _padded(domain.popular(user, time, _TOP))))
@@ -108,7 +115,8 @@ class HitRate:
 
     def forget_baskets(self) -> None:
         """Drops the baskets under test, since their keys and lists could be traced to a person."""
-        self._baskets[:], self._state["last_key"] = np.zeros(1, _BASKET), 0
+        self._baskets[:] = np.zeros(1, _BASKET)
+        self._state["last_key"] = 0
 
     def summary(self) -> HitSummary | None:
         if not (count := int(self._state["tests"][0])):
@@ -176,13 +184,15 @@ def _scan(
     for at in range(start, len(rows)):
         row = rows[at]
         if row.kind == Kind.TICK.value and row.time >= state.tick_at:
-            state.test_at, state.tick_at = state.events, row.time + _LIVE_GAP_MS
+            state.test_at = state.events
+            state.tick_at = row.time + _LIVE_GAP_MS
         if row.kind != kind or remote[at]:
             continue
         key = _key_in(text, row.user) + row.time
         if kind != Kind.PURCHASE.value:
             key += 3 * _key_in(text, row.object)
-        is_first, state.last_key = key != state.last_key, key
+        is_first = key != state.last_key
+        state.last_key = key
         if baskets[key % _OPEN].key == key:
             _mark(baskets[key % _OPEN], _key_in(text, row.object), tests)
         elif is_first and state.events >= state.test_at:

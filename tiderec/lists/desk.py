@@ -91,7 +91,7 @@ class Desk:
         self._count = rank(*self._call)
 
     def answers(self) -> list[Answer | None]:
-        """None for each user whom the ranker does not know."""
+        """Returns the lists, with None for each user whom the ranker does not know."""
         found = self.sheet.entries[: self._count].tolist()
         answers: list[Answer | None] = []
         start = 0

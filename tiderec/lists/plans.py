@@ -32,7 +32,10 @@ _ANY_NUMBER = 10**8  # as a limit on a label: it bars only the labels that are s
 
 @dataclass(slots=True, eq=False)
 class Plan:
-    """It holds until the next event. A plan with no `rules` gives an empty list."""
+    """A request, made ready to be put for any user.
+
+    It holds until the next event, and with no `rules` its list is empty.
+    """
 
     feed: str
     family: str
@@ -101,7 +104,7 @@ class Rules:
         return list(filter(None, rows))
 
     def items_of(self, names: Sequence[str]) -> list[int]:
-        """Their rows in the catalogue, with 0 for each that is not in it."""
+        """Returns the rows of these ids in the catalogue, with 0 for each that is not in it."""
         filters = self.domain.filters
         return filters.catalogue.vocabulary.row_list(names) if filters else [0] * len(names)
 
@@ -138,7 +141,10 @@ class Rules:
         )
 
     def _candidates(self, request: Request, wanted: Filter) -> Array:
-        """They are filtered by name, since the catalogue may know one that has no row in the domain."""
+        """Returns the rows of the request's candidates that pass its filters.
+
+        They are filtered by name, since the catalogue may know one that has no row in the domain.
+        """
         excluded = {*(request.exclude or ()), *(request.items or ())}
         names = [name for name in dict.fromkeys(request.candidates or ()) if name not in excluded]
         if filters := self.domain.filters:
@@ -150,7 +156,7 @@ class Rules:
 
 
 def _limits(request: Request, domain: Domain) -> tuple[int, int, int]:
-    """In the order of `Limit`. The shop has chosen the candidates, so they may be variants of one another."""
+    """Returns a request's limits, in the order of `Limit`. The shop's candidates may be variants of one another."""
     if not (filters := domain.filters):
         return 0, 0, 0
     per_group = 1
@@ -164,7 +170,7 @@ def _limits(request: Request, domain: Domain) -> tuple[int, int, int]:
 
 
 def _split_boosts(boost: Mapping[str, float], domain: Domain) -> tuple[dict[str, float], TagBoosts]:
-    """Those of ids, and those of tags. A name counts once for an item that has it as both."""
+    """Returns the boosts of ids, and those of tags. A name counts once for an item that has it as both."""
     by_id = {name: factor for name, factor in boost.items() if factor != 1}
     if not by_id or not (filters := domain.filters):
         return by_id, ()
@@ -176,7 +182,10 @@ def _split_boosts(boost: Mapping[str, float], domain: Domain) -> tuple[dict[str,
 
 
 def _few_left(scope: Scope, domain: Domain) -> Array | None:
-    """It depends only on which rows are left, so a filter that removes nothing changes nothing."""
+    """Returns the rows that the filters leave, if they are few.
+
+    It depends only on which rows are left, so a filter that removes nothing changes nothing.
+    """
     if not domain.ranks_all_of_few:
         return None
     rows = np.empty(_FEW, np.int32)

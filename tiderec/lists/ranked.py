@@ -67,7 +67,10 @@ def _answer(shop: ShopArrays, work: Workspace, selection: Selection, sheet: Shee
 
 @inline
 def _quotas(request: Record, times: int) -> Quotas:
-    own, total, near, least = request.quotas[0], request.quotas[1], request.quotas[2], request.quotas[3]
+    own = request.quotas[0]
+    total = request.quotas[1]
+    near = request.quotas[2]
+    least = request.quotas[3]
     return Quotas(own * times, total * times, near * times, least * times)
 
 

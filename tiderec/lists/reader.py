@@ -42,7 +42,7 @@ class Threads(NamedTuple):
 
 
 class Reader:
-    """One thread at a time may be in its methods, apart from those that are in an `Aside`."""
+    """Answers requests. One thread at a time may be in its methods, apart from those that are in an `Aside`."""
 
     def __init__(self, settings: Settings, domains: Mapping[str, Domain]) -> None:
         self.settings = settings
@@ -80,7 +80,10 @@ class Reader:
         return plan
 
     def _make_plan(self, request: Request, arm: str | None) -> Plan:
-        """With candidates and no `k`, all of them are ranked, even by a domain that has had no events."""
+        """Plans a request for an arm.
+
+        With candidates and no `k`, all of them are ranked, even by a domain that has had no events.
+        """
         feed = request.feed or self.main_feed
         family = self._family_for(feed, request.items or [])
         if family not in self._domains and not request.candidates:
@@ -109,7 +112,7 @@ class Reader:
         return Plan(feed, family, arm, name, made, variants)
 
     def _family_for(self, feed: str, items: list[str]) -> str:
-        """Of several that can serve a feed, the first in which someone has chosen one of these items."""
+        """Returns the first domain that can serve a feed and in which someone has chosen one of these items."""
         for family in TABLE[feed].models if len(TABLE[feed].models) > 1 else ():
             domain = self._domains.get(family)
             if domain and domain.has_activity() and any(domain.vocabulary.row_list(items)):
@@ -207,7 +210,7 @@ class Reader:
 
 
 def _by_product(ask: Ask) -> Ask:
-    """To dismiss a variant is to dismiss its product."""
+    """Puts a user's part of a request in terms of products, so that to dismiss a variant is to dismiss its product."""
     if not (variants := ask.plan.variants):
         return ask
     unwanted = variants.products(ask.unwanted) + variants.lacking(ask.user)

@@ -83,7 +83,7 @@ class Scopes:
         self._shortlisted_at: dict[Hashable, int] = {}
 
     def of(self, wanted: Filter, boosts: TagBoosts, version: int) -> Scope:
-        """`version` is the state's."""
+        """Returns the scope of these filters and boosts, in this version of the state."""
         domain = self._domain
         now = domain.vocabulary.index.size, domain.filters and domain.filters.stamp
         if now != self._kept_for or len(self._kept) > _KEPT_SCOPES or self._kept_bytes > _KEPT_BYTES:

@@ -101,7 +101,10 @@ class _Rounds:
         return domain.by_row(by_item)
 
     def _explained(self, found: Array) -> list[Entry]:
-        """A model can explain only its latest offer. After several, it is asked once more, for the entries alone."""
+        """Returns the entries with their reasons.
+
+        A model can explain only its latest offer. After several, it is asked once more, for the entries alone.
+        """
         if not len(found):
             return []
         rows = found["row"].tolist()

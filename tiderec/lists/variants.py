@@ -93,7 +93,7 @@ class Variants:
         return list(dict.fromkeys(self._vocabulary.name(row) or name for name, row in self._named(names)))
 
     def _boosts_by_product(self, boost: Mapping[str, float]) -> dict[str, float]:
-        """A product is boosted as much as the best of its variants that may be shown."""
+        """Boosts each product as much as the best of its variants that may be shown."""
         boosts = {}
         for name, row in self._named(boost):
             if not row or self._groups.shop.catalogue.tag_names.row(name):
@@ -104,7 +104,7 @@ class Variants:
         return boosts
 
     def fatigue_by_product(self, factors: Mapping[str, float]) -> dict[str, float]:
-        """To pass over one variant is to pass over the product."""
+        """Pools the factors of each product's variants, since to pass over one is to pass over the product."""
         pooled: dict[str, float] = defaultdict(lambda: 1.0)
         for name, row in self._named(factors):
             pooled[self._vocabulary.name(row) or name] *= factors[name]

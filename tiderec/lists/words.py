@@ -48,7 +48,7 @@ class Words:
         self._by_fact = _Memo(lambda fact: self._reason(why_of(fact, self._catalogue)))
 
     def refresh(self) -> None:
-        """Must be called before the first list after an event."""
+        """Catches up with the catalogue. It must be called before the first list after an event."""
         filters = self._domain.filters
         if filters and (stamp := filters.stamp) != self._stamp:
             self._stamp = stamp
@@ -66,7 +66,10 @@ class Words:
         self._listed.clear()
 
     def entries(self, found: Iterable[tuple[int, float, Any]], unknown: dict[str, int], are_facts: bool) -> list[Entry]:
-        """Each is found as a row, a score, and a `Why` or else one of the ranker's facts."""
+        """Makes the entries of a list.
+
+        Each is found as a row, a score, and a `Why` or else one of the ranker's facts.
+        """
         listings = self._listings
         reasons = self._by_fact if are_facts else self._by_why
         names = list(unknown) if unknown else ()

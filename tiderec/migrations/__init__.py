@@ -50,7 +50,10 @@ def _decode(stored: bytes) -> Manifest:
 
 
 def upgrade_engine(columns: ColumnStore, sign_ins: SignIns, seen_ids: SeenIds) -> format2.Handovers:
-    """Call it as an engine declares the last of its own columns. Every mark must then pass through the result."""
+    """Converts an older engine's clock and sign-ins.
+
+    Call it as an engine declares the last of its own columns. Every mark must then pass through the result.
+    """
     handovers = format2.Handovers(columns)
     if columns.manifest.format < FORMAT:
         format1.upgrade_clock(columns)
@@ -59,7 +62,7 @@ def upgrade_engine(columns: ColumnStore, sign_ins: SignIns, seen_ids: SeenIds) -
 
 
 def upgrade_domain(domain: Domain) -> None:
-    """Call it when a domain has declared its columns."""
+    """Converts an older domain's state. Call it when the domain has declared its columns."""
     if domain.columns.manifest.format < FORMAT:
         format1.upgrade_domain(domain)
 

@@ -43,7 +43,7 @@ def stored_settings(source: Source) -> dict[str, Any]:
 
 
 def manifest(settings: dict[str, Any], families: list[str]) -> Manifest:
-    """Format 1 has no manifest. The tables of rating and site models, which its settings shape, are as declared."""
+    """Makes up the manifest that format 1 lacks. The tables of rating and site models are taken to be as declared."""
     described = msgspec.json.decode(Path(__file__).with_name("format1.json").read_bytes())
     made = Manifest(settings, settings, format=1)
     for group in described["columns"]:
@@ -56,7 +56,10 @@ def manifest(settings: dict[str, Any], families: list[str]) -> Manifest:
 
 
 def is_record(stored: bytes) -> bool:
-    """Such a record begins with a count of purchases, and a later one with a mark that ends in 0xFF."""
+    """Whether a record is in format 1.
+
+    That begins with a count of purchases, and later ones with a mark ending in 0xFF.
+    """
     return stored[7] == 0
 
 
@@ -76,7 +79,7 @@ def record(stored: bytes, settings: Mapping[str, Any]) -> Parts:
 
 
 def fitted_name(name: str) -> str:
-    """In a cluster, the arrays of a refit were marked as the model's."""
+    """Returns today's name for an array of a refit, which a cluster used to mark as the model's."""
     return name.removeprefix("model:")
 
 

@@ -71,7 +71,10 @@ class Model(ABC):
     fallback: "Model"  # ranks by popularity, to fill lists up. The domain sets it
 
     def __init__(self, columns: ColumnStore, vocabulary: Vocabulary, settings: Settings, hits: HitRecord) -> None:
-        self.columns, self.vocabulary, self.settings, self.hits = columns, vocabulary, settings, hits
+        self.columns = columns
+        self.vocabulary = vocabulary
+        self.settings = settings
+        self.hits = hits
 
     # Learning
 

@@ -129,7 +129,10 @@ class Views(_Ring):
 
 
 class CartsAndSales(_Ring):
-    """The purchases and refunds here are copies, for lists and refits to draw on. `Orders` has the shopper's own."""
+    """A person's entries in the shared history.
+
+    The purchases and refunds here are copies, for lists and refits to draw on. `Orders` has the shopper's own.
+    """
 
     quantities: ClassVar = {Kind.CART: 0.0, Kind.UNCART: np.nan}
 

@@ -13,7 +13,7 @@ from tiderec.state.timers import stored_states
 
 
 class Published(PersonalStore):
-    """Its facts are the reminders. The lists themselves follow from everything else, and are made again."""
+    """The store of a person's reminders. Their lists follow from everything else, and are made again."""
 
     row = np.dtype([("time", "<i8"), ("via", "<i4"), ("item", "<i4")])  # the item's place among the texts
     is_shared = False

@@ -16,7 +16,7 @@ from tiderec.schema.events import RANGES, format_time
 from tiderec.schema.kinds import Kind
 from tiderec.state.keys import keys_of
 from tiderec.state.records import LINE, STORED_LINE, ItemList
-from tiderec.state.refunds import PART, REFUND, apply_all, refunds_of
+from tiderec.state.refunds import apply_all, is_part_cell, is_refund_cell, refunds_of
 from tiderec.state.shop import ShopArrays
 from tiderec.state.shoppers import ShopperArrays, lines_until, recent_lines, sum_up_oldest
 from tiderec.state.variants import label_by_product, variants_of
@@ -25,7 +25,7 @@ _SUMMED = "{} purchases beyond purchases.lines_per_user are summed up, in one ro
 
 
 class Orders(ShopStore):
-    """Its facts are the refunds, and the purchases as they were before any refund."""
+    """The store of a shopper's refunds, and of their purchases as they were before any refund."""
 
     row = np.dtype(
         [
@@ -67,9 +67,9 @@ class Orders(ShopStore):
         rows = _with_parts_put_back(rows)
         rows = rows[rows["time"].argsort(kind="stable")]
         rows["item"] = shop.catalogue.vocabulary.index.find(rows["item"])
-        refunds = rows[rows["weight"] == REFUND]
+        refunds = rows[is_refund_cell(rows)]
         older = _one_for_each_item(rows[rows["summed"] > 0])
-        recent = rows[(rows["weight"] != REFUND) & (rows["summed"] == 0)]
+        recent = rows[~is_refund_cell(rows) & (rows["summed"] == 0)]
         shop.cache.replace_lines(slot, ItemList.PURCHASES, self._as_lines(np.concatenate([older, recent])), 0)
         shop.cache.replace_lines(slot, ItemList.REFUNDS, self._as_lines(refunds), len(rows) if len(refunds) else 0)
         head = shop.cache.heads.data[slot]
@@ -96,7 +96,7 @@ class Orders(ShopStore):
         head = cache.heads.data[slot]
         lines = self._describe_lines(cache.lines(slot))
         cells = cache.lines(slot, ItemList.REFUNDS)
-        refunds = map(self._describe_lines, np.split(cells, np.flatnonzero(cells["weight"] == REFUND))[1:])
+        refunds = map(self._describe_lines, np.split(cells, np.flatnonzero(is_refund_cell(cells)))[1:])
         return {
             "purchases": int(head["purchases"]),
             "history": lines[head["older"] :],
@@ -123,7 +123,7 @@ class Orders(ShopStore):
             yield self._rows("purchase", people, lines)
             yield Note(summed, _SUMMED)
         for people, cells, _ in everyones_lines(self.shop, ItemList.REFUNDS):
-            is_refund = cells["weight"] == REFUND
+            is_refund = is_refund_cell(cells)
             yield self._rows("purchase", people[~is_refund][::-1], cells[~is_refund][::-1])
             yield self._rows("refund", people[is_refund], cells[is_refund])
 
@@ -163,21 +163,21 @@ def places_by_user(events: Batch, is_wanted: Array) -> Iterator[tuple[str, Array
 
 def in_order_of_purchase(cells: Array) -> Array:
     """What refunds have taken, and then the refunds. A refund takes the latest first, so those are reversed."""
-    is_refund = cells["weight"] == REFUND
+    is_refund = is_refund_cell(cells)
     return np.concatenate([cells[~is_refund][::-1], cells[is_refund]])
 
 
 def _with_parts_put_back(rows: Array) -> Array:
     """Adds each part that a refund has taken to the line that it came from."""
-    for at in np.flatnonzero(rows["weight"] == PART).tolist():
+    for at in np.flatnonzero(is_part_cell(rows)).tolist():
         part = rows[at]
-        is_source = (rows["item"] == part["item"]) & (rows["weight"] >= 0)
+        is_source = (rows["item"] == part["item"]) & ~is_refund_cell(rows) & ~is_part_cell(rows)
         is_source &= (rows["time"] == part["time"]) | (rows["summed"] > 0)
         if len(sources := np.flatnonzero(is_source)):
             rows["quantity"][sources[-1]] += part["quantity"]
         else:
             part["weight"] = 0
-    return rows[rows["weight"] != PART]
+    return rows[~is_part_cell(rows)]
 
 
 def _one_for_each_item(older: Array) -> Array:
@@ -205,5 +205,5 @@ def _count(
             counts[at] += (lines[line].variant or lines[line].item) == items[at]
             line -= 1
         for cell in refunds_of(shoppers, slots[number]):  # each refund, and the lines that it took
-            if cell.time == times[at] and (cell.variant or cell.item) == items[at] and cell.weight != PART:
-                counts[at] += (cell.weight == REFUND) == is_refund[at]
+            if cell.time == times[at] and (cell.variant or cell.item) == items[at] and not is_part_cell(cell):
+                counts[at] += is_refund_cell(cell) == is_refund[at]

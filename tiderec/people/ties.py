@@ -129,7 +129,7 @@ class Ties(PersonalStore):
         return ties[numbers[firsts]][~self.holdings.tie_log.is_logged(people)]
 
     def _are_guests(self, ties: Batch) -> Array:
-        """By event, and by its user and its target."""
+        """Returns, for each event, whether its user and its target are guests."""
         return self.holdings.sign_ins.are_guests(_people(ties).ravel()).reshape(-1, 2)
 
     def log(self, sent: Batch, resolved: Batch) -> None:

@@ -66,7 +66,8 @@ class Kind(IntEnum):
         kind._value_ = code
         kind.role = role
         kind.family = family
-        kind.required, kind.optional = tuple(required.split()), tuple(optional.split())
+        kind.required = tuple(required.split())
+        kind.optional = tuple(optional.split())
         return kind
 
 

@@ -24,9 +24,12 @@ def gather_text(spans: Array, text: Array, gathered: Array) -> None:
     end = 0
     for field in range(0, spans.shape[1], 2):
         for row in range(len(spans)):
-            start, stop, spans[row, field] = spans[row, field], spans[row, field + 1], end
+            start = spans[row, field]
+            stop = spans[row, field + 1]
+            spans[row, field] = end
             for at in range(start, stop):
-                gathered[end], end = text[at], end + 1
+                gathered[end] = text[at]
+                end += 1
             spans[row, field + 1] = end
 
 
@@ -37,14 +40,18 @@ def unpack_rows(packed: Array, text: Array, needed: Array, end_ms: int, rows: Ar
     `needed` has each kind's required fields.
     """
     for row in range(len(rows)):
-        one, event = packed[row], rows[row]
+        one = packed[row]
+        event = rows[row]
         if (
             one.kind >= len(needed)
             or not (0 <= one.time < end_ms and math.isfinite(one.amount))
             or math.isinf(one.price)
         ):
             return False
-        event.time, event.amount, event.price, event.kind = one.time, one.amount, one.price, one.kind
+        event.time = one.time
+        event.amount = one.amount
+        event.price = one.price
+        event.kind = one.kind
         event.currency = one.currency
         for field, length in enumerate((i64(one.id), i64(one.user), i64(one.object), i64(one.label), i64(one.detail))):
             if length > len(text) or (needed[one.kind, field] and not length):
@@ -55,6 +62,7 @@ def unpack_rows(packed: Array, text: Array, needed: Array, end_ms: int, rows: Ar
         for row in range(len(spans)):
             if spans[row, field + 1] and (end >= len(text) or text[end] >> 6 == 0b10):  # within a character
                 return False
-            spans[row, field], end = end, end + spans[row, field + 1]
+            spans[row, field] = end
+            end += spans[row, field + 1]
             spans[row, field + 1] = end
     return end == len(text)

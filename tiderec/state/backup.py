@@ -36,7 +36,10 @@ def _check_free(source: Path, target: Path) -> None:
 
 
 def _copy(files: Mapping[str, tuple[BinaryIO, int]], source: Path, target: Path) -> int:
-    """`CURRENT` is put in place last, so a copy that is cut short is never taken for a state."""
+    """Copies a state's files.
+
+    `CURRENT` is put in place last, so a copy that is cut short is never taken for a state.
+    """
     target.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="unfinished-", dir=target) as draft:
         for name, (file, size) in files.items():

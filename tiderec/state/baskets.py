@@ -123,11 +123,15 @@ def _fetch(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
 
 @inline
 def _take(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) -> None:
-    state, items = shop.state[0], shop.items
+    state = shop.state[0]
+    items = shop.items
     if not state.begun:
-        state.begun, state.clock, state.epoch = 1, step.clock, state.epoch + 1
+        state.begun = 1
+        state.clock = step.clock
+        state.epoch += 1
         state.visible = items.visible[0]
-        shop.history.closed[0], shop.view_history.closed[0] = shop.history.written[0], shop.view_history.written[0]
+        shop.history.closed[0] = shop.history.written[0]
+        shop.view_history.closed[0] = shop.view_history.written[0]
         shop.responses.lists.closed[0] = shop.responses.lists.written[0]
         begin_epoch(items)
         if shop.view_history.written[0]:
@@ -244,7 +248,7 @@ def _add_line(shop: ShopArrays, ingest: IngestArrays, step: Record, weight: floa
 
 @inline
 def _refund(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
-    """The history has the refund as it was given, and `by_shopper` settles it there."""
+    """Applies a refund. The history has the refund as it was given, and `by_shopper` settles it there."""
     if step.slot:
         add_refund(shop, step)
     if is_one_person(ingest.paces, step.user, Act.PURCHASE.value):
@@ -253,7 +257,8 @@ def _refund(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
 
 @jitable
 def _end_epoch(shop: ShopArrays) -> None:
-    state, shoppers = shop.state[0], shop.shoppers
+    state = shop.state[0]
+    shoppers = shop.shoppers
     for slot in closing_slots(shop):
         earlier, basket = open_basket(shoppers, slot)
         if len(basket) and is_not_bot(shop, slot):
@@ -266,7 +271,9 @@ def _end_epoch(shop: ShopArrays) -> None:
 
 @inline
 def _count_gaps(shop: ShopArrays, earlier: Array, basket: Array) -> None:
-    marks, stamp, unmatched = shop.marks, new_stamp(shop.marks), 0
+    marks = shop.marks
+    stamp = new_stamp(shop.marks)
+    unmatched = 0
     for line in basket:
         unmatched += marks[line.item] != stamp
         marks[line.item] = stamp
@@ -274,7 +281,8 @@ def _count_gaps(shop: ShopArrays, earlier: Array, basket: Array) -> None:
         item = earlier[at].item
         if marks[item] == stamp:
             add_gap(shop.items.sales[item], (basket[0].time - earlier[at].time) / DAY_MS)
-            marks[item], unmatched = 0, unmatched - 1
+            marks[item] = 0
+            unmatched -= 1
             if not unmatched:
                 return
     for line in basket:

@@ -33,7 +33,10 @@ SALES = np.dtype(
 
 @by_reference
 class CatalogueArrays(NamedTuple):
-    """`earlier` and `earlier_top` hold what the open baskets have overwritten, so training sees no answer."""
+    """The items' sales and categories, as kernels see them.
+
+    `earlier` and `earlier_top` hold what the open baskets have overwritten, so training sees no answer.
+    """
 
     sales: Array
     earlier: Array
@@ -50,7 +53,8 @@ class Catalogue(Facts):
 
     def __init__(self, columns: ColumnStore) -> None:
         super().__init__(columns)
-        self.sales, self.earlier = self.vocabulary.column("sales", SALES), self.vocabulary.column("earlier", SALES)
+        self.sales = self.vocabulary.column("sales", SALES)
+        self.earlier = self.vocabulary.column("earlier", SALES)
         self._top = new_top_rows(columns, "items.trending"), new_top_rows(columns, "items.steady")
         self._earlier_top = columns.column("items.earlier-leaders", np.int32, length=2 * TOP_ROWS)
 
@@ -63,7 +67,7 @@ class Catalogue(Facts):
 
 
 def blank_earlier(counts: Column, earlier: Column, epoch: int) -> None:
-    """Only the items that have changed in this epoch need their earlier counts, and blanks take no room on disk."""
+    """Clears the earlier counts of items that have not changed in this epoch, since blanks take no room on disk."""
     if earlier.is_loaded:
         stale = np.flatnonzero(earlier.data["epoch"])
         earlier.data[stale[counts.data["epoch"][stale] != epoch]] = 0
@@ -110,7 +114,8 @@ def add_sale(items: CatalogueArrays, item: int, time: int, weight: float, epoch:
         fade = math.exp2(-abs(time - sales.time) / (HALF_LIVES_DAYS[half_life] * DAY_MS))
         decayed = sales.decayed[half_life]
         sales.decayed[half_life] = max(decayed * fade + weight if time > sales.time else decayed + weight * fade, 0.0)
-    sales.time, sales.total = max(sales.time, time), max(sales.total + weight, 0.0)
+    sales.time = max(sales.time, time)
+    sales.total = max(sales.total + weight, 0.0)
     if weight > 0:
         promote_seller(items, item)
 

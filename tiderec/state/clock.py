@@ -33,7 +33,9 @@ _DOUBT = np.dtype([("time", "<i8"), ("basket", "<i8")])
 
 
 class Clock:
-    """Only what users do, and ticks, move it. One further ahead than `max_jump_days` is doubted, as is the very first.
+    """The time of the stream, which only ticks and what users do can move.
+
+    An event that is further ahead than `max_jump_days` is doubted, as is the very first.
 
     The clock follows once `WITNESSES` baskets in a row are that far ahead, or fewer while it has seen few others.
     """
@@ -61,7 +63,8 @@ class Clock:
 
     def walk(self, batch: Batch) -> Array:
         """Takes in a batch, and returns the clock after each of its events."""
-        clocks, users = np.empty(len(batch), np.int64), keys_of(batch.text, batch.rows["user"])
+        clocks = np.empty(len(batch), np.int64)
+        users = keys_of(batch.text, batch.rows["user"])
         _walk(self._state.data, self._doubts.data, batch.rows, users, self.reach_ms, clocks)
         return clocks
 
@@ -70,10 +73,12 @@ class Clock:
 def _walk(states: Array, doubts: Array, rows: Array, users: Array, reach_ms: int, clocks: Array) -> None:
     state = states[0]
     for at in range(len(rows)):
-        time, is_tick = rows[at].time, rows[at].kind == Kind.TICK.value
+        time = rows[at].time
+        is_tick = rows[at].kind == Kind.TICK.value
         if is_tick or IS_ACTION[rows[at].kind]:
             state.latest = max(state.latest, time)
-            basket, reach = i64(mix(users[at] ^ i64(mix(time)))), max(reach_ms, _TICK_REACH_MS * is_tick)
+            basket = i64(mix(users[at] ^ i64(mix(time))))
+            reach = max(reach_ms, _TICK_REACH_MS * is_tick)
             if (state.started and time <= state.now + reach) or (is_tick and rows[at].amount == WALL_CLOCK):
                 _believe(state, time, basket)
                 state.doubts *= is_tick  # a driver's tick between two events is no word against the first
@@ -87,7 +92,9 @@ def _walk(states: Array, doubts: Array, rows: Array, users: Array, reach_ms: int
 @inline
 def _believe(state: Record, time: int, basket: int) -> None:
     state.baskets += basket != state.basket
-    state.started, state.now, state.basket = True, max(state.now, time), basket
+    state.started = True
+    state.now = max(state.now, time)
+    state.basket = basket
 
 
 @jitable
@@ -95,11 +102,15 @@ def _doubt(state: Record, doubts: Array, time: int, basket: int) -> None:
     for doubt in doubts[: state.doubts]:
         if doubt.basket == basket:
             return
-    at, state.doubts = state.doubts, state.doubts + 1
+    at = state.doubts
+    state.doubts += 1
     while at and doubts[at - 1].time > time:
         doubts[at] = doubts[at - 1]
         at -= 1
-    doubts[at].time, doubts[at].basket, state.doubting, state.doubted = time, basket, True, time
+    doubts[at].time = time
+    doubts[at].basket = basket
+    state.doubting = True
+    state.doubted = time
     if state.doubts >= min(max(state.baskets // 2, 2), WITNESSES):
         _believe(state, doubts[0].time, doubts[0].basket)
 
@@ -119,5 +130,8 @@ def _catch_up(state: Record, doubts: Array, reach_ms: int) -> None:
 
 @inline
 def up_to(clock: int, time: int) -> int:
-    """A doubted date must not age what everyone shares. Before the clock starts, nothing can be told apart."""
+    """Returns a time, but no later than the clock if that has started.
+
+    A doubted date must not age what everyone shares.
+    """
     return min(time, clock) if clock > NEVER else time

@@ -30,7 +30,9 @@ class ColumnStore:
     """All the columns of one engine."""
 
     def __init__(self, source: Source, seed: int, manifest: Manifest | None = None) -> None:
-        self.source, self.seed, self.manifest = source, seed, manifest or Manifest({}, {})
+        self.source = source
+        self.seed = seed
+        self.manifest = manifest or Manifest({}, {})
         self.by_name: dict[str, Column] = {}
         self.views: dict[Any, Any] = {}
         self.owner = self.scope = ""
@@ -38,7 +40,9 @@ class ColumnStore:
     @contextmanager
     def declaring(self, owner: str, scope: str = "") -> Iterator[None]:
         """Columns that are declared meanwhile are this owner's, and their names begin with the scope."""
-        before, self.owner, self.scope = (self.owner, self.scope), owner, scope
+        before = (self.owner, self.scope)
+        self.owner = owner
+        self.scope = scope
         try:
             yield
         finally:
@@ -50,7 +54,8 @@ class ColumnStore:
             raise ValueError(f"two columns are named {name}")
         layout = Layout.of(np.dtype(dtype), shape, self.owner)
         column = self.by_name[name] = Column(self, name, dtype, layout.lengths, length)
-        stored, self.manifest.columns[name] = self.manifest.columns.get(name, layout).completed_by(layout), layout
+        stored = self.manifest.columns.get(name, layout).completed_by(layout)
+        self.manifest.columns[name] = layout
         if stored != layout:
             column.convert(stored, layout)
         return column
@@ -87,7 +92,10 @@ class Column:
     def __init__(
         self, columns: ColumnStore, name: str | None, dtype: DTypeLike, shape: tuple[int, ...], length: int
     ) -> None:
-        self.columns, self.dtype, self.shape, self._least = columns, np.dtype(dtype), shape, length
+        self.columns = columns
+        self.dtype = np.dtype(dtype)
+        self.shape = shape
+        self._least = length
         self._prefix = None if name is None else _prefix(name)
         self._bytes = self._room = _NO_BYTES  # of the array, in whole pages; and those that it may grow into
         self._checksums = np.zeros(0, np.uint64)
@@ -110,12 +118,14 @@ class Column:
     def assign(self, rows: Array) -> None:
         """Replaces what it holds. A column that never grows keeps its array."""
         self.reserve(len(rows))
-        self.data[: len(rows)], self.data[len(rows) :] = rows, 0
+        self.data[: len(rows)] = rows
+        self.data[len(rows) :] = 0
 
     def reserve(self, length: int) -> None:
         self._least = max(self._least, length)
         if self.is_loaded and length > len(self.data):
-            length, used = max(length, len(self.data) * 5 // 4), self._bytes
+            length = max(length, len(self.data) * 5 // 4)
+            used = self._bytes
             if (size := self._size(length, self.dtype, self.shape)) > len(self._room):
                 self._room = aligned_zeros(size * _SPARE, np.uint8)
                 self._room[: len(used)] = used
@@ -135,7 +145,7 @@ class Column:
         return [(int.from_bytes(key[-4:]) * PAGE_BYTES, verify_crc(key, page)) for key, page in pages]
 
     def _size(self, length: int, dtype: np.dtype, shape: tuple[int, ...]) -> int:
-        """In bytes, of whole pages."""
+        """Returns a size in bytes, of whole pages."""
         return max(-(-length * dtype.itemsize * math.prod(shape) // PAGE_BYTES), len(self._checksums)) * PAGE_BYTES
 
     def _allocate(self, length: int, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
@@ -172,7 +182,7 @@ class Column:
 
 @kernel
 def _checksum_pages(pages: Array, checksums: Array) -> None:
-    """A page of zeros has the checksum 0, and is not stored."""
+    """Works out each page's checksum. A page of zeros has the checksum 0, and is not stored."""
     for page in range(len(pages)):
         total = u64(0)
         for at in range(pages.shape[1]):

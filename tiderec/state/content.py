@@ -22,8 +22,12 @@ from tiderec.state.statements import FactArrays
 WORD, TAG, CATEGORY, BUCKET = range(4)
 """The kinds of term. An item's terms are stored as term << 2 | kind, and end at a 0."""
 
-ITEM_TERMS, POSTINGS, WIDTH = 40, 24, 64
-_TITLE_WORDS, _TABLES, _BITS = 20, 6, 6
+ITEM_TERMS = 40
+POSTINGS = 24
+WIDTH = 64
+_TITLE_WORDS = 20
+_TABLES = 6
+_BITS = 6
 _BUCKETS = _TABLES << _BITS  # the first terms
 _TERM = np.dtype([("items", "<i4"), ("hand", "<i4")])
 _find_words = re.compile(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+").findall  # Chinese and Japanese go by the character
@@ -58,13 +62,12 @@ class Content:
 
     def __init__(self, facts: Facts) -> None:
         columns = self.columns = facts.columns
-        self._facts, self._index = facts, KeyIndex(columns, "terms.keys")
+        self._facts = facts
+        self._index = KeyIndex(columns, "terms.keys")
         self._item_terms = columns.column("content.terms", np.int32, (ITEM_TERMS,), 1)
         self._vectors = columns.column("content.vectors", np.float32, (WIDTH,), 1)
-        self._terms, self._postings = (
-            columns.column("terms", _TERM),
-            columns.column("terms.postings", np.int32, (POSTINGS,)),
-        )
+        self._terms = columns.column("terms", _TERM)
+        self._postings = columns.column("terms.postings", np.int32, (POSTINGS,))
         self._described = columns.column("content.described", np.int64, length=2)
         self._read = columns.column("content.names-read", np.int64, length=3)  # how many titles, tags and categories
         self._terms_of = (
@@ -90,7 +93,8 @@ class Content:
 
     def make_room(self) -> None:
         """Reads the titles, tags and categories that are new."""
-        facts, read = self._facts, self._read.data
+        facts = self._facts
+        read = self._read.data
         names = facts.titles, facts.tag_names, facts.categories
         has_vectors = facts.vectors.spans.data["start"][0] > 1
         if self._sizes == (sizes := (facts.vocabulary.index.size, has_vectors, *(one.index.size for one in names))):
@@ -137,7 +141,7 @@ class Content:
 
 @inline
 def rarity(content: ContentArrays, term: int) -> float:
-    """Inverse document frequency."""
+    """Returns a term's inverse document frequency."""
     return fast_log2(f32(content.terms[0].items + 1) / f32(content.terms[term].items))
 
 
@@ -175,12 +179,14 @@ def _add_term(content: ContentArrays, item: int, count: int, term: int, kind: in
     if not term or count == ITEM_TERMS:
         return count
     content.item_terms[item, count] = term << 2 | kind
-    counts, is_listed = content.terms[term], False
+    counts = content.terms[term]
+    is_listed = False
     counts.items += 1
     for other in content.postings[term]:
         is_listed |= other == item
     if not is_listed:
-        content.postings[term, counts.hand], counts.hand = item, (counts.hand + 1) % POSTINGS
+        content.postings[term, counts.hand] = item
+        counts.hand = (counts.hand + 1) % POSTINGS
     return count + 1
 
 
@@ -206,7 +212,8 @@ def _bucket(content: ContentArrays, item: int, table: int) -> int:
     """The sides of some fixed planes through the mean that the item's vector lies on (Charikar 2002)."""
     bucket = i64(table)
     for plane in range(table * _BITS, (table + 1) * _BITS):
-        signs, side = mix(plane + 1), f32(0)
+        signs = mix(plane + 1)
+        side = f32(0)
         for at in range(WIDTH):
             side += (content.vectors[item, at] - content.vectors[0, at]) * f32(1 if signs >> u64(at) & u64(1) else -1)
         bucket = 2 * bucket + (side > 0)

@@ -40,7 +40,8 @@ class Cuts:
         cuts = self._cuts.data if account is None else self._cuts.data[self._places(account)]
         places, sides = np.nonzero(cuts[act])
         order = np.argsort(cuts[act][places, sides], kind="stable")
-        places, sides = places[order], sides[order]
+        places = places[order]
+        sides = sides[order]
         return cuts["ends"][places, sides], cuts["ends"][places, 1 - sides], time_of(cuts[act][places, sides])
 
     def latest(self, users: Array, targets: Array, act: str, both_ways: bool = False) -> Array:
@@ -90,7 +91,7 @@ def _hash_pairs(firsts: Array, seconds: Array, keys: Array) -> None:
 
 @inline
 def cut_between(cuts: CutArrays, user: int, target: int) -> Record:
-    """It may be the blank one. The user's end of it is `i64(user > target)`."""
+    """Returns the record of two accounts, which may be the blank one. The user's end of it is `i64(user > target)`."""
     return cuts.cuts[row_of(cuts.table, cuts.keys, pair_key(min(user, target), max(user, target)))]
 
 

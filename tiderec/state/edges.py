@@ -15,7 +15,8 @@ from tiderec.state.keys import KeyIndex, row_of
 from tiderec.state.ragged import RaggedArrays, append, cells_of, remove
 
 IN_ORDER = 2048
-FOLLOWING, FOLLOWERS = 0, 1
+FOLLOWING = 0
+FOLLOWERS = 1
 
 EDGE = np.dtype([("account", "<i4"), ("second", "<u4")])  # the other end, and when it began, in epoch seconds
 FOLLOW = np.dtype(
@@ -68,19 +69,25 @@ def link(lists: RaggedArrays, account: int, other: int, time: int) -> int:
     while at > max(len(edges) - 1 - IN_ORDER, 0) and edges[at - 1].second > second:
         edges[at] = edges[at - 1]
         at -= 1
-    edges[at].account, edges[at].second = other, second
+    edges[at].account = other
+    edges[at].second = second
     return at
 
 
 @jitable
 def unlink(index: FollowArrays, lists: RaggedArrays, side: int, account: int, other: int, near: int) -> None:
-    """A hole among the older edges is filled by the last of them. It takes the hole's time, so the oldest stays."""
+    """Removes an edge from an account's list.
+
+    A hole among the older edges is filled by the last of them. It takes the hole's time, so the oldest stays.
+    """
     edges = cells_of(lists, account)
-    at, last_older = _find(edges, other, near), len(edges) - 1 - IN_ORDER
+    at = _find(edges, other, near)
+    last_older = len(edges) - 1 - IN_ORDER
     if at < last_older:
         moved = edges[at].account = edges[last_older].account
         user, target = (account, i64(moved)) if side == FOLLOWING else (i64(moved), account)
-        follow_of(index, user, target).near[side], at = at, last_older
+        follow_of(index, user, target).near[side] = at
+        at = last_older
     remove(lists, account, at, at + 1)
 
 

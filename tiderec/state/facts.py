@@ -86,7 +86,8 @@ class Facts:
 
     def prepare(self, batch: Batch, steps: Array) -> Stated:
         """Fills the `FACT_FIELDS` of steps that have their items, and makes room for what they state."""
-        rows, kinds = batch.rows, batch.rows["kind"]
+        rows = batch.rows
+        kinds = batch.rows["kind"]
         steps["category"] = self.categories.add(batch.text, rows["label"])
         steps["title"] = self.titles.add(batch.text, rows["detail"] * ~IS_DETAILED[kinds, None])
         for at in np.flatnonzero(kinds == Kind.CATALOGUE.value).tolist():
@@ -115,7 +116,8 @@ class Facts:
     def _add_stock(self, items: Array, stores: Array) -> Array:
         rows, firsts = self._stock_index.add(_stock_keys(items, stores))
         self._stock.reserve(self._stock_index.size)
-        self._stock.data["item"][rows[firsts]], self._stock.data["store"][rows[firsts]] = items[firsts], stores[firsts]
+        self._stock.data["item"][rows[firsts]] = items[firsts]
+        self._stock.data["store"][rows[firsts]] = stores[firsts]
         self._stock_by_store.make_room(stores[firsts])
         return rows
 
@@ -180,7 +182,7 @@ class Facts:
         return self.grouping.data["has_variants"].item(0)
 
     def prices(self, items: Any) -> Array:
-        """NaN where none has been stated."""
+        """Returns the items' prices, with NaN where none has been stated."""
         return np.where(self.stamps.data["price"][items], self._price.data[items], np.float32("nan"))
 
     def local_prices(self, store: str | None) -> tuple[Array, Array]:
@@ -190,7 +192,7 @@ class Facts:
         return stock["item"], stock["price"]
 
     def first_times(self, items: Any) -> Array:
-        """Of the earliest event that named each, or 0 if that is not known."""
+        """Returns the time of the earliest event that named each item, or 0 if that is not known."""
         return np.maximum(self.stamps.data["appeared"][items] - FROM_LINE, 0)
 
     @property
@@ -202,7 +204,10 @@ class Facts:
         return count_offered(self.stamps.data, self.withdrawn.data, self.vocabulary.known)
 
     def unavailable(self, store: str | None) -> Array:
-        """By item. A store's own word holds there, except that a later withdrawal from all stores overrides it."""
+        """Returns, by item, whether it is unavailable in a store.
+
+        A store's own word holds there, except that a later withdrawal from all stores overrides it.
+        """
         stock = self._stock_in(store)
         if not len(stock := stock[stock["stamp"] > 0]):
             return self.withdrawn.data
@@ -216,7 +221,7 @@ class Facts:
         return dict(zip(self.stores.names(stock["store"].tolist()), self._is_stocked(stock).tolist(), strict=True))
 
     def local_prices_of(self, item: int) -> dict[str, float]:
-        """Its price in each store that has its own."""
+        """Returns an item's price in each store that has its own."""
         stock = self._stock_everywhere(item, "price_stamp")
         prices = map(float, stock["price"].astype(str))  # by way of text, so that 2.55 is not 2.549999952316284
         return dict(zip(self.stores.names(stock["store"].tolist()), prices, strict=True))
@@ -250,7 +255,8 @@ def _stock_keys(items: Any, stores: Array) -> Array:
 
 def _details(batch: Batch, places: Array) -> tuple[list[Event], list[Array | None]]:
     """The events at these places, with their vectors apart: as Python's numbers, those take eight times the room."""
-    events, vectors = [], []
+    events = []
+    vectors = []
     for at in places.tolist():
         event = batch.detail(at)
         vectors.append(None if event.vector is None else np.array(event.vector, np.float32))
@@ -264,7 +270,10 @@ def _as_json(attributes: dict[str, Any]) -> bytes:
 
 
 def _make_room(lists: Ragged, items: Array, stated: Sequence[Any]) -> Array:
-    """For lists that are to replace these items' own. Returns the span of each, when they lie end to end from 1."""
+    """Makes room for lists that are to replace these items' own.
+
+    Returns each one's span, if they lie end to end from 1.
+    """
     sizes = np.array([0 if one is None else len(one) for one in stated], np.int32)
     lists.make_room(items, np.maximum(sizes - lists.spans.data["size"][items], 0))
     stops = np.cumsum(sizes) + 1

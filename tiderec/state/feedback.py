@@ -16,7 +16,9 @@ from tiderec.state.scale import SCALE, measure
 from tiderec.state.top_rows import TopRows, new_top_rows, promote
 from tiderec.state.vocabulary import Vocabulary, reveal
 
-VALUES, LINKS, TAGS = 0, 1, 2
+VALUES = 0
+LINKS = 1
+TAGS = 2
 """The relations: ratings or visits; trust or searches; tags."""
 
 STEP = np.dtype(
@@ -50,7 +52,9 @@ class Feedback:
     """Owns the arrays of `FeedbackArrays`. `words` are tags, or with `counts`, queries."""
 
     def __init__(self, columns: ColumnStore, name: str, counts: bool) -> None:
-        self.columns, self.name, self.counts = columns, name, counts
+        self.columns = columns
+        self.name = name
+        self.counts = counts
         self.users, self.items, self.words = (
             Vocabulary(columns, f"{name}.{part}") for part in ("users", "items", "words")
         )
@@ -89,9 +93,10 @@ class Feedback:
         self.scale[0] = measure(np.append(values, coming), self.counts)
 
     def steps_for(self, relation: int, cells: Array) -> Array:
-        """Those that would make these cells again."""
+        """Returns the steps that would make these cells again."""
         steps = np.zeros(len(cells), STEP)
-        steps["relation"], (steps["user"], steps["other"]) = relation, cells["ends"].T
+        steps["relation"] = relation
+        (steps["user"], steps["other"]) = cells["ends"].T
         for field in ("label", "value", "second", "millisecond"):
             steps[field] = cells[field]
         return steps
@@ -116,7 +121,7 @@ class Feedback:
 
 @inline
 def strength(value: float) -> float:
-    """Of a link, from -1 for full distrust to 1 for full trust."""
+    """Returns a link's strength, from -1 for full distrust to 1 for full trust."""
     return min(max(value, f32(-1)), f32(1))
 
 

@@ -50,7 +50,8 @@ def without(source: Source, users: Array, times: Array) -> Changes:
     """The parts that hold anything of the users with these keys, up to the day of each one's time, written again."""
     changes: Changes = {}
     for key, value in source.scan(_PREFIX):
-        marks, (day, _) = _unpacked(key, value), _PLACE.unpack(key[len(_PREFIX) :])
+        marks = _unpacked(key, value)
+        (day, _) = _PLACE.unpack(key[len(_PREFIX) :])
         if (theirs := np.isin(marks >> 32, users[times // DAY_MS >= day] >> 32)).any():
             changes[key] = add_crc(key, marks[~theirs].tobytes())
     return changes

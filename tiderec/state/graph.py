@@ -53,12 +53,14 @@ class Graph:
     """Owns the arrays of a `GraphArrays`."""
 
     def __init__(self, columns: ColumnStore) -> None:
-        self.columns, self.accounts = columns, Vocabulary(columns, "accounts")
+        self.columns = columns
+        self.accounts = Vocabulary(columns, "accounts")
         self.following, self.followers = (
             Ragged(self.accounts.column(name, SPAN), columns.column(f"graph.{name}", EDGE))
             for name in ("following", "followers")
         )
-        self.follows, self.cuts = FollowIndex(columns), Cuts(columns)
+        self.follows = FollowIndex(columns)
+        self.cuts = Cuts(columns)
         self.hidden = self.accounts.column("unavailable", bool)
         self.hidden_stamps = self.accounts.column("unavailable-stamps", np.int64)
         self._mutual = self.accounts.column("mutual", np.int32)
@@ -78,29 +80,35 @@ class Graph:
 
     def steps_of(self, batch: Batch, nameless: Array) -> Array:
         """Enrols the accounts, but not the target of an event that is marked `nameless`."""
-        rows, steps = batch.rows, np.zeros(len(batch), STEP)
+        rows = batch.rows
+        steps = np.zeros(len(batch), STEP)
         spans = np.stack([rows["user"], rows["object"] * ~nameless[:, None]], axis=1)
         ends = self.accounts.add(batch.text, spans.reshape(-1, 2))
-        steps["user"], steps["target"], steps["target_key"] = (
-            ends[0::2],
-            ends[1::2],
-            keys_of(batch.text, rows["object"]),
-        )
+        steps["user"] = ends[0::2]
+        steps["target"] = ends[1::2]
+        steps["target_key"] = keys_of(batch.text, rows["object"])
         steps["target"][nameless] = self.accounts.index.find(steps["target_key"][nameless])
-        steps["kind"], steps["time"], steps["stamp"] = rows["kind"], rows["time"], stamp_of(rows["time"])
+        steps["kind"] = rows["kind"]
+        steps["time"] = rows["time"]
+        steps["stamp"] = stamp_of(rows["time"])
         for at in np.flatnonzero(rows["kind"] == Kind.ACCOUNT.value).tolist():
             steps["available"][at] = batch.detail(at).available
         return steps
 
     def steps_between(self, kind: Kind, users: Array, targets: Array, times: Array) -> Array:
         steps = np.zeros(len(users), STEP)
-        steps["kind"], steps["user"], steps["target"], steps["time"] = kind, users, targets, times
-        steps["target_key"], steps["stamp"] = self.accounts.keys[targets], stamp_of(steps["time"])
+        steps["kind"] = kind
+        steps["user"] = users
+        steps["target"] = targets
+        steps["time"] = times
+        steps["target_key"] = self.accounts.keys[targets]
+        steps["stamp"] = stamp_of(steps["time"])
         return steps
 
     def make_room(self, steps: Array) -> None:
         is_follow = steps["kind"] == Kind.FOLLOW
-        follows, cuts = steps[is_follow], steps[~is_follow & (steps["kind"] != Kind.ACCOUNT)]
+        follows = steps[is_follow]
+        cuts = steps[~is_follow & (steps["kind"] != Kind.ACCOUNT)]
         self.following.make_room(follows["user"])
         self.followers.make_room(follows["target"])
         self.follows.make_room(follows["user"], follows["target"])
@@ -108,7 +116,7 @@ class Graph:
             self.cuts.make_room(self.accounts.keys[cuts["user"]], cuts["target_key"])
 
     def take(self, steps: Array) -> None:
-        """With no model looking on."""
+        """Applies steps to the graph, with no model looking on."""
         if len(steps):
             self.make_room(steps)
             compile_loop(ingest_loop, ())(self.arrays, (self.follows.arrays, steps), ())
@@ -125,8 +133,10 @@ class Graph:
 
     def follows_of(self, account: int) -> Array:
         """The steps that would make its follows again, both ways, in order of time."""
-        out, into = self.following[account]["account"], self.followers[account]["account"]
-        users, targets = np.append(np.full_like(out, account), into), np.append(out, np.full_like(into, account))
+        out = self.following[account]["account"]
+        into = self.followers[account]["account"]
+        users = np.append(np.full_like(out, account), into)
+        targets = np.append(out, np.full_like(into, account))
         steps = self.steps_between(Kind.FOLLOW, users, targets, self.follows.times(users, targets))
         return steps[np.argsort(steps["time"], kind="stable")]
 
@@ -152,7 +162,8 @@ def _count_mutual(graph: GraphArrays, index: FollowArrays, user: int, target: in
 
 @jitable
 def _follow(graph: GraphArrays, index: FollowArrays, step: Record) -> None:
-    user, target = i64(step.user), i64(step.target)
+    user = i64(step.user)
+    target = i64(step.target)
     near = follow_of(index, user, target).near
     near[FOLLOWING] = link(graph.following, user, target, step.time)
     near[FOLLOWERS] = link(graph.followers, target, user, step.time)
@@ -172,9 +183,13 @@ def _unfollow(graph: GraphArrays, index: FollowArrays, user: int, target: int, s
 
 @jitable
 def _cut(graph: GraphArrays, index: FollowArrays, step: Record) -> None:
-    user, target, key = i64(step.user), i64(step.target), graph.keys[step.user]
-    cut, side = cut_between(graph.cuts, key, step.target_key), i64(key > step.target_key)
-    cut.ends[side], cut.ends[1 - side] = key, step.target_key
+    user = i64(step.user)
+    target = i64(step.target)
+    key = graph.keys[step.user]
+    cut = cut_between(graph.cuts, key, step.target_key)
+    side = i64(key > step.target_key)
+    cut.ends[side] = key
+    cut.ends[1 - side] = step.target_key
     if step.kind == Kind.UNBLOCK.value:
         cut.unblock[side] = max(cut.unblock[side], step.stamp)
         return
@@ -190,7 +205,8 @@ def _cut(graph: GraphArrays, index: FollowArrays, step: Record) -> None:
 @inline
 def _hide(graph: GraphArrays, step: Record) -> None:
     if step.stamp >= graph.hidden_stamps[step.user]:
-        graph.hidden_stamps[step.user], graph.hidden[step.user] = step.stamp, not step.available
+        graph.hidden_stamps[step.user] = step.stamp
+        graph.hidden[step.user] = not step.available
 
 
 def ingest_loop(observe: Hook) -> Callable[..., None]:

@@ -71,9 +71,11 @@ class History:
 
     def __init__(self, name: str, items: Vocabulary, capacity: int) -> None:
         columns = self.columns = items.columns
-        self._capacity, self._entries = capacity, columns.column(name, ENTRY)
+        self._capacity = capacity
+        self._entries = columns.column(name, ENTRY)
         self._written, self._closed = (columns.column(f"{name}.{n}", np.int64, length=1) for n in ("written", "closed"))
-        self._nodes, self._item_written = columns.scratch(NODE), items.scratch(np.int64)
+        self._nodes = columns.scratch(NODE)
+        self._item_written = items.scratch(np.int64)
         self._item_latest = items.scratch(_LATEST)
         self._table: Array | None = None
         self._counts = np.zeros(1, _COUNTS)
@@ -113,21 +115,23 @@ class History:
         return arrays
 
     def link_again(self) -> None:
-        """After the entries' items have been changed."""
+        """Has the links made again, after the entries' items have been changed."""
         self._table = None
         self._item_written.data[:] = 0
         self._counts[:] = 0
         self.columns.views.clear()
 
     def entries(self) -> Array:
-        """In no particular order."""
+        """The entries, in no particular order."""
         return self._entries.data[: len(self)]
 
     def copy(self, most: int | None = None) -> Array:
         """The entries, or the latest `most` of them, in order of arrival."""
-        entries, oldest = self.entries(), self.written % self._capacity
+        entries = self.entries()
+        oldest = self.written % self._capacity
         skipped = max(len(entries) - (most or len(entries)), 0)
-        older, newer = entries[oldest + skipped :], entries[max(oldest + skipped - len(entries), 0) : oldest]
+        older = entries[oldest + skipped :]
+        newer = entries[max(oldest + skipped - len(entries), 0) : oldest]
         return np.concatenate([older.view(np.uint8), newer.view(np.uint8)]).view(ENTRY)
 
     def has(self, user: int) -> bool:
@@ -170,7 +174,8 @@ class History:
         """Links these entries, which are in order of arrival, as all that the user has."""
         _point(self.arrays, user, int(places[-1]))
         nodes = self._nodes.data
-        nodes["older"][places], nodes["newer"][places] = np.append(-1, places[:-1]), np.append(places[1:], -1)
+        nodes["older"][places] = np.append(-1, places[:-1])
+        nodes["newer"][places] = np.append(places[1:], -1)
 
 
 @inline
@@ -209,7 +214,8 @@ def _latest_of(history: HistoryArrays, user: int) -> int:
 def _point_at(history: HistoryArrays, user: int, place: int) -> int:
     """Returns where the table led before."""
     at = _probe(history, user)
-    before, history.table[at] = i64(history.table[at]), place
+    before = i64(history.table[at])
+    history.table[at] = place
     history.counts[0].places += before < 0
     return before
 
@@ -221,9 +227,10 @@ def _point(history: HistoryArrays, user: int, place: int) -> None:
 
 @inline
 def _link(history: HistoryArrays, number: int) -> None:
-    """Of the entry that had this many before it."""
+    """Links the entry that had `number` entries before it."""
     place = number % history.capacity
-    entry, node = history.entries[place], history.nodes[place]
+    entry = history.entries[place]
+    node = history.nodes[place]
     node.newer = place  # so that the table cannot take it for anyone's latest
     node.older = _point_at(history, entry.user, place) if entry.user else -1
     if node.older >= 0:
@@ -231,7 +238,8 @@ def _link(history: HistoryArrays, number: int) -> None:
     is_cart = entry.user != 0 and entry.quantity == 0
     node.item = entry.item if entry.quantity >= 0 and not entry.is_muted else 0
     node.second = max(entry.time, 0) // 1000
-    node.person, node.newer = person_of(entry.user) | is_cart, -1
+    node.person = person_of(entry.user) | is_cart
+    node.newer = -1
     history.counts[0].carts += is_cart
     gap = number + 1 - history.item_written[node.item]
     node.item_gap = gap if gap <= min(number, history.capacity) else 0
@@ -247,7 +255,8 @@ def _link(history: HistoryArrays, number: int) -> None:
 def remember(history: HistoryArrays, step: Record, time: int, quantity: float, price: float, is_muted: bool) -> None:
     """Writes an event over the oldest entry."""
     number = history.written[0]
-    entry, node = history.entries[number % history.capacity], history.nodes[number % history.capacity]
+    entry = history.entries[number % history.capacity]
+    node = history.nodes[number % history.capacity]
     if number >= history.capacity and entry.user:
         history.counts[0].carts -= node.person & 1
         if node.newer >= 0:
@@ -283,26 +292,31 @@ def _index_users(history: HistoryArrays) -> None:
 @kernel
 def _list_places(history: HistoryArrays, user: int, places: Array) -> int:
     """Counts the user's entries, and lists as many as there is room for, the latest first."""
-    place, count = latest_of(history, user), 0
+    place = latest_of(history, user)
+    count = 0
     while place >= 0:
         if count < len(places):
             places[count] = place
-        place, count = i64(history.nodes[place].older), count + 1
+        place = i64(history.nodes[place].older)
+        count += 1
     return count
 
 
 def by_shopper(entries: Array) -> Histories:
     """Sorts a copy of the history into shoppers."""
     index = KeyIndex(ColumnStore(MemoryStore(), 0), None)
-    rows, keys = index.add(entries["user"].copy())[0], index.keys.data[1 : index.size]
-    by_key, owners = np.argsort(keys), np.zeros(index.size, np.int32)
+    rows = index.add(entries["user"].copy())[0]
+    keys = index.keys.data[1 : index.size]
+    by_key = np.argsort(keys)
+    owners = np.zeros(index.size, np.int32)
     owners[by_key + 1] = np.arange(len(keys))
     owners = owners[rows]  # a blank has no quantity, so any owner will do
     starts = np.concatenate([[0], np.cumsum(np.bincount(owners[entries["quantity"] > 0], minlength=len(keys)))])
     lines = np.zeros(starts[-1], LINE)
     _deal(entries, _time_order(entries), owners, starts[:-1].copy(), starts, lines)
     if not (kept := lines["quantity"] > 0).all():
-        starts, lines = np.concatenate([[0], np.cumsum(kept)])[starts], lines.compress(kept)
+        starts = np.concatenate([[0], np.cumsum(kept)])[starts]
+        lines = lines.compress(kept)
     has_lines = starts[1:] > starts[:-1]
     return Histories(keys[by_key][has_lines], np.append(starts[:-1][has_lines], len(lines)), lines)
 
@@ -315,10 +329,14 @@ def _time_order(entries: Array) -> Array:
 @kernel
 def _deal(entries: Array, order: Array, owners: Array, stops: Array, starts: Array, lines: Array) -> None:
     for at in order:
-        entry, owner = entries[at], owners[at]
+        entry = entries[at]
+        owner = owners[at]
         if entry.quantity > 0:
             line = lines[stops[owner]]
-            line.time, line.item, line.quantity, line.price = entry.time, entry.item, entry.quantity, entry.price
+            line.time = entry.time
+            line.item = entry.item
+            line.quantity = entry.quantity
+            line.price = entry.price
             line.variant = entry.variant
             line.weight = 1
             stops[owner] += 1

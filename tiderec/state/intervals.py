@@ -52,7 +52,9 @@ class IntervalTable:
     def __init__(
         self, columns: ColumnStore, name: str, labels: Vocabulary, groups: int, support: int, memory_mb: float
     ) -> None:
-        self.columns, self._labels, self._support = columns, labels, support
+        self.columns = columns
+        self._labels = labels
+        self._support = support
         row_bytes = _ROW.itemsize + SUCCESSORS * (4 + PAIR.itemsize + 8 * groups)
         self._most_rows = max(int((memory_mb * 2**20 - 4 * _WAITING_PLACES) // row_bytes), 16)
         self._by_row = (
@@ -97,9 +99,14 @@ def is_supported(table: IntervalArrays, row: int, place: int) -> bool:
 
 @inline
 def usual_days(table: IntervalArrays, row: int, place: int, memberships: Array) -> float:
-    """Eq. 4.7, with the similarity of two shoppers taken as the dot product of their group memberships."""
-    pair, sums = table.pairs[row, place], table.by_group[row, place]
-    weight, days = pair.weight, pair.days
+    """Returns a pair's usual interval (Eq.
+
+    4.7). Two shoppers are as similar as the dot product of their memberships.
+    """
+    pair = table.pairs[row, place]
+    sums = table.by_group[row, place]
+    weight = pair.weight
+    days = pair.days
     for group in range(len(sums)):
         weight += memberships[group] * sums[group, 0]
         days += memberships[group] * sums[group, 1]
@@ -113,16 +120,22 @@ def window_queue(lines: Array, labels: Array, time: int, window_ms: int, marks: 
     `lines` all precede `time`. An entry's `count` is how many later instants there are, that of `time` included.
     `labels` maps items to categories, or is empty to keep them as they are. Returns the queue's length.
     """
-    stamp, size, count, later = new_stamp(marks), 0, 0, time + 1
+    stamp = new_stamp(marks)
+    size = 0
+    count = 0
+    later = time + 1
     for at in range(len(lines) - 1, -1, -1):
         line = lines[at]
         if time - line.time > window_ms or size == len(queue):
             break
-        count, later = count + (line.time < later), line.time
+        count += line.time < later
+        later = line.time
         label = labels[line.item] if len(labels) else line.item
         if label and marks[label] != stamp:
             marks[label] = stamp
-            queue[size].label, queue[size].count, queue[size].time = label, count, line.time
+            queue[size].label = label
+            queue[size].count = count
+            queue[size].time = line.time
             size += 1
     return size
 
@@ -142,7 +155,8 @@ def pairs_with(queue: Array, label: int) -> int:
 @inline
 def place_of(table: IntervalArrays, row: int, successor: int) -> int:
     """Where a row holds this successor, or -1."""
-    successors, found = table.successors[row], i32(0)
+    successors = table.successors[row]
+    found = i32(0)
     for place in range(len(successors)):  # a constant bound would be unrolled, not vectorised
         found = i32(found + (i32(place + 1) if successors[place] == i32(successor) else i32(0)))
     return i64(found) - 1
@@ -151,7 +165,8 @@ def place_of(table: IntervalArrays, row: int, successor: int) -> int:
 @jitable
 def claim_row(table: IntervalArrays, source: int) -> int:
     """The source's row, or 0. Once rows run out, each asking source wears one down, and takes it if it is spent."""
-    row, state = table.row_of[source], table.state[0]
+    row = table.row_of[source]
+    state = table.state[0]
     if not row and state.rows < table.most_rows:
         state.rows += 1
         row = state.rows
@@ -160,9 +175,11 @@ def claim_row(table: IntervalArrays, source: int) -> int:
         table.rows[row].credit //= 2
         if table.rows[row].credit:
             return 0
-        table.row_of[table.rows[row].source], table.rows[row].used = 0, 0
+        table.row_of[table.rows[row].source] = 0
+        table.rows[row].used = 0
         fill(table.successors[row], 0)
-    table.row_of[source], table.rows[row].source = row, source
+    table.row_of[source] = row
+    table.rows[row].source = source
     table.rows[row].credit += 1
     return row
 
@@ -181,7 +198,8 @@ def fetch_waiting(table: IntervalArrays, source: int, successor: int) -> None:
 def _has_waited(table: IntervalArrays, source: int, successor: int, person: int) -> int:
     """Notes a pair that has no place. Returns its people's bits once there are enough of them, else 0."""
     code = _code_of(source, successor)
-    at, tag = code & (_WAITING_PLACES - 1), code >> 47
+    at = code & (_WAITING_PLACES - 1)
+    tag = code >> 47
     held = i64(table.waiting[at])
     if held >> 16 == tag:
         held |= 1 << (person & 15)
@@ -196,7 +214,8 @@ def _has_waited(table: IntervalArrays, source: int, successor: int, person: int)
 @jitable
 def _make_place(table: IntervalArrays, row: int, successor: int, people: int) -> int:
     """Takes a free place, or challenges the weakest pair for its own. Returns -1 if that pair holds."""
-    pairs, place = table.pairs[row], i64(table.rows[row].used)
+    pairs = table.pairs[row]
+    place = i64(table.rows[row].used)
     if place < SUCCESSORS:
         table.rows[row].used += 1
     else:
@@ -209,7 +228,11 @@ def _make_place(table: IntervalArrays, row: int, successor: int, people: int) ->
             pairs[place].credit -= 1
             return -1
     pair = pairs[place]
-    pair.people, pair.credit, pair.weight, pair.days, pair.squares = people, count_bits(people), 0, 0, 0
+    pair.people = people
+    pair.credit = count_bits(people)
+    pair.weight = 0
+    pair.days = 0
+    pair.squares = 0
     for group in range(table.by_group.shape[2]):
         fill(table.by_group[row, place, group], 0)
     table.successors[row, place] = successor
@@ -231,10 +254,13 @@ def observe(table: IntervalArrays, row: int, place: int, days: float, weight: fl
     person, memberships = who
     pair = table.pairs[row, place]
     if pair.weight > _MOST_WEIGHT:
-        pair.weight, pair.days, pair.squares = pair.weight / 2, pair.days / 2, pair.squares / 2
+        pair.weight /= 2
+        pair.days /= 2
+        pair.squares /= 2
         for group in range(table.by_group.shape[2]):
             sums = table.by_group[row, place, group]
-            sums[0], sums[1] = sums[0] / 2, sums[1] / 2
+            sums[0] /= 2
+            sums[1] /= 2
     pair.people |= u64(1) << u64(person & 63)
     pair.credit += 1
     pair.weight += weight

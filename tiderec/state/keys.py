@@ -21,16 +21,22 @@ def _rotate(x: Any, bits: int) -> Any:
 
 @inline
 def _sip_round(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:
-    a, c = a + b, c + d
-    b, d = _rotate(b, 13) ^ a, _rotate(d, 16) ^ c
-    a, c = _rotate(a, 32) + d, c + b
+    a += b
+    c += d
+    b = _rotate(b, 13) ^ a
+    d = _rotate(d, 16) ^ c
+    a = _rotate(a, 32) + d
+    c += b
     return a, _rotate(b, 17) ^ c, _rotate(c, 32), _rotate(d, 21) ^ a
 
 
 @inline
 def _key(letters: Any, start: int, stop: int) -> int:
-    """0 stands for no id."""
-    a, b, c, d = u64(0x736F6D6570736575), u64(0x646F72616E646F6D), u64(0x6C7967656E657261), u64(0x7465646279746573)
+    """Hashes an id to its key. The key 0 stands for no id."""
+    a = u64(0x736F6D6570736575)
+    b = u64(0x646F72616E646F6D)
+    c = u64(0x6C7967656E657261)
+    d = u64(0x7465646279746573)
     for first in range(start, stop + 1, 8):
         word = u64(stop - start) << u64(56) if first + 8 > stop else u64(0)
         for at in range(first, min(first + 8, stop)):
@@ -124,7 +130,8 @@ def _add(table: Array, keys: Array, wanted: Array, rows: Array) -> int:
             if keys[0] + 1 >= min(len(keys), len(table) // 2):
                 return at
             keys[0] += 1
-            keys[keys[0]], table[place] = wanted[at], keys[0]
+            keys[keys[0]] = wanted[at]
+            table[place] = keys[0]
         rows[at] = table[place] if wanted[at] else 0
     return len(wanted)
 
@@ -173,7 +180,8 @@ class KeyIndex:
 
     def add(self, keys: Array) -> tuple[Array, Array]:
         """The row of each key, and the places where new keys first occur."""
-        rows, before = np.empty(len(keys), np.int32), self.size
+        rows = np.empty(len(keys), np.int32)
+        before = self.size
         done = 0
         while (done := done + _add(self.table, self.keys.data, keys[done:], rows[done:])) < len(keys):
             self.reindex()

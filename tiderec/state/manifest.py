@@ -24,7 +24,7 @@ class Fields(msgspec.Struct, frozen=True):
 
 
 class Layout(msgspec.Struct, frozen=True):
-    """Of one row of a column."""
+    """The layout of one row of a column."""
 
     dtype: str | Fields
     shape: tuple[Axis | None, ...] = ()  # None: the length that the stored settings give

@@ -113,7 +113,7 @@ class Orders:
             yield events
 
     def _items_in_basket(self, number: int) -> set[str]:
-        """Those that this version, and the earlier ones of its user and time, account for."""
+        """Returns the items that this version, and the earlier ones of its user and time, account for."""
         items: set[str] = set()
         while number > 0 and self._versions.data["user"][number]:
             items.update(self._read(number).units)
@@ -167,7 +167,9 @@ class Orders:
 
 
 def _keys_of(versions: list[Event]) -> Array:
-    """Two shops may use one number, so an order is known by its id with its user, and by its id with its time.
+    """Returns two keys for each version.
+
+    Two shops may use one number, so an order is known by its id with its user, and by its id with its time.
 
     The third key is of its basket, which two orders may share. It also tells a number from a name, since a platform
     may give one order both.
@@ -219,7 +221,7 @@ def _purchase(order: Order, version: Event, line: Line, quantity: float, event_i
 
 
 def _refund(order: Order, item: str, quantity: float | None) -> Event:
-    """It is dated as the order is, and so takes from that order's line."""
+    """Returns a refund that is dated as the order is, and so takes from that order's line."""
     return Event("refund", order.time, user=order.user, item=item, quantity=quantity)
 
 

@@ -27,12 +27,16 @@ def add_paid_price(sales: Record, price: float, user: int) -> None:
     """A missing or zero price says nothing of what the item costs."""
     if not price > 0:
         return
-    paid, payers, payer = sales.paid, sales.payers, (user & 255) + 1
+    paid = sales.paid
+    payers = sales.payers
+    payer = (user & 255) + 1
     is_first = not _is_settled(sales)
     if payer != payers[0]:
         paid[2] = paid[2] if payer == payers[1] else paid[1]
-        paid[1], payers[1] = paid[0], payers[0]
-    paid[0], payers[0] = price, payer
+        paid[1] = paid[0]
+        payers[1] = payers[0]
+    paid[0] = price
+    payers[0] = payer
     _follow(sales, price, is_first)
 
 
@@ -44,9 +48,12 @@ def _is_settled(sales: Record) -> bool:
 
 @inline
 def _follow(sales: Record, price: float, is_first: bool) -> None:
-    a, b, c = sales.paid[0], sales.paid[1], sales.paid[2]
+    a = sales.paid[0]
+    b = sales.paid[1]
+    c = sales.paid[2]
     median = max(min(a, b), min(max(a, b), c)) if c else price
-    sales.price, median = price, median if is_first else min(median, _MOST_RISE * sales.usual_price)
+    sales.price = price
+    median = median if is_first else min(median, _MOST_RISE * sales.usual_price)
     sales.usual_price += (median - sales.usual_price) / (1.0 if is_first else min(max(sales.total, 1.0), _USUAL_SALES))
 
 

@@ -20,7 +20,8 @@ class Ragged:
     """Kernels cannot allocate, so `make_room` runs first and appending then never fails."""
 
     def __init__(self, spans: Column, cells: Column) -> None:
-        self.spans, self.cells = spans, cells
+        self.spans = spans
+        self.cells = cells
         cells.reserve(1)
 
     @property
@@ -39,7 +40,8 @@ class Ragged:
     def make_room(self, rows: Array, extra: Array | None = None, most: int = 2**31 - 1) -> None:
         """Lets each list take a cell for each time its row occurs here (or `extra` cells), up to `most` in all."""
         extra = np.ones(len(rows), np.int32) if extra is None else extra.astype(np.int32)
-        rows, spans = np.ascontiguousarray(rows), self.spans.data
+        rows = np.ascontiguousarray(rows)
+        spans = self.spans.data
         plan = np.empty((len(rows), 2), np.int64)
         moves, stop = _plan_moves(spans, rows, extra, most, plan)
         self.cells.reserve(stop)  # even if nothing moves: room that was still blank is not saved
@@ -74,13 +76,16 @@ def _plan_moves(spans: Array, rows: Array, extra: Array, most: int, plan: Array)
     """Lists (row, new start) for each list that must move, and returns their number and the space then needed."""
     for at in range(len(rows)):
         spans[rows[at]].size += extra[at]
-    moves, stop = 0, max(spans[0].start, 1)
+    moves = 0
+    stop = max(spans[0].start, 1)
     for row in rows:
         span = spans[row]
         if row and min(span.size, most) > span.room:
             span.room = min(max(span.size, span.room * 2), most)
-            plan[moves, 0], plan[moves, 1] = row, stop
-            moves, stop = moves + 1, stop + span.room
+            plan[moves, 0] = row
+            plan[moves, 1] = stop
+            moves += 1
+            stop += span.room
     for at in range(len(rows)):
         spans[rows[at]].size -= extra[at]
     spans[0].start = stop
@@ -90,7 +95,8 @@ def _plan_moves(spans: Array, rows: Array, extra: Array, most: int, plan: Array)
 @kernel
 def _move(spans: Array, cells: Array, cell_bytes: int, plan: Array) -> None:
     for at in range(len(plan)):
-        span, start = spans[plan[at, 0]], plan[at, 1]
+        span = spans[plan[at, 0]]
+        start = plan[at, 1]
         old = cells[span.start * cell_bytes : (span.start + span.size) * cell_bytes]
         copy(cells[start * cell_bytes :], old)
         for byte in range(len(old)):

@@ -28,7 +28,7 @@ _LINE_FIELDS = [
     ("time", "<i8"),
     ("quantity", "<f4"),
     ("price", "<f4"),
-    ("weight", "<f4"),  # what the line added to the item's popularity
+    ("weight", "<f4"),  # what the line added to the item's popularity; in the list of refunds, see `refunds`
     ("via", "<i4"),  # the id that it came under, by its number among the sign-ins; 0 for the shopper's own
 ]
 LINE = np.dtype([*_LINE_FIELDS, ("item", "<i4"), ("variant", "<i4")])  # see `variants`

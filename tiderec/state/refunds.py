@@ -4,6 +4,8 @@ A shopper's list of refunds has each one followed by what it took. When a purcha
 refunds since then give that back and are applied again. So one may also arrive before its purchase.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tiderec.compiled.jit import inline, inline_always, jitable, kernel
@@ -19,16 +21,35 @@ from tiderec.state.shopper_cache import ShopperCache
 from tiderec.state.shoppers import ShopperArrays, insert_line, lines_until, list_row, purchases_of
 
 MAX_CELLS = 1024  # in a shopper's list; beyond them, the oldest refunds are final
-REFUND, PART = -1.0, -2.0
-"""The weights of a refund's own cell, and of one for part of a line. A whole line keeps its weight."""
+
+# A cell of the list is a refund, a whole line that it took, or part of a line. Only a whole line has a weight, so the
+# other two are told by these marks in its place. A field for them would take every purchase from 32 bytes to 40.
+_REFUND_MARK = -1.0
+_PART_MARK = -2.0
+
+
+@inline
+def is_refund_cell(cell: Record) -> Any:
+    """Whether a cell is a refund itself, and not something that one took. Given an array, it answers for each."""
+    return cell["weight"] == _REFUND_MARK
+
+
+@inline
+def is_part_cell(cell: Record) -> Any:
+    """Whether a cell is the part of a line that a refund took. Given an array, it answers for each."""
+    return cell["weight"] == _PART_MARK
 
 
 def make_room(cache: ShopperCache, steps: Array) -> None:
-    """Any line may move from either list to the other, and each refund may split one."""
+    """Makes room for these steps' refunds.
+
+    Any line may move from either list to the other, and each refund may split one.
+    """
     slots = steps["slot"]
     settles = (steps["kind"] == Kind.REFUND.value) | (steps["time"] <= cache.heads.data["refund_time"][slots])
     if len(settling := np.unique(slots[settles & (slots > 0)])):
-        events, sizes = np.bincount(slots)[settling], cache.sizes(settling)
+        events = np.bincount(slots)[settling]
+        sizes = cache.sizes(settling)
         cells = sizes[:, ItemList.REFUNDS]
         cache.reserve_lines(settling, ItemList.PURCHASES, cells + events)
         cache.reserve_lines(settling, ItemList.REFUNDS, sizes[:, ItemList.PURCHASES] + cells + 2 * events)
@@ -42,14 +63,15 @@ def refunds_of(shoppers: ShopperArrays, slot: int) -> Array:
 @jitable
 def add_refund(shop: ShopArrays, step: Record) -> None:
     """Puts a refund in its shopper's list, and applies it."""
-    shoppers, slot = shop.shoppers, i64(step.slot)
+    shoppers = shop.shoppers
+    slot = i64(step.slot)
     cell = _insert(shoppers, slot, _first_since(refunds_of(shoppers, slot), step.time + 1))
     cell.time = step.time
     cell.item = step.item
     cell.variant = step.variant
     cell.quantity = step.quantity
     cell.price = np.nan
-    cell.weight = REFUND
+    cell.weight = _REFUND_MARK
     cell.via = step.via
     shoppers.heads[slot].refund_time = max(shoppers.heads[slot].refund_time, step.time)
     shoppers.changed[slot] = True
@@ -59,18 +81,19 @@ def add_refund(shop: ShopArrays, step: Record) -> None:
 @jitable
 def settle(shop: ShopArrays, step: Record) -> None:
     """Applies again the refunds of the step's item, from its time on."""
-    shoppers, slot = shop.shoppers, i64(step.slot)
+    shoppers = shop.shoppers
+    slot = i64(step.slot)
     first = _first_since(refunds_of(shoppers, slot), step.time)
     for at in range(len(refunds_of(shoppers, slot)) - 1, first, -1):
         cell = refunds_of(shoppers, slot)[at]
-        if cell.item == step.item and cell.weight != REFUND:
+        if cell.item == step.item and not is_refund_cell(cell):
             _count_sale(shop, step, cell, 1.0)
             _give_back(shoppers, slot, cell)
             remove(shoppers.lines, list_row(slot, ItemList.REFUNDS.value), at, at + 1)
     at = first
     while at < len(refunds_of(shoppers, slot)):
         cell = refunds_of(shoppers, slot)[at]
-        if cell.item == step.item and cell.weight == REFUND:
+        if cell.item == step.item and is_refund_cell(cell):
             _take_back(shoppers, slot, at)
         elif cell.item == step.item:
             _count_sale(shop, step, cell, -1.0)
@@ -83,7 +106,7 @@ def apply_all(shoppers: ShopperArrays, slot: int) -> None:
     """Applies a shopper's refunds, none of which has taken anything yet. Popularity stays as it is."""
     at = 0
     while at < len(refunds_of(shoppers, slot)):
-        if refunds_of(shoppers, slot)[at].weight == REFUND:
+        if is_refund_cell(refunds_of(shoppers, slot)[at]):
             _take_back(shoppers, slot, at)
         at += 1
     _drop_oldest(shoppers, slot)
@@ -92,7 +115,7 @@ def apply_all(shoppers: ShopperArrays, slot: int) -> None:
 @inline
 def _count_sale(shop: ShopArrays, step: Record, taken: Record, sign: float) -> None:
     """Adds a whole line to its item's popularity or, with a sign of -1, takes it out."""
-    if taken.weight != PART:
+    if not is_part_cell(taken):
         add_sale(shop.items, taken.item, up_to(step.clock, taken.time), sign * taken.weight, shop.state[0].epoch)
 
 
@@ -108,7 +131,7 @@ def _drop_oldest(shoppers: ShopperArrays, slot: int) -> None:
 def _first_since(cells: Array, time: int) -> int:
     """The place of the first refund of this time or later."""
     for at in range(len(cells)):
-        if cells[at].weight == REFUND and cells[at].time >= time:
+        if is_refund_cell(cells[at]) and cells[at].time >= time:
             return at
     return len(cells)
 
@@ -151,7 +174,7 @@ def _take_back(shoppers: ShopperArrays, slot: int, place: int) -> None:
         _copy_line(taken, line)
         if units < line.quantity:
             taken.quantity = units
-            taken.weight = PART
+            taken.weight = _PART_MARK
             line.quantity -= units
             return
         if line.time == head.basket_time and at >= lines_until(lines, line.time) - head.basket_lines:
@@ -166,7 +189,7 @@ def _give_back(shoppers: ShopperArrays, slot: int, taken: Record) -> None:
     """Undoes the taking of a line, or of a part of one."""
     head = shoppers.heads[slot]
     lines = purchases_of(shoppers, slot)
-    if taken.weight == PART:
+    if is_part_cell(taken):
         for at in range(len(lines) - 1, -1, -1):
             is_same = lines[at].item == taken.item and lines[at].variant == taken.variant
             if is_same and (lines[at].time == taken.time or at < head.older):

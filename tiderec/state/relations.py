@@ -11,7 +11,8 @@ from tiderec.state.columns import view
 from tiderec.state.keys import KeyIndex
 from tiderec.state.vocabulary import Vocabulary, reveal
 
-BY_USER, BY_OTHER = 0, 1
+BY_USER = 0
+BY_OTHER = 1
 """The two ends of a cell. Each has a doubly linked list of its live cells."""
 
 CELL = np.dtype(
@@ -96,7 +97,7 @@ class Relation:
 
 
 def times_of(cells: Array) -> Array:
-    """Of cells or steps, in epoch milliseconds."""
+    """Returns the times of cells or steps, in epoch milliseconds."""
     return cells["second"] * np.int64(1000) + cells["millisecond"]
 
 
@@ -116,7 +117,9 @@ def _link(matrix: RelationArrays, place: int) -> None:
         head = matrix.heads[end][cell.ends[end]]
         if head.latest:
             matrix.cells[head.latest].newer[end] = place
-        cell.older[end], cell.newer[end], head.latest = head.latest, 0, place
+        cell.older[end] = head.latest
+        cell.newer[end] = 0
+        head.latest = place
         head.count += 1
         head.total += cell.value
 
@@ -150,10 +153,13 @@ def put(matrix: RelationArrays, step: Record, adds: bool) -> tuple[float, float]
         return before, before
     if not isnan(before):
         _unlink(matrix, step.cell)
-    cell.ends[BY_USER], cell.ends[BY_OTHER], cell.label = step.user, step.other, step.label
+    cell.ends[BY_USER] = step.user
+    cell.ends[BY_OTHER] = step.other
+    cell.label = step.label
     cell.value = before + step.value if adds and not isnan(before) else step.value
     if not is_late:
-        cell.second, cell.millisecond = step.second, step.millisecond
+        cell.second = step.second
+        cell.millisecond = step.millisecond
     if not isnan(cell.value):
         _link(matrix, step.cell)
     return before, float(cell.value)
@@ -170,7 +176,9 @@ def copy_latest(matrix: RelationArrays, user: int, entries: Array) -> None:
     place = matrix.heads[BY_USER][user].latest
     for entry in entries:
         cell = matrix.cells[place]
-        entry.row, entry.value, place = cell.ends[BY_OTHER], cell.value, cell.older[BY_USER]
+        entry.row = cell.ends[BY_OTHER]
+        entry.value = cell.value
+        place = cell.older[BY_USER]
 
 
 @kernel
@@ -178,7 +186,9 @@ def _copy_live(cells: Array, pairs: Array) -> int:
     count = 0
     for cell in cells:
         pair = pairs[count]
-        pair.ends[BY_USER], pair.ends[BY_OTHER], pair.value = cell.ends[BY_USER], cell.ends[BY_OTHER], cell.value
+        pair.ends[BY_USER] = cell.ends[BY_USER]
+        pair.ends[BY_OTHER] = cell.ends[BY_OTHER]
+        pair.value = cell.value
         count += is_live(cell)
     return count
 

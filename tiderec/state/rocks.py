@@ -29,7 +29,9 @@ class Store:
 
     def __init__(self, folder: Path | str, read_only: bool = False) -> None:
         """A reader needs no right to write to the folder, and leaves it as it is."""
-        self.folder, self._format, self.synced_at_opening = Path(folder), 0, 0
+        self.folder = Path(folder)
+        self._format = 0
+        self.synced_at_opening = 0
         self._close: Callable[[], object] = lambda: None
         self._synced_path = self.folder.absolute() / _SYNCED
         with self._explained("open"):
@@ -52,7 +54,7 @@ class Store:
             raise StateError(f"{folder} is not empty and holds no tiderec state; give --state a new or empty folder")
 
     def _is_unused(self) -> bool:
-        """Empty, but for what a volume brings or a start that was killed has left."""
+        """Whether the folder is empty, but for what a volume brings or a start that was killed has left."""
         leftovers = ("lost+found", "LOG", "LOCK", "IDENTITY", "MANIFEST-000001", "rocksdict-config.json")
         return self.folder.is_dir() and all(
             path.name.startswith(leftovers) or path.suffix == ".dbtmp" for path in self.folder.iterdir()
@@ -201,9 +203,10 @@ class Store:
             cursor.status()
 
     def write(self, changes: Mapping[bytes, bytes | None], sync: bool = True) -> None:
-        """All of the changes or none. Without `sync` they survive a killed process, but not a power cut."""
+        """Writes all of the changes or none. Without `sync` they survive a killed process, but not a power cut."""
         if self._format != FORMAT:  # an older release must not meet anything that this one wrote
-            changes, self._format = {**changes, b"format": b"%d" % FORMAT}, FORMAT
+            changes = {**changes, b"format": b"%d" % FORMAT}
+            self._format = FORMAT
         with self._explained("write"):
             if sum(map(len, filter(None, changes.values()))) > _LARGE_BYTES:
                 self._ingest(changes)
@@ -225,7 +228,8 @@ class Store:
 
     def _ingest(self, changes: Mapping[bytes, bytes | None]) -> None:
         """Adds the changes as one table file, which is as atomic as a batch and saves copying them four times."""
-        path, writer = self.folder / _UNFINISHED, rocksdict.SstFileWriter(self._options)
+        path = self.folder / _UNFINISHED
+        writer = rocksdict.SstFileWriter(self._options)
         options = rocksdict.IngestExternalFileOptions()
         options.set_move_files(True)
         try:
@@ -242,7 +246,7 @@ class Store:
 
     @property
     def size(self) -> int:
-        """Of its table files, in bytes."""
+        """The size of the table files, in bytes."""
         return self._db.property_int_value("rocksdb.total-sst-files-size") or 0
 
     def sync(self) -> None:

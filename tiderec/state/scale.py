@@ -24,7 +24,7 @@ def measure(values: Array, in_logs: bool) -> tuple[float, float, float, float, b
 
 @inline
 def standardised(scale: Record, value: float) -> float:
-    """In spreads from the mean."""
+    """Returns a value in standard deviations from the mean."""
     level = ((math.log(value) if scale.in_logs else value) - scale.mean) / scale.spread
     return min(max(level, -_FURTHEST_SPREADS), _FURTHEST_SPREADS)
 

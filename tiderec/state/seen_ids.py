@@ -15,7 +15,8 @@ class SeenIds:
     """Remembers between `horizon` and twice that many ids. Requests and erasures always count."""
 
     def __init__(self, columns: ColumnStore, horizon: int) -> None:
-        self._index, self._horizon = KeyIndex(columns, "event-ids"), horizon
+        self._index = KeyIndex(columns, "event-ids")
+        self._horizon = horizon
         self._forgotten = columns.column("event-ids.forgotten", np.int64, length=1)
 
     @property
@@ -51,7 +52,9 @@ class SeenIds:
         return batch[keep]
 
     def _forget_older(self) -> None:
-        keys, size, kept = self._index.keys.data, self._index.size, self._horizon
+        keys = self._index.keys.data
+        size = self._index.size
+        kept = self._horizon
         keys[1 : kept + 1] = keys[size - kept : size]
         keys[kept + 1 :] = 0
         keys[0] = kept

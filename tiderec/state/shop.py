@@ -78,16 +78,19 @@ class Shop:
         self._settings = settings
         self.catalogue = Catalogue(columns)
         self.history = History("history", self.catalogue.vocabulary, settings.history)
-        self.views, self.content = Views(self.catalogue, settings.views), Content(self.catalogue)
+        self.views = Views(self.catalogue, settings.views)
+        self.content = Content(self.catalogue)
         self.responses = Responses(self.catalogue)
-        items, layout = self.catalogue.vocabulary, RecordLayout()
+        items = self.catalogue.vocabulary
+        layout = RecordLayout()
         self.cache = ShopperCache(columns, self.catalogue, settings.lines_per_user, layout)
         self.state = columns.column("shop", STATE, length=1)
         self.paces = Paces(columns)
         self.outdated = columns.column("outdated", _OUTDATED, length=1)
         self.doubted = items.column("doubted", np.bool_)
         self.open_slots = np.zeros(MAX_OPEN_BASKETS, np.int32)
-        self._marks, self._places = items.scratch(np.int32), items.scratch(np.int32)
+        self._marks = items.scratch(np.int32)
+        self._places = items.scratch(np.int32)
 
     def mirror(self, other: "Shop") -> None:
         """Gives an empty shop the catalogue of another, row for row."""
@@ -120,7 +123,7 @@ class Shop:
             self.columns.views.clear()
 
     def tidy(self) -> None:
-        """Before a commit."""
+        """Clears the earlier counts that are no longer needed, before a commit."""
         for counts, earlier in ((self.catalogue.sales, self.catalogue.earlier), self.views.by_item):
             blank_earlier(counts, earlier, self.state.data["epoch"].item(0))
 

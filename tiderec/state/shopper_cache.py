@@ -20,10 +20,13 @@ from tiderec.state.store import USER, Changes
 from tiderec.state.variants import label_by_product
 
 _BORROWED = 1  # the slot for a shopper who is asked about but is not cached, so that questions evict nobody
-_LINES_PACKED_AT_ONCE, _FETCHED_AT_ONCE = 100_000, 256  # so that the cache is never copied whole
+_LINES_PACKED_AT_ONCE = 100_000  # so that the cache is never copied whole
+_FETCHED_AT_ONCE = 256
 _SHOPPERS_PER_CHUNK = 128
-_BYTES_TO_FIND, _BYTES_TO_COMMIT = 104, 700  # for each shopper: the key, index and name; the objects of a commit
-_HEAD_BYTES, _STORED_LINE_BYTES = HEAD.itemsize, STORED_LINE.itemsize
+_BYTES_TO_FIND = 104  # for each shopper's key, index and name
+_BYTES_TO_COMMIT = 700  # for the objects that a commit makes of each
+_HEAD_BYTES = HEAD.itemsize
+_STORED_LINE_BYTES = STORED_LINE.itemsize
 _EACH_LIST = np.arange(LISTS, dtype=np.int32)
 
 
@@ -40,15 +43,17 @@ class ShopperCache:
         self.empty()
 
     def reserve(self, name: str, width: int) -> Span:
-        """Room in every record for some numbers of the model that is being declared."""
+        """Reserves room in every record for some numbers of the model that is being declared."""
         span = self._layout.add(self.columns.scope + name, width)
         self.empty()
         return span
 
     def empty(self) -> None:
         """Drops every record. Changes must have been committed."""
-        scratch, least = self.columns.scratch, _BORROWED + 1
-        self.heads, self._changed = scratch(HEAD, length=least), scratch(bool, length=least)
+        scratch = self.columns.scratch
+        least = _BORROWED + 1
+        self.heads = scratch(HEAD, length=least)
+        self._changed = scratch(bool, length=least)
         self.numbers = scratch(np.float32, (self._layout.width,), least)
         self._lines = Ragged(scratch(SPAN, length=least * LISTS), scratch(LINE))
         self._index = KeyIndex(self.columns, None)
@@ -66,7 +71,7 @@ class ShopperCache:
         return self._lines[list_row(slot, which)]
 
     def sizes(self, slots: Array) -> Array:
-        """(slot, list)"""
+        """Returns the sizes of these shoppers' lists, by (slot, list)."""
         return self._lines.spans.data["size"][slots[:, None] * LISTS + _EACH_LIST]
 
     @property
@@ -79,7 +84,10 @@ class ShopperCache:
         return max(self._bytes_used, int(np.count_nonzero(self._changed.data)) * _BYTES_TO_COMMIT) > most_bytes
 
     def is_worth_keeping(self, most_bytes: float) -> bool:
-        """After a commit. Where that changed few of the records, a quarter of the memory serves as well."""
+        """Whether to keep the cache after a commit.
+
+        If that changed few records, a quarter of the memory serves as well.
+        """
         return self._bytes_used <= (most_bytes if 4 * self._committed >= len(self.names) else most_bytes / 4)
 
     # For events
@@ -108,7 +116,7 @@ class ShopperCache:
         return self.admit(*as_spans(names))
 
     def make_room(self, slots: Array, which: ItemList = ItemList.PURCHASES, most: int | None = None) -> None:
-        """For a further line in this list each time that a slot occurs, up to `most` lines in all."""
+        """Makes room for a further line in this list each time that a slot occurs, up to `most` lines in all."""
         rows = slots[slots > 0] * LISTS + which.value
         self._lines.make_room(rows, most=most or self._lines_per_user + MAX_OLDER_ITEMS)
 
@@ -146,17 +154,20 @@ class ShopperCache:
             yield names, self.arrays, slots
             return
         slots = self._index.find(keys_of(*as_spans(names)))
-        cached, stored, slots = list(compress(names, slots)), list(compress(names, slots == 0)), slots[slots > 0]
+        cached = list(compress(names, slots))
+        stored = list(compress(names, slots == 0))
+        slots = slots[slots > 0]
         for first in range(0, len(cached), _SHOPPERS_PER_CHUNK):
             yield cached[first : first + _SHOPPERS_PER_CHUNK], self.arrays, slots[first : first + _SHOPPERS_PER_CHUNK]
         for first in range(0, len(stored), _SHOPPERS_PER_CHUNK):
-            columns, some = ColumnStore(self.columns.source, 0), stored[first : first + _SHOPPERS_PER_CHUNK]
+            columns = ColumnStore(self.columns.source, 0)
+            some = stored[first : first + _SHOPPERS_PER_CHUNK]
             cache = ShopperCache(columns, self._facts, self._lines_per_user, self._layout)
             slots = cache.admit_names(some)
             yield some, cache.arrays, slots
 
     def key_and_slot(self, name: bytes) -> tuple[int, int]:
-        """The slot is 0 unless the shopper is cached."""
+        """Returns a shopper's key and slot. The slot is 0 unless the shopper is cached."""
         return self._index.key_and_row(name)
 
     def for_loans(self, slots: int) -> "ShopperCache":
@@ -177,8 +188,9 @@ class ShopperCache:
         return slot
 
     def everyone(self, which: ItemList = ItemList.PURCHASES) -> Iterator[str]:
-        """Who has anything in this list."""
-        slots, records = np.flatnonzero(self._changed.data), self.columns.source.scan(USER)
+        """Yields the id of everyone who has anything in this list."""
+        slots = np.flatnonzero(self._changed.data)
+        records = self.columns.source.scan(USER)
         unsaved = dict(zip((self.names[slot] for slot in slots.tolist()), self.sizes(slots)[:, which], strict=True))
         stored = (key[len(USER) :] for key, record in records if self._layout.size_of(verify_crc(key, record), which))
         yield from (name.decode() for name in stored if name not in unsaved)
@@ -187,7 +199,8 @@ class ShopperCache:
     # Bytes
 
     def _unpack(self, slots: Array, records: list[bytes]) -> None:
-        bodies, front_bytes = list(map(self._layout.body, records)), self._layout.front.itemsize
+        bodies = list(map(self._layout.body, records))
+        front_bytes = self._layout.front.itemsize
         sizes = np.frombuffer(b"".join([body[front_bytes - 4 * LISTS : front_bytes] for body in bodies]), np.int32)
         self._unpack_bodies(slots, sizes, b"".join(bodies))
 
@@ -202,7 +215,8 @@ class ShopperCache:
 
     def changes(self) -> Changes:
         slots = np.flatnonzero(self._changed.data)
-        self._changed.data[slots], self._committed = False, len(slots)
+        self._changed.data[slots] = False
+        self._committed = len(slots)
         lots = np.cumsum(self.sizes(slots).sum(axis=1)) // _LINES_PACKED_AT_ONCE
         changes: Changes = {}
         for some in np.split(slots, np.flatnonzero(np.diff(lots)) + 1):
@@ -210,13 +224,17 @@ class ShopperCache:
         return changes
 
     def _pack(self, slots: Array) -> Changes:
-        fronts, header = np.empty(len(slots), self._layout.front), self._layout.header
-        fronts["head"], fronts["numbers"] = self.heads.data[slots], self.numbers.data[slots]
+        fronts = np.empty(len(slots), self._layout.front)
+        header = self._layout.header
+        fronts["head"] = self.heads.data[slots]
+        fronts["numbers"] = self.numbers.data[slots]
         fronts["sizes"] = self.sizes(slots)
         counts = fronts["sizes"].sum(axis=1)
         stored = np.empty(counts.sum(), STORED_LINE)
         _stow(self.arrays, slots, self._items.keys, stored)
-        front_bytes, line_bytes, size = fronts.tobytes(), stored.view(np.uint8).data, fronts.itemsize
+        front_bytes = fronts.tobytes()
+        line_bytes = stored.view(np.uint8).data
+        size = fronts.itemsize
         edges = [0, *(np.cumsum(counts) * _STORED_LINE_BYTES).tolist()]
         keys = [USER + self.names[slot] for slot in slots.tolist()]
         return {
@@ -252,7 +270,7 @@ def _stow(shoppers: ShopperArrays, slots: Array, keys: Array, stored: Array) -> 
 def _restore(
     shoppers: ShopperArrays, slots: Array, sizes: Array, packed: Array, table: Array, keys: Array, products: Array
 ) -> bool:
-    """False, with nothing done, if a list lacks room."""
+    """Unpacks stored records into their slots. Returns False, with nothing done, if a list lacks room."""
     for at in range(len(sizes)):
         if sizes[at] > shoppers.lines.spans[list_row(slots[at // LISTS], at % LISTS)].room:
             return False
@@ -264,7 +282,8 @@ def _restore(
         packed = packed[numbers_stop + 4 * LISTS :]
         for which in range(LISTS):
             size = shoppers.lines.spans[list_row(slot, which)].size = sizes[list_row(place, which)]
-            stored, packed = packed[: size * _STORED_LINE_BYTES].view(STORED_LINE), packed[size * _STORED_LINE_BYTES :]
+            stored = packed[: size * _STORED_LINE_BYTES].view(STORED_LINE)
+            packed = packed[size * _STORED_LINE_BYTES :]
             lines = cells_of(shoppers.lines, list_row(slot, which))
             for line in stored:
                 prefetch(table, line.item & (len(table) - 1))

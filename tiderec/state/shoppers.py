@@ -66,7 +66,8 @@ def lines_until(lines: Array, time: int) -> int:
 @inline
 def open_basket(shoppers: ShopperArrays, slot: int) -> tuple[Array, Array]:
     """The shopper's lines from before the open basket's instant, and the basket's own lines."""
-    lines, head = recent_lines(shoppers, slot), shoppers.heads[slot]
+    lines = recent_lines(shoppers, slot)
+    head = shoppers.heads[slot]
     stop = lines_until(lines, head.basket_time)
     return lines[: lines_until(lines[:stop], head.basket_time - 1)], lines[max(stop - head.basket_lines, 0) : stop]
 
@@ -92,15 +93,20 @@ def summed_at_once(lines_per_user: int) -> int:
 @jitable
 def sum_up_oldest(shoppers: ShopperArrays, slot: int, count: int, marks: Array, places: Array) -> None:
     """Reduces the oldest lines to one cell an item, so that "bought before" stays true beyond the limit."""
-    cells, head, stamp = purchases_of(shoppers, slot), shoppers.heads[slot], new_stamp(marks)
-    stop, kept = head.older + count, 0
+    cells = purchases_of(shoppers, slot)
+    head = shoppers.heads[slot]
+    stamp = new_stamp(marks)
+    stop = head.older + count
+    kept = 0
     for at in range(stop):
         item = cells[at].variant or cells[at].item
         if marks[item] == stamp:
             total = cells[places[item]]
-            total.quantity, total.time = total.quantity + cells[at].quantity, max(total.time, cells[at].time)
+            total.quantity += cells[at].quantity
+            total.time = max(total.time, cells[at].time)
         else:
-            marks[item], places[item] = stamp, kept
+            marks[item] = stamp
+            places[item] = kept
             cells[kept] = cells[at]
             kept += 1
     remove(shoppers.lines, list_row(slot, ItemList.PURCHASES.value), kept, stop)

@@ -287,5 +287,5 @@ class SignIns:
 
 
 def digests_of(keys: Array) -> Array:
-    """Nothing ties a digest to its key in any other array."""
+    """Returns a digest of each key. Nothing ties a digest to its key in any other array."""
     return pair_keys(keys, keys) ^ keys

@@ -212,7 +212,10 @@ def _apply_to_store(facts: FactArrays, step: Record, stamp: int) -> None:
 
 @inline
 def _apply_availability(facts: FactArrays, step: Record, stamp: int) -> None:
-    """A price list may still name what the catalogue has dropped, so a price alone brings no item back."""
+    """Sets whether an item is available.
+
+    A price list may still name what the catalogue has dropped, so a price alone brings no item back.
+    """
     stamps = facts.stamps[step.item]
     if step.available and stamp >= stamps.available:
         stamps.available = stamp
@@ -264,7 +267,7 @@ def looks_cut_off(named: float, offered: int) -> bool:
 
 @jitable
 def _replace(lists: RaggedArrays, item: int, cells: Array) -> bool:
-    """True if the new list differs from the old."""
+    """Replaces an item's list, and returns whether the new one differs from the old."""
     is_changed = lists.spans[item].size != len(cells)
     lists.spans[item].size = len(cells)
     held = cells_of(lists, item)

@@ -14,7 +14,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 FORMAT = 3
-SHARED, USER, TIMERS, IMPRESSIONS, LOCAL = b"s/", b"u/", b"t/", b"i/", b"l/"
+SHARED = b"s/"
+USER = b"u/"
+TIMERS = b"t/"
+IMPRESSIONS = b"i/"
+LOCAL = b"l/"
 BY_USER = USER, TIMERS, IMPRESSIONS
 COUNTERS_KEY = SHARED + b"tally"
 
@@ -68,7 +72,8 @@ class Overlay:
     """A source with changes on top that have not been written yet."""
 
     def __init__(self, source: Source, changes: Changes) -> None:
-        self._source, self.changes = source, changes
+        self._source = source
+        self.changes = changes
 
     def get(self, key: bytes) -> bytes | None:
         return self.changes[key] if key in self.changes else self._source.get(key)

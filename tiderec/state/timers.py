@@ -82,7 +82,8 @@ class Timers:
         self._longest_due_wait_ms = max(self._recheck_ms, round(settings.publish.due_days * DAY_MS / 2))
         self._window_ms = settings.purchases.window_days * DAY_MS
         self._most_unsaved = settings.cache_mb * _USERS_A_MB
-        self.source, self._queue = Overlay(source, {}), _Queue()
+        self.source = Overlay(source, {})
+        self._queue = _Queue()
         self._postponed: _Queue | None = None
         self._checked: Timer | None = None  # the first of the queue, if it is known to stand
         self._feeds: set[str] = set()  # in which anyone has a state
@@ -123,7 +124,7 @@ class Timers:
         self._save(user, states)
 
     def end_debounce(self, user: str, clock: int) -> None:
-        """No more of the user's events are awaited."""
+        """Makes a user's lists due now, since no more of their events are awaited."""
         for feed, state in (states := self.states(user)).items():
             if state.due is not None and state.due <= clock + self._debounce_ms:
                 self._arm(user, feed, state, clock)
@@ -198,8 +199,11 @@ class Timers:
         """
         state = (states := self.states(user))[feed]
         ids = state.published if ids is None else ids
-        is_new, silent_ms = ids != state.published, time - state.active
-        state.published, state.due, state.listed_at = ids, None, state.listed_at if listed_at is None else listed_at
+        is_new = ids != state.published
+        silent_ms = time - state.active
+        state.published = ids
+        state.due = None
+        state.listed_at = state.listed_at if listed_at is None else listed_at
         if silent_ms < _GIVE_UP_MS:
             wait_ms = max(self._recheck_ms, int(silent_ms - self._window_ms) // 8)
             state.due = time + (min(wait_ms, self._longest_due_wait_ms) if feed == DUE else wait_ms)

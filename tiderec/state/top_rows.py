@@ -41,6 +41,8 @@ def promote(top: TopRows, row: int, level: float) -> None:
             child += 1
         if levels[child] >= level:
             break
-        rows[at], levels[at] = rows[child], levels[child]
+        rows[at] = rows[child]
+        levels[at] = levels[child]
         at = child
-    rows[at], levels[at] = row, level
+    rows[at] = row
+    levels[at] = level

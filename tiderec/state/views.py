@@ -17,8 +17,11 @@ class Views:
     """The latest views of everyone, how often each item is viewed, and the ids of those who have viewed or carted."""
 
     def __init__(self, catalogue: Catalogue, capacity: int) -> None:
-        columns, items = catalogue.columns, catalogue.vocabulary
-        self.columns, self._catalogue, self._capacity = columns, catalogue, capacity
+        columns = catalogue.columns
+        items = catalogue.vocabulary
+        self.columns = columns
+        self._catalogue = catalogue
+        self._capacity = capacity
         self.history = History("views", items, capacity)
         self.by_item = items.column("views", SALES), items.column("earlier-views", SALES)
         self._top = new_top_rows(columns, "views.trending"), new_top_rows(columns, "views.steady")

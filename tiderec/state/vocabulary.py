@@ -18,14 +18,15 @@ _MOST_REMEMBERED = 200_000
 
 
 class Vocabulary:
-    """Row 0 stands for anyone unknown, so kernels need no special case for them.
+    """Gives each id a row. Row 0 stands for anyone unknown, so kernels need no special case for them.
 
     A batch's ids all get rows before its first event is applied. To keep the future out of lists and samples,
     only rows below `known` count, and the kernel that applies events raises it with `reveal`.
     """
 
     def __init__(self, columns: ColumnStore, name: str) -> None:
-        self.columns, self.kind = columns, name
+        self.columns = columns
+        self.kind = name
         self.index = KeyIndex(columns, f"{name}.keys")
         self.visible = columns.column(f"{name}.met", np.int64, length=1)
         self._letters = columns.column(f"{name}.letters", np.uint8)
@@ -54,7 +55,7 @@ class Vocabulary:
 
     @property
     def keys(self) -> Array:
-        """By row, from row 1. An erased row's key is 0."""
+        """The ids' keys by row, from row 1. An erased row's key is 0."""
         return self.index.keys.data
 
     def add(self, text: Array, spans: Array) -> Array:
@@ -69,7 +70,8 @@ class Vocabulary:
         stop = first + len(spans)
         for column in self._by_row:
             column.reserve(stop)
-        ends, sizes = self._ends.data, spans[:, 1] - spans[:, 0]
+        ends = self._ends.data
+        sizes = spans[:, 1] - spans[:, 0]
         ends[first:stop] = ends[first - 1] + np.cumsum(sizes)
         self._letters.reserve(int(ends[stop - 1]))
         self._letters.data[ends[first - 1] : ends[stop - 1]] = text[spread_out(spans[:, 0], sizes)]

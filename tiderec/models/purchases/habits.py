@@ -35,7 +35,8 @@ def read_habit(profile: Profile, lines: Array, item: int) -> Habit:
         visits = profile.chain[line].trip + 1
         speaks_for_it = times > 1 and times >= _LEAST_SHARE * visits
         if speaks_for_it and times * times * best_visits >= best_held * best_held * visits:  # count times share
-            best_held, best_visits = times, visits
+            best_held = times
+            best_visits = visits
         line = trip_before(profile, line)
     return Habit(times, last_time, steady_gap(profile.gaps[: list_gaps(profile, lines, own)]), best_held, best_visits)
 
@@ -51,10 +52,13 @@ def steady_gap(gaps: Array) -> float:
     logs = total = 0.0
     for gap in gaps:
         logs += math.log(max(gap, VISIT_MS / DAY_MS))
-    middle, near, kept = math.exp(logs / len(gaps)), 0, 0
+    middle = math.exp(logs / len(gaps))
+    near = 0
+    kept = 0
     for gap in gaps:
         if middle / 2 <= gap <= middle * 2:
-            total, near = total + gap, near + 1
+            total += gap
+            near += 1
     rhythm = total / max(near, 1)
     spoken = as_spoken(rhythm)
     for gap in gaps:

@@ -47,13 +47,16 @@ class IntervalTables:
     """Owns an `IntervalTablesArrays`. With `groups`, there are sums for each group too (Eq. 4.7)."""
 
     def __init__(self, shop: Shop, settings: Purchases, groups: int = 0, pairs_categories: bool = False) -> None:
-        self.columns, items, categories = shop.columns, shop.catalogue.vocabulary, shop.catalogue.categories
+        self.columns = shop.columns
+        items = shop.catalogue.vocabulary
+        categories = shop.catalogue.categories
         by_item, by_category = (0, groups) if settings.taxonomy else (groups, 0)
         rules = settings.pair_support, settings.pair_memory_mb
         self.items = IntervalTable(self.columns, "intervals", items, by_item, *rules)
         self.categories = IntervalTable(self.columns, "category-intervals", categories, by_category, *rules)
         self.saved = self.items.saved + self.categories.saved
-        self._rules, self._marks = (pairs_categories, int(settings.window_days * DAY_MS)), categories.scratch(np.int32)
+        self._rules = (pairs_categories, int(settings.window_days * DAY_MS))
+        self._marks = categories.scratch(np.int32)
         self._scratch = np.zeros(settings.lookback, SOURCE), np.zeros((MAX_BASKET_LINES, 2), np.int32)
 
     def make_room(self) -> None:
@@ -68,8 +71,9 @@ class IntervalTables:
 
 @jitable
 def count_intervals(shop: ShopArrays, tables: IntervalTablesArrays, slot: int, memberships: Array) -> None:
-    """Of a closing basket that is not empty."""
-    (earlier, basket), who = open_basket(shop.shoppers, slot), (shop.shoppers.keys[slot], memberships)
+    """Counts the intervals that lead to a closing basket, which must not be empty."""
+    (earlier, basket) = open_basket(shop.shoppers, slot)
+    who = (shop.shoppers.keys[slot], memberships)
     _count(tables, tables.items, earlier, basket, shop.items.category[:0], shop.marks, who)
     # Categories are few, so their pairs are dense: of a long record, one basket in four is enough.
     if tables.pairs_categories and (len(earlier) < _LONG_RECORD or mix(basket[0].time + who[0]) & u64(3) == 0):
@@ -87,17 +91,20 @@ def _count(
     who: Record,
 ) -> None:
     """Pairs each thing in a basket with the window queue before it (Algorithm 2)."""
-    time, targets = basket[0].time, tables.targets
+    time = basket[0].time
+    targets = tables.targets
     queue = tables.queue[: window_queue(earlier, labels, time, tables.window_ms, marks, tables.queue)]
     for source in queue:
         prefetch(table.rows, table.row_of[source.label])
         prefetch(table.successors, table.row_of[source.label])
-    stamp, count = new_stamp(marks), 0
+    stamp = new_stamp(marks)
+    count = 0
     for line in basket[:MAX_BASKET_LINES]:
         label = labels[line.item] if len(labels) else line.item
         if label and marks[label] != stamp:
             marks[label] = stamp
-            targets[count, 0], targets[count, 1] = label, pairs_with(queue, label)
+            targets[count, 0] = label
+            targets[count, 1] = pairs_with(queue, label)
             count += 1
     spacing = 0
     while 2 * (spacing + 1) < count:
@@ -106,7 +113,8 @@ def _count(
         for target in range(-(who[0] + time // 1000 + at) & spacing, count, spacing + 1):
             fetch_waiting(table, queue[at].label, targets[target, 0])
     for at in range(len(queue)):
-        days, weight = (time - queue[at].time) / DAY_MS, pair_weight(queue[at].count)
+        days = (time - queue[at].time) / DAY_MS
+        weight = pair_weight(queue[at].count)
         row = claim_row(table, queue[at].label)
         turn = who[0] + time // 1000 + at
         for target in range(count if row else 0):

@@ -8,7 +8,7 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, f32, fill, i64
 from tiderec.compiled.references import by_reference
 from tiderec.compiled.vectors import blend, inner
-from tiderec.models.purchases.context import MAX_REACHED, Context, reach
+from tiderec.models.purchases.context import MAX_ITEMS, Context, add_item
 from tiderec.models.ranking.names import numbered
 from tiderec.state.content import BUCKET, CATEGORY, ITEM_TERMS, WIDTH, WORD, ContentArrays, rarity
 
@@ -61,7 +61,8 @@ def add_to_query(content: ContentArrays, likeness: Likeness, item: int, lane: in
     for term in terms:
         if term and term & 3 < CATEGORY:
             square = rarity(content, term >> 2) ** 2
-            words, tags = words + square * f32(term & 3 == WORD), tags + square * f32(term & 3 != WORD)
+            words += square * f32(term & 3 == WORD)
+            tags += square * f32(term & 3 != WORD)
     for term in terms:
         if not term:
             break
@@ -78,15 +79,19 @@ def add_to_query(content: ContentArrays, likeness: Likeness, item: int, lane: in
 @jitable
 def compare(content: ContentArrays, likeness: Likeness, item: int) -> None:
     """Sets `cosines`: for each kind of term and each lane, the weighted mean over the lane's items."""
-    cosines, words, tags = likeness.cosines, f32(1e-9), f32(1e-9)
+    cosines = likeness.cosines
+    words = f32(1e-9)
+    tags = f32(1e-9)
     for kind in range(4):
         fill(cosines[kind], 0)
     for term in content.item_terms[_terms_of(content, item)]:
         if not term:
             break
-        kind, weights = term & 3, likeness.weights[term >> 2]
+        kind = term & 3
+        weights = likeness.weights[term >> 2]
         scale = rarity(content, term >> 2) if kind < CATEGORY else f32(kind == CATEGORY)
-        words, tags = words + scale * scale * f32(kind == WORD), tags + scale * scale * f32(kind == WORD + 1)
+        words += scale * scale * f32(kind == WORD)
+        tags += scale * scale * f32(kind == WORD + 1)
         for lane in range(len(Lane)):
             cosines[kind, lane] += scale * weights[lane]
     for lane in range(len(Lane)):
@@ -105,7 +110,8 @@ def _centred_cosine(vector: Array, summed: Array, total: float, mean: Array) -> 
     """Embeddings often lie all on one side, which would make everything look alike."""
     if not inner(vector, vector) or not inner(summed, summed):
         return f32(0)
-    offset, along = inner(mean, mean), inner(vector, mean)
+    offset = inner(mean, mean)
+    along = inner(vector, mean)
     product = (inner(vector, summed) - inner(summed, mean)) / total - along + offset
     return max(product / np.sqrt(max((f32(1) - f32(2) * along + offset) * (f32(1) - offset), f32(1e-6))), f32(0))
 
@@ -113,18 +119,21 @@ def _centred_cosine(vector: Array, summed: Array, total: float, mean: Array) -> 
 @jitable
 def find_alike(content: ContentArrays, likeness: Likeness, context: Context) -> None:
     """Gives a `content` to the latest items that have each of the weightiest terms. The query must be complete."""
-    terms, least = likeness.terms[1 : likeness.terms[0] + 1], f32(0)
+    terms = likeness.terms[1 : likeness.terms[0] + 1]
+    least = f32(0)
     for _ in range(4):  # each round drops the terms below the mean, until few are left
-        total, count = f32(0), 0
+        total = f32(0)
+        count = 0
         for term in terms:
             worth = _worth(content, likeness, term)
-            total, count = total + (worth if worth > least else f32(0)), count + (worth > least)
+            total += worth if worth > least else f32(0)
+            count += worth > least
         least = total / f32(count) * f32(0.999) if count > _MOST_TERMS_READ else least
     for term in terms:
         worth = _worth(content, likeness, term)
         for item in content.postings[term >> 2][: len(content.postings[0]) if worth > least else 0]:
-            if item and context.state[0].size < MAX_REACHED:
-                context.reached[reach(context, item)].content += worth
+            if item and context.state[0].size < MAX_ITEMS:
+                context.items[add_item(context, item)].content += worth
 
 
 @inline
@@ -137,8 +146,9 @@ def _worth(content: ContentArrays, likeness: Likeness, term: int) -> float:
 
 @jitable
 def cosine(content: ContentArrays, one: int, other: int) -> float:
-    """Of two items' words and tags together, or of their vectors if that is higher."""
-    ones, others = content.item_terms[_terms_of(content, one)], content.item_terms[_terms_of(content, other)]
+    """Returns the cosine of two items' words and tags together, or that of their vectors if it is higher."""
+    ones = content.item_terms[_terms_of(content, one)]
+    others = content.item_terms[_terms_of(content, other)]
     shared = f32(0)
     for term in ones:
         is_shared = False
@@ -162,9 +172,10 @@ def _square(content: ContentArrays, terms: Array) -> float:
 @inline
 def most_alike(content: ContentArrays, context: Context, item: int) -> int:
     """The source that the item is most like, or 0 if it is not plainly like any."""
-    best, most = i64(0), f32(ALIKE)
+    best = i64(0)
+    most = f32(ALIKE)
     for place in context.sources[: context.state[0].sources]:
-        source = i64(context.met[place].item)
+        source = i64(context.own_items[place].item)
         likeness = cosine(content, item, source) if source != item else f32(0)
         best, most = (source, likeness) if likeness > most else (best, most)
     return best

@@ -10,7 +10,7 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, count_bits, f32, fast_exp2, fast_log2, i64, one_if
 from tiderec.compiled.simd import blocks_of, prefetch, total
 from tiderec.compiled.vectors import LANES
-from tiderec.models.purchases.context import Context, reach
+from tiderec.models.purchases.context import Context, add_item
 from tiderec.models.purchases.profile import VISIT_SECONDS
 from tiderec.models.ranking.names import numbered
 from tiderec.schema.lists import Why
@@ -51,8 +51,8 @@ def _by_gap(seconds: float) -> list[float]:
     return _lanes(1, same_visit=seconds < VISIT_SECONDS, close=(1 + seconds / 86_400) ** -0.5)
 
 
-# An entry's votes are those of the occurrence, times a row of each of these. The first shape is of the same instant.
-_SHAPES = np.array(
+# An entry's votes are those of the occurrence, times a row of each of these. The first offset is of the same instant.
+_BY_OFFSET = np.array(
     [_lanes(1, after=0.5, before=0.5, close=0.5)]
     + [_by_position(1 / (step + 1), is_after) for is_after in (False, True) for step in range(_BASKET_REACH)],
     np.float32,
@@ -69,50 +69,63 @@ def why_together(item: str, is_view: bool, is_one_visit: bool) -> Why:
 
 @inline
 def vote_of(votes: Array) -> float:
-    """One number, to retrieve by."""
+    """Returns an item's votes as one number, by which candidates are retrieved."""
     return total((_load(votes, 0) + _load(votes, 1)) * _load(_WORTH, 0))
 
 
 @jitable
 def find_neighbours(shop: ShopArrays, context: Context, user: int, time: int, is_past: bool) -> None:
-    """The context must have been read."""
-    sources, weights = context.sources[: context.state[0].sources], f32(0)
+    """Adds up the votes of the entries around each source's occurrences. The context must have been read."""
+    sources = context.sources[: context.state[0].sources]
+    weights = f32(0)
     for place in sources:
-        weights += context.met[place].weight
+        weights += context.own_items[place].weight
     most_occurrences = OCCURRENCES if context.state[0].given + context.state[0].seen else _PLAIN_OCCURRENCES
     for is_view in range(2):
-        history, budget, rest = shop.view_history if is_view else shop.history, most_occurrences, weights
+        history = shop.view_history if is_view else shop.history
+        budget = most_occurrences
+        rest = weights
         unseen = history.closed[0] % history.capacity, history.written[0] - history.closed[0] if is_past else 0
         for place in sources[: len(sources) if history.written[0] else 0]:
-            prefetch(history.item_written, context.met[place].item)
-            prefetch(history.item_latest, context.met[place].item)
+            prefetch(history.item_written, context.own_items[place].item)
+            prefetch(history.item_latest, context.own_items[place].item)
         for at in range(len(sources) if history.written[0] else 0):
-            source = context.met[sources[at]]
+            source = context.own_items[sources[at]]
             most = max(i64(budget * source.weight / max(rest, source.weight)), 4)
             count = find_occurrences(history, context.found[:most], source.item, person_of(user), is_past)
             context.state[0].support += 0 if at else count
             _fetch_around(history.nodes, context, count)
             for rank in range(count):
-                first = context.state[0].ballots
-                shared, together = _gather(history, context, context.found[rank], unseen)
-                middle, ballots = history.nodes[context.found[rank]], context.ballots[first : context.state[0].ballots]
-                _scale(context.scales, source.weight, (rank, count, len(ballots)), shared, together)
+                first = context.state[0].neighbours
+                shared, together = _list_neighbours(history, context, context.found[rank], unseen)
+                middle = history.nodes[context.found[rank]]
+                neighbours = context.neighbours[first : context.state[0].neighbours]
+                _scale(context.scales, source.weight, (rank, count, len(neighbours)), shared, together)
                 context.scales[Vote.same_visit] *= fast_exp2(f32(min(middle.second - time // 1000, 0)) / _FADE_SECONDS)
                 context.scales[Vote.first] *= at == 0
-                _vote(context, ballots, i64(middle.second), is_view)
+                _vote(context, neighbours, i64(middle.second), is_view)
                 if not is_past:
-                    _keep(context, first, context.found[rank], 2 * sources[at] + is_view)
-            budget, rest = max(budget - count, 0), rest - source.weight
+                    _link_to_items(context, first, context.found[rank], sources[at], is_view)
+            budget = max(budget - count, 0)
+            rest -= source.weight
 
 
 @jitable
 def find_occurrences(history: HistoryArrays, found: Array, item: int, own: int, is_past: bool) -> int:
-    """The latest by other people. Someone who has it several times running counts once in a visit."""
-    written, most = history.written[0], len(found)
+    """Lists an item's latest entries by other people.
+
+    Someone who has it several times running counts once in a visit.
+    """
+    written = history.written[0]
+    most = len(found)
     for place in history.item_latest[item].places:  # each step along the chain would otherwise wait for memory
         prefetch(history.nodes, place)
-    number, count, last = history.item_written[item] - 1, 0, -1
-    stop, place, hops = history.closed[0] if is_past else written, number % history.capacity, 4 * most
+    number = history.item_written[item] - 1
+    count = 0
+    last = -1
+    stop = history.closed[0] if is_past else written
+    place = number % history.capacity
+    hops = 4 * most
     while number >= max(written - history.capacity, 0) and count < most and hops:
         node = history.nodes[place]
         prefetch(history.nodes, node.far_back)
@@ -121,17 +134,20 @@ def find_occurrences(history: HistoryArrays, found: Array, item: int, own: int, 
             before = history.nodes[found[max(count - 1, 0)] if count else place]
             is_repeat = node.person & ~1 == last and abs(i64(before.second) - node.second) < VISIT_SECONDS
             if node.person & ~1 != own and not is_repeat:
-                found[count], count, last = place, count + 1, node.person & ~1
+                found[count] = place
+                count += 1
+                last = node.person & ~1
         if not node.item_gap:
             break
-        number, place = number - node.item_gap, place - node.item_gap
+        number -= node.item_gap
+        place -= node.item_gap
         place += history.capacity if place < 0 else 0
     return count
 
 
 @inline
 def _fetch_around(nodes: Array, context: Context, count: int) -> None:
-    """Each step from an occurrence waits for memory, so they are first taken from all occurrences side by side."""
+    """Prefetches the entries around all occurrences side by side, since each step from one waits for memory."""
     cursors = context.cursors  # a place, and whether to go on to newer entries
     for at in range(2 * count):
         cursors[at, 0] = context.found[at >> 1]
@@ -152,15 +168,22 @@ def _fetch_around(nodes: Array, context: Context, count: int) -> None:
 
 
 @inline
-def _gather(history: HistoryArrays, context: Context, occurrence: int, unseen: tuple[int, int]) -> tuple[float, float]:
-    """Adds a ballot for each entry around it, short of the `unseen`: a place, and a count from there.
+def _list_neighbours(
+    history: HistoryArrays, context: Context, occurrence: int, unseen: tuple[int, int]
+) -> tuple[float, float]:
+    """Lists the entries around an occurrence, short of the `unseen`: a place, and a count from there.
 
     Returns the weight of the sources among them, and the size of the occurrence's basket.
     """
-    nodes, middle, count = history.nodes, history.nodes[occurrence], context.state[0].ballots
-    shared, together, most = f32(0), 1, _BASKET_REACH if context.state[0].sources <= 2 else _REACH
+    nodes = history.nodes
+    middle = history.nodes[occurrence]
+    count = context.state[0].neighbours
+    shared = f32(0)
+    together = 1
+    most = _BASKET_REACH if context.state[0].sources <= 2 else _REACH
     for is_after in range(2):
-        place, shape = i64(middle.newer if is_after else middle.older), 1 + is_after * _BASKET_REACH
+        place = i64(middle.newer if is_after else middle.older)
+        offset = 1 + is_after * _BASKET_REACH
         for step in range(most):
             if place < 0 or place - unseen[0] + (history.capacity if place < unseen[0] else 0) < unseen[1]:
                 break
@@ -169,46 +192,61 @@ def _gather(history: HistoryArrays, context: Context, occurrence: int, unseen: t
             if step >= _REACH and not is_together:
                 break
             if node.item and node.item != middle.item:
-                ballot, reached = context.ballots[count], reach(context, node.item)
-                ballot.place, ballot.second, ballot.node = reached, node.second, place
-                ballot.shape, count, shape = shape * one_if(not is_together), count + 1, shape + 1
+                neighbour = context.neighbours[count]
+                item_place = add_item(context, node.item)
+                neighbour.place = item_place
+                neighbour.second = node.second
+                neighbour.node = place
+                neighbour.offset = offset * one_if(not is_together)
+                count += 1
+                offset += 1
                 together += is_together
-                if reached < context.state[0].own:
-                    shared += context.met[reached].weight
+                if item_place < context.state[0].own:
+                    shared += context.own_items[item_place].weight
             place = i64(node.newer if is_after else node.older)
-    context.state[0].ballots = count
+    context.state[0].neighbours = count
     return shared, f32(together)
 
 
 @inline
 def _scale(scales: Array, weight: float, counts: tuple[int, int, int], shared: float, together: float) -> None:
-    """`counts` are the occurrence's rank, the number of occurrences, and that of its ballots."""
+    """Works out the weight of each kind of vote for one occurrence.
+
+    `counts` are the occurrence's rank, the number of occurrences, and that of its neighbours.
+    """
     rank, count, size = counts
     by_root = weight / np.sqrt(f32(count + 1))
     scales[Vote.same_basket] = scales[Vote.same_visit] = weight / (f32(count + 5) * np.sqrt(together))
     scales[Vote.after] = scales[Vote.before] = scales[Vote.first] = by_root
-    scales[Vote.close], scales[Vote.times] = by_root * f32(8) / f32(8 + rank), weight
+    scales[Vote.close] = by_root * f32(8) / f32(8 + rank)
+    scales[Vote.times] = weight
     scales[Vote.alike] = (weight + shared) * (weight + shared) / np.sqrt(f32(size + 1) * f32(count + 1))
 
 
 @inline
-def _vote(context: Context, ballots: Array, second: int, is_view: int) -> None:
+def _vote(context: Context, neighbours: Array, second: int, is_view: int) -> None:
+    """Adds each neighbour's votes to its item."""
     scales = _load(context.scales, 0)
-    for ballot in ballots:
-        octaves = fast_log2(f32(abs(ballot.second - second)) * f32(1 / VISIT_SECONDS))
+    for neighbour in neighbours:
+        octaves = fast_log2(f32(abs(neighbour.second - second)) * f32(1 / VISIT_SECONDS))
         gap = i64(min(max(f32(2) * octaves + f32(_GAPS / 2), f32(0)), f32(_GAPS - 1)))
-        block, votes = 2 * ballot.place + is_view, scales * _load(_SHAPES, ballot.shape) * _load(_BY_GAP, gap)
+        block = 2 * neighbour.place + is_view
+        votes = scales * _load(_BY_OFFSET, neighbour.offset) * _load(_BY_GAP, gap)
         _store(context.votes, block, _load(context.votes, block) + votes)
 
 
 @inline
-def _keep(context: Context, first: int, occurrence: int, walk: int) -> None:
-    """Links these latest ballots to their items, for `best_source`."""
-    for at in range(first, context.state[0].ballots):
-        ballot = context.ballots[at]
-        reached = context.reached[ballot.place]
-        ballot.occurrence, ballot.walk, ballot.weight = occurrence, walk, context.scales[Vote.after]
-        ballot.earlier, reached.last_ballot = reached.last_ballot, at
+def _link_to_items(context: Context, first: int, occurrence: int, source: int, is_view: int) -> None:
+    """Links these latest neighbours to their items, for `best_source`."""
+    for at in range(first, context.state[0].neighbours):
+        neighbour = context.neighbours[at]
+        item = context.items[neighbour.place]
+        neighbour.occurrence = occurrence
+        neighbour.source = source
+        neighbour.is_view = is_view
+        neighbour.weight = context.scales[Vote.after]
+        neighbour.earlier = item.last_neighbour
+        item.last_neighbour = at
 
 
 @jitable
@@ -217,18 +255,28 @@ def best_source(shop: ShopArrays, context: Context, item: int, support: int) -> 
 
     With it, whether they viewed the two, and whether that many had both in one visit.
     """
-    at, best, most = context.reached[context.places[item]].last_ballot, (i64(0), False, False), f32(0)
-    vote, people, together = f32(0), 0, 0  # each person sets one bit, so the counts never overstate
+    at = context.items[context.places[item]].last_neighbour
+    best = (i64(0), False, False)
+    most = f32(0)
+    vote = f32(0)
+    people = together = 0  # each person sets one bit, so the counts never overstate
     while at:
-        ballot = context.ballots[at]
-        nodes = (shop.view_history if ballot.walk & 1 else shop.history).nodes
-        node, middle, at = nodes[ballot.node], nodes[ballot.occurrence], ballot.earlier
+        neighbour = context.neighbours[at]
+        nodes = (shop.view_history if neighbour.is_view else shop.history).nodes
+        node = nodes[neighbour.node]
+        middle = nodes[neighbour.occurrence]
+        at = neighbour.earlier
         bit = 0 if (node.person | middle.person) & 1 else 1 << (middle.person >> 1 & 31)  # a cart is no purchase
-        vote, people = vote + ballot.weight * _SHAPES[ballot.shape, Vote.close], people | bit
+        vote += neighbour.weight * _BY_OFFSET[neighbour.offset, Vote.close]
+        people |= bit
         together |= bit if abs(i64(node.second) - middle.second) < VISIT_SECONDS else 0
-        if not at or context.ballots[at].walk != ballot.walk:
+        following = context.neighbours[at]
+        if not at or following.source != neighbour.source or following.is_view != neighbour.is_view:
             if vote >= most and count_bits(people) >= support:
-                source = i64(context.met[ballot.walk >> 1].item)
-                best, most = (source, ballot.walk & 1 != 0, count_bits(together) >= support), vote
-            vote, people, together = f32(0), 0, 0
+                source = i64(context.own_items[neighbour.source].item)
+                best = (source, neighbour.is_view != 0, count_bits(together) >= support)
+                most = vote
+            vote = f32(0)
+            people = 0
+            together = 0
     return best

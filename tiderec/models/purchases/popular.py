@@ -48,11 +48,12 @@ class Popular(TopPop):
         if len(request.items):
             context = self._walked = self._context
             _walk(shop, context, self.shop.cache.lines(0), request.items, request.time)
-            rows.append(context.reached["item"][: context.state["size"][0]])
+            rows.append(context.items["item"][: context.state["size"][0]])
         return distinct(*rows)
 
     def score(self, request: Resolved, rows: Array) -> Array:
-        shop, (sales, views) = self.shop.arrays, np.zeros((2, len(rows)), np.float32)
+        shop = self.shop.arrays
+        (sales, views) = np.zeros((2, len(rows)), np.float32)
         popularity(shop.items, rows, request.time, -1, np.empty(len(HALF_LIVES_DAYS)), sales)
         if shop.view_history.written[0]:
             popularity(shop.view_counts, rows, request.time, -1, np.empty(len(HALF_LIVES_DAYS)), views)
@@ -63,7 +64,8 @@ class Popular(TopPop):
         return sales
 
     def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
-        reasons, catalogue = super().explain(request, rows, best), self.shop.catalogue
+        reasons = super().explain(request, rows, best)
+        catalogue = self.shop.catalogue
         support = self.settings.purchases.pair_support
         for rank, row in enumerate(rows[best].tolist()):
             source, *how = _best_source(self.shop.arrays, self._walked, row, support) if len(request.items) else (0,)

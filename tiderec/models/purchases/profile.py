@@ -14,7 +14,7 @@ from tiderec.compiled.memory import aligned_zeros
 from tiderec.compiled.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64, one_if
 from tiderec.compiled.references import by_reference
 from tiderec.compiled.simd import Vector, blocks_of, prefetch
-from tiderec.models.purchases.context import Context, met_of
+from tiderec.models.purchases.context import Context, own_item_of
 from tiderec.models.ranking.names import numbered
 from tiderec.schema.events import DAY_MS
 from tiderec.state.refunds import MAX_CELLS
@@ -145,9 +145,13 @@ def starts_visit(lines: Array, at: int) -> bool:
 @inline
 def note_on(habits: Habits, label: int) -> Record:
     """What this list's making has found out about an item or category; blank at first."""
-    note, stamp = habits.notes[label], habits.notes[0].stamp
+    note = habits.notes[label]
+    stamp = habits.notes[0].stamp
     holds = one_if(note.stamp == stamp)
-    note.stamp, note.habit, note.link, note.listed = stamp, note.habit * holds, note.link * holds, note.listed * holds
+    note.stamp = stamp
+    note.habit *= holds
+    note.link *= holds
+    note.listed *= holds
     return note
 
 
@@ -170,7 +174,10 @@ def _start_over(habits: Habits) -> None:
 def read_profile(
     profile: Profile, older: Array, lines: Array, categories: Array, context: Context, time: int, epoch: int
 ) -> None:
-    """`lines` must be dated no later than `time`. Items' sales will be read as they stood before `epoch`."""
+    """Reads a shopper's record into the profile.
+
+    `lines` must be dated no later than `time`. Items' sales will be read as they stood before `epoch`.
+    """
     _start_over(profile.items)
     _start_over(profile.categories)
     fill(profile.totals, 0)
@@ -245,10 +252,10 @@ def _weigh_trip(profile: Profile, trip: int, days: float, size: float) -> None:
 
 @inline
 def _weigh_by_cart(weights: Array, basket: Array, context: Context) -> None:
-    """By the square of its cosine with the items given."""
+    """Weighs a trip by the square of its cosine with the items given."""
     shared = f32(0)
     for line in basket:
-        shared += f32(met_of(context, line.item).is_given)
+        shared += f32(own_item_of(context, line.item).is_given)
     likeness = shared * shared / (f32(len(basket)) * context.state[0].given)
     weights[Way.like_cart] = likeness
     weights[Way.like_cart_lately] = np.sqrt(likeness) * weights[Way.trips_14]
@@ -320,7 +327,8 @@ def _add_to_category(profile: Profile, item_place: int, category: int) -> None:
 @inline
 def usual_gap_days(habits: Habits, place: int) -> float:
     """The shopper's own mean interval, or 0 if they have bought it once or never."""
-    habit, times = habits.habits[place], habits.counts[place, Way.plain]
+    habit = habits.habits[place]
+    times = habits.counts[place, Way.plain]
     gap = (habit.days_since_first - habit.days_since) / max(times - f32(1), f32(0.5))
     return gap * f32(one_if(times > 1.5))
 

@@ -26,7 +26,8 @@ _NEAR = np.dtype([("person", "<i4"), ("people", "<i4"), ("count", "<f4")])
 
 
 class Similar(PurchaseModel):
-    personal, least_boosted = False, 1e-3
+    personal = False
+    least_boosted = 1e-3
 
     def knows(self, user: int) -> bool:
         return True
@@ -35,7 +36,8 @@ class Similar(PurchaseModel):
         return rows if len(request.items) else rows[:0]
 
     def score(self, request: Resolved, rows: Array) -> Array:
-        shop, items = self.shop.arrays, request.items[-_MOST_ITEMS:]
+        shop = self.shop.arrays
+        items = request.items[-_MOST_ITEMS:]
         scores = self._by_content = np.zeros(len(rows), np.float32)
         _by_content(shop.content, new_likeness(shop.content), shop.items.category, items, rows, scores)
         self._bought = np.array([self._affinity(shop.history, shop.items.sales, item, rows, False) for item in items])
@@ -47,11 +49,13 @@ class Similar(PurchaseModel):
         return (scores + behaviour / max(len(items), 1) + 1e-3 * sales / (sales + 10)).astype(np.float32)
 
     def _affinity(self, history: HistoryArrays, counts: Array, item: int, rows: Array, is_view: bool) -> Array:
-        """From 0, for what is near the item no more often than chance would have it, towards 1."""
-        near, found = np.zeros(self.items.index.size, _NEAR), np.empty(_OCCURRENCES, np.int32)
+        """Returns a score from 0, for what is near the item no more often than chance would have it, towards 1."""
+        near = np.zeros(self.items.index.size, _NEAR)
+        found = np.empty(_OCCURRENCES, np.int32)
         read = _count_near(history, found, int(item), is_view, near)
         shared = np.flatnonzero(near["people"] >= self.settings.purchases.pair_support)
-        totals, affinity = counts["total"][: len(near)], np.zeros(len(near))
+        totals = counts["total"][: len(near)]
+        affinity = np.zeros(len(near))
         expected = read * totals[shared] / max(totals.sum(), 1)
         excess = np.maximum(near["count"][shared] - 1.25 * expected, 0) / np.sqrt(
             (totals[shared] + 5) * (min(totals[item], _OCCURRENCES) + 5)
@@ -60,10 +64,12 @@ class Similar(PurchaseModel):
         return affinity[rows]
 
     def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
-        catalogue, items = self.shop.catalogue, request.items[-_MOST_ITEMS:].tolist()
+        catalogue = self.shop.catalogue
+        items = request.items[-_MOST_ITEMS:].tolist()
         reasons = self.fallback.explain(request._replace(items=request.items[:0]), rows, best)
         for rank, at in enumerate(best.tolist()):
-            row, category = rows.item(at), catalogue.category.data[rows[at]]
+            row = rows.item(at)
+            category = catalogue.category.data[rows[at]]
             alike = [_cosine(self.shop.content.arrays, row, item) for item in items]
             if max(alike) >= ALIKE and self._by_content[at] and self.shop.content.arrays.described[0]:
                 reasons[rank] = Why("like", self.items.name(items[np.argmax(alike)]))
@@ -107,7 +113,7 @@ def _shares_one_word(content: ContentArrays, likeness: Likeness, item: int) -> b
 
 @inline
 def _count(near: Array, node: Record, weight: float) -> float:
-    """Each person counts once. Returns what was added."""
+    """Counts an entry for its item, once for each person. Returns what was added."""
     if near[node.item].person == node.person | 1:
         return 0.0
     near[node.item].person = node.person | 1
@@ -119,11 +125,13 @@ def _count(near: Array, node: Record, weight: float) -> float:
 @kernel
 def _count_near(history: HistoryArrays, found: Array, item: int, is_view: bool, near: Array) -> float:
     """Returns the sum of the counts. What is bought in the same visit goes with the item, and counts little."""
-    found, read = found[: find_occurrences(history, found, item, -1, False)], 0.0
+    found = found[: find_occurrences(history, found, item, -1, False)]
+    read = 0.0
     for at in range(1, len(found)):  # so that a person's are together
         place = found[at]
         while at and history.nodes[found[at - 1]].person > history.nodes[place].person:
-            found[at], at = found[at - 1], at - 1
+            found[at] = found[at - 1]
+            at -= 1
         found[at] = place
     for middle in found:
         for is_after in range(2):

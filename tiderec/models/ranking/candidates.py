@@ -34,7 +34,8 @@ def add_row(candidates: Candidates, row: int) -> None:
 @jitable
 def _find_cut(candidates: Candidates, offers: int, quota: int) -> tuple[int, int]:
     """Turns priorities into buckets. Returns the lowest that the best `quota` reach, and how many of them are in it."""
-    priorities, buckets = candidates.priorities[:offers], candidates.buckets
+    priorities = candidates.priorities[:offers]
+    buckets = candidates.buckets
     for at in range(offers):
         priorities[at] = min(max(fast_log2(priorities[at]) * f32(8) + f32(160), f32(0)), f32(_BUCKETS - 1))
     fill(buckets, 0)
@@ -63,5 +64,7 @@ def take_best(candidates: Candidates, offers: int, quota: int) -> None:
     for at in range(offers):
         is_above = priorities[at] >= lowest + 1
         is_tied = ~is_above & (priorities[at] >= lowest) & (quota > 0)
-        candidates.rows[size], size, quota = candidates.pool[at], size + (is_above | is_tied), quota - is_tied
+        candidates.rows[size] = candidates.pool[at]
+        size += is_above | is_tied
+        quota -= is_tied
     candidates.size[0] = size

@@ -32,7 +32,8 @@ from tiderec.state.columns import ColumnStore
 
 _LISTS_PER_STEP = 8
 _LISTS_PER_WHITENING = 64  # at first. Later the moments change slowly
-_RATE, _LEAST_RATE = 0.015, 0.003
+_RATE = 0.015
+_LEAST_RATE = 0.003
 _SETTLING_LISTS = 1000  # after which the rate falls with the root of their number
 _DECAY = 0.2
 _AVERAGED_LISTS = 700
@@ -69,7 +70,8 @@ def new_learner(columns: ColumnStore, name: str, signals: Mapping[str, Signal], 
     square = [saved(columns, f"{name}.{part}", axis, axis) for part in ("moments", "whitener")]
     progress = columns.column(f"{name}.progress", _PROGRESS, length=TASKS).data
     if not progress[0]["lists"]:
-        like_weights[0][:], square[1][:] = net.served, np.eye(len(axis))
+        like_weights[0][:] = net.served
+        square[1][:] = np.eye(len(axis))
     scratch = (
         aligned_zeros(shape, np.float32) for shape in (BATCH_ROWS, BATCH_ROWS, net.served.shape, net.served.shape)
     )
@@ -77,7 +79,7 @@ def new_learner(columns: ColumnStore, name: str, signals: Mapping[str, Signal], 
 
 
 class Pace(NamedTuple):
-    """Making a list costs far more than taking an event in, so only a sample of the chances to train is taken."""
+    """How often to train. Making a list costs far more than taking an event in, so most chances are passed over."""
 
     effort: float  # the work allowed for each chance at first, in lists of ordinary cost
     dense: int  # beyond this many chances, that falls with their number
@@ -105,8 +107,13 @@ def add_list_loss(net: Network, learner: Learner, start: int, stop: int, wanted:
 
     Each choice counts for the share of the list's ideal DCG that it stands for, so short baskets count in full.
     """
-    scores, slopes, chosen = net.scores[start:stop], learner.slopes[start:stop], learner.chosen[start:stop]
-    found, highest, total, ideal = f32(0), f32(-1e30), f32(0), 0.0
+    scores = net.scores[start:stop]
+    slopes = learner.slopes[start:stop]
+    chosen = learner.chosen[start:stop]
+    found = f32(0)
+    highest = f32(-1e30)
+    total = f32(0)
+    ideal = 0.0
     for at in range(len(scores)):
         found += chosen[at]
         highest = max(highest, scores[at])
@@ -122,7 +129,8 @@ def add_list_loss(net: Network, learner: Learner, start: int, stop: int, wanted:
 @inline
 def is_hit(net: Network, learner: Learner, count: int) -> bool:
     """Whether something chosen is among the ten best."""
-    best, better = f32(-1e30), 0
+    best = f32(-1e30)
+    better = 0
     for at in range(count):
         best = max(best, net.scores[at] if learner.chosen[at] else f32(-1e30))
     for at in range(count):
@@ -132,7 +140,7 @@ def is_hit(net: Network, learner: Learner, count: int) -> bool:
 
 @jitable
 def learn_from_scores(net: Network, learner: Learner, count: int) -> None:
-    """The features must have been scored with the learner's weights, and its losses added."""
+    """Learns from one list. It must have been scored with the learner's weights, and its losses added."""
     learner.progress[0].lists += 1
     lists = learner.progress[0].lists
     _watch_signals(net, learner, count)
@@ -146,12 +154,14 @@ def learn_from_scores(net: Network, learner: Learner, count: int) -> None:
 @inline
 def _watch_signals(net: Network, learner: Learner, count: int) -> None:
     """Updates the centres from one candidate in eight, and the moments from a chosen candidate or another, in turn."""
-    lists, chosen = learner.progress[0].lists, 0
+    lists = learner.progress[0].lists
+    chosen = 0
     for candidate in range(count):
         chosen = candidate if learner.slopes[candidate] < learner.slopes[chosen] else chosen
     for candidate in range(lists % min(8, count), count, 8):
         blend(net.centres[1 : net.dense], 1, net.features[candidate, 1:], max(1 / lists, 0.0002) / (count // 8 + 1))
-    candidate, rate = chosen if lists & 1 else lists * 7919 % count, max(1 / (lists + 1), 0.0007)
+    candidate = chosen if lists & 1 else lists * 7919 % count
+    rate = max(1 / (lists + 1), 0.0007)
     fill(net.features[candidate][net.width[0] :], _TINY**0.5)
     for signal in range(len(net.centres)):  # only the lower triangle is read
         moments = learner.moments[signal][: (signal | LANES - 1) + 1]
@@ -161,9 +171,11 @@ def _watch_signals(net: Network, learner: Learner, count: int) -> None:
 @inline
 def add_gradient(net: Network, learner: Learner, count: int) -> None:
     """Carries the slopes back to the weights, and clears them."""
-    output, of_output = load_units(learner.weights[OUTPUT], 0), load_units(learner.gradient[OUTPUT], 0)
+    output = load_units(learner.weights[OUTPUT], 0)
+    of_output = load_units(learner.gradient[OUTPUT], 0)
     for candidate in range(count):
-        hidden, slope = load_units(net.hidden, candidate), learner.slopes[candidate]
+        hidden = load_units(net.hidden, candidate)
+        slope = learner.slopes[candidate]
         of_output += hidden * slope
         store_units(net.hidden, candidate, where_on(hidden, output * slope))
     store_units(learner.gradient[OUTPUT], 0, of_output)
@@ -194,19 +206,25 @@ def whiten(moments: Array, damping: float, whitener: Array) -> None:
 
 @inline
 def _take_step(net: Network, learner: Learner) -> None:
-    """RMSprop on whitened signals. Decay pulls the linear part back to its fading prior, and the rest to zero."""
-    lists, weights, white, step = learner.progress[0].lists, learner.weights, learner.spare, learner.step
+    """Takes a step of RMSprop on whitened signals.
+
+    Decay pulls the linear part back to its fading prior, and the rest to zero.
+    """
+    lists = learner.progress[0].lists
+    weights = learner.weights
+    white = learner.spare
+    step = learner.step
     rate = max(_RATE * math.sqrt(_SETTLING_LISTS / max(lists, _SETTLING_LISTS)), _LEAST_RATE) * min(lists / 100, 1.0)
     recall = f32(_LISTS_PER_STEP * max(1 / lists, 0.002))
     seasoning = min(max(lists / _SEASONED_LISTS, 1.0), 3.0)
-    decay, follow = (
-        rate * _DECAY / seasoning,
-        _LISTS_PER_STEP * max(8 / (lists + 64), 1 / (_AVERAGED_LISTS * seasoning)),
-    )
+    decay = rate * _DECAY / seasoning
+    follow = _LISTS_PER_STEP * max(8 / (lists + 64), 1 / (_AVERAGED_LISTS * seasoning))
     multiply(learner.whitener, learner.gradient, white)
     blend(white[OUTPUT], 0, learner.gradient[OUTPUT], 1)
     for row in range(len(weights)):
-        slopes, energy, gradient = white[row], learner.energy[row], learner.gradient[row]
+        slopes = white[row]
+        energy = learner.energy[row]
+        gradient = learner.gradient[row]
         for unit in range(len(slopes)):
             energy[unit] += recall * (slopes[unit] * slopes[unit] - energy[unit]) + f32(_TINY)
             slopes[unit] /= math.sqrt(energy[unit]) + f32(1e-4)

@@ -35,7 +35,16 @@ class Signal(NamedTuple):
     family: str
     floor: float = 0.0  # if positive, the network sees the logarithm of the value plus this
     prior: float = 0.0  # the linear weight at the start; for a logarithm, the exponent
-    is_sparse: bool = False  # it is not centred, so that a list can leave it out as if it were 0. These come last
+    is_sparse: bool = False  # it is not centred, so that a list can leave it out as if it were 0
+
+
+CONSTANT = Signal("")
+"""The signal that is always 1. Every table has it."""
+
+
+def laid_out(signals: Mapping[str, Signal]) -> dict[str, Signal]:
+    """Returns a table of signals in the order that a network needs: the constant first, and the sparse ones last."""
+    return dict(sorted(signals.items(), key=lambda named: (named[1] is not CONSTANT, named[1].is_sparse)))
 
 
 @by_reference
@@ -58,12 +67,12 @@ def saved(columns: ColumnStore, name: str, *shape: Axis) -> Array:
 
 
 def signal_axis(signals: Mapping[str, Signal]) -> tuple[str, ...]:
-    """Weights are stored by name, so a new signal starts at zero in an old state. Whole vectors are faster."""
+    """Returns the names by which weights are stored, padded to whole vectors. A new signal starts at zero."""
     return (*signals, *[""] * (-len(signals) % LANES))
 
 
 def new_network(columns: ColumnStore, name: str, signals: Mapping[str, Signal], without: Collection[str]) -> Network:
-    """The first signal must be the constant 1. Signals of the families named in `without` are held at zero."""
+    """Makes a network for signals that are `laid_out`. Those of the families in `without` are held at zero."""
     families = sorted({signal.family for signal in signals.values()} - {""})
     if unknown := set(without) - set(families):
         raise SettingsError(f"there are no {min(unknown)!r} signals; choose from {', '.join(families)}")
@@ -75,8 +84,10 @@ def new_network(columns: ColumnStore, name: str, signals: Mapping[str, Signal], 
     served = saved(columns, f"{name}.served", (*axis, "output"), UNITS)
     if not served.any():
         served[:OUTPUT] = np.random.RandomState(columns.seed).uniform(-1, 1, (len(axis), UNITS)) / 8
-        served[:OUTPUT, 0], served[OUTPUT, 0] = scales[PRIOR], 1
-    centres, dense = saved(columns, f"{name}.centres", axis), sum(not one.is_sparse for one in signals.values())
+        served[:OUTPUT, 0] = scales[PRIOR]
+        served[OUTPUT, 0] = 1
+    centres = saved(columns, f"{name}.centres", axis)
+    dense = sum(not one.is_sparse for one in signals.values())
     centres[dense:] = scales[GAIN, dense:] * np.log2(np.where(scales[FLOOR, dense:] > 0, scales[FLOOR, dense:], 1))
     return Network(served, centres, scales, dense, *_scratch(len(axis)))
 
@@ -101,7 +112,10 @@ def where_on(hidden: Vector, values: Vector) -> Vector:
 @jitable
 def score_features(net: Network, weights: Array, count: int) -> None:
     """Rescales the first `count` rows of the features in place, and scores them."""
-    floors, gains, centres, output = net.scales[FLOOR], net.scales[GAIN], net.centres, weights[OUTPUT]
+    floors = net.scales[FLOOR]
+    gains = net.scales[GAIN]
+    centres = net.centres
+    output = weights[OUTPUT]
     for candidate in range(count):
         x = net.features[candidate][: net.width[0]]
         for signal in range(len(x)):

@@ -142,11 +142,11 @@ def _expect_items(items: Array, raters: Rows, user_signals: Array) -> None:
             size = math.log(f32(1 + len(users)))
             known = max(1 - firmness / item.precision[ITEM_BIAS], 0.0)
             gap = item.mean[ITEM_BIAS] - item.prior[ITEM_BIAS]
-            ones = ones + known
-            sizes = sizes + known * size
-            squares = squares + known * size * size
-            gaps = gaps + gap
-            products = products + gap * size
+            ones += known
+            sizes += known * size
+            squares += known * size * size
+            gaps += gap
+            products += gap * size
     slope = (ones * products - sizes * gaps) / (ones * squares - sizes * sizes)
     for row in range(len(items)):
         shift = (gaps - slope * sizes) / ones + slope * math.log(f32(1 + len(entries_of(raters, row))))

@@ -74,7 +74,7 @@ def _walk(feedback: FeedbackArrays, user: int, peers: Array, peer_list: Array, i
                 _spread(matrix, BY_OTHER, cell.ends[BY_OTHER], _PEERS_EACH, 1.0, peers, peer_list)
             elif cell.value > 0:
                 _credit(peers, peer_list, cell.ends[BY_OTHER], 1.0)
-            ways = ways + 1
+            ways += 1
             place = cell.older[BY_USER]
     for peer in peer_list[1 : peer_list[0] + 1]:
         if peer != user:

@@ -180,7 +180,8 @@ def to_batch(records: pa.RecordBatch, times: np.ndarray, now_ms: int) -> tuple[B
     size = 0
     for name in TEXT_FIELDS:
         offsets, text = _strings(records[name])
-        rows[name][:, 0], rows[name][:, 1] = offsets[:-1] + size, offsets[1:] + size
+        rows[name][:, 0] = offsets[:-1] + size
+        rows[name][:, 1] = offsets[1:] + size
         buffers.append(text)
         size += len(text)
 

@@ -44,7 +44,8 @@ class Overlap:
     """Takes chunks in time order. It holds the fingerprints of only the days that it is passing through."""
 
     def __init__(self, source: Source | None = None, held: Held | None = None) -> None:
-        self._source, self._held = source or MemoryStore(), held
+        self._source = source or MemoryStore()
+        self._held = held
         self._unsaved: list[tuple[Array, Array, Array]] = []  # times, users and fingerprints
         self._last_day = self._last_time = -2
 
@@ -53,11 +54,14 @@ class Overlap:
 
         Rows without times are compared too, if their type adds up, though they may well be other events.
         """
-        kinds, times, days = chunk.rows.rows["kind"], chunk.origins["time"], chunk.origins["time"] // DAY_MS
+        kinds = chunk.rows.rows["kind"]
+        times = chunk.origins["time"]
+        days = chunk.origins["time"] // DAY_MS
         is_action = chunk.is_valid & np.where(
             days < 0, _ADDS_UP.take(kinds, mode="clip"), IS_COMPARED.take(kinds, mode="clip")
         )
-        verdicts, places = np.zeros(len(chunk), _VERDICT), np.flatnonzero(is_action)
+        verdicts = np.zeros(len(chunk), _VERDICT)
+        places = np.flatnonzero(is_action)
         while len(places):
             if days[places[0]] > self._last_day:
                 self._load(np.unique(days[places]).tolist())
@@ -77,7 +81,8 @@ class Overlap:
 
     def known(self, chunk: Chunk, verdicts: Array) -> Array:
         """Which rows tell of an event that another log, or the state, has already. The others are noted."""
-        known, times = verdicts["is_known"].copy(), chunk.origins["time"]
+        known = verdicts["is_known"].copy()
+        times = chunk.origins["time"]
         for marks in verdicts["marks"].T:
             if (is_new := marks != 0).any():
                 self._unsaved.append((times[is_new], verdicts["user"][is_new], marks[is_new]))
@@ -92,7 +97,8 @@ class Overlap:
 
     def _load(self, days: list[int]) -> None:
         self._taken = KeyIndex(ColumnStore(MemoryStore(), 0), None)
-        self._last_log, self._unindexed = -1, [np.zeros(0, np.int64)]
+        self._last_log = -1
+        self._unindexed = [np.zeros(0, np.int64)]
         for self._last_day in days:
             for part in fingerprints.of_day(self._source, self._last_day):
                 self._taken.add(part)
@@ -104,16 +110,19 @@ class Overlap:
         users, things, labels, ids = (keys_of(events.text, rows[name]) for name in ("user", "object", "label", "id"))
         values = (rows["amount"] + np.float32(0)).view("u4") * _HAS_VALUE[rows["kind"]]
         equal = mixed(rows["kind"], users, things, labels * _HAS_TAG[rows["kind"]], values, origins["time"])
-        seen, ranks = self._seen.add(mixed(origins["log"], into=equal).view(np.int64))[0], np.empty(len(rows), np.int64)
+        seen = self._seen.add(mixed(origins["log"], into=equal).view(np.int64))[0]
+        ranks = np.empty(len(rows), np.int64)
         self._counts.reserve(self._seen.size)
         _count_off(seen, self._counts.data, ranks)
 
         if origins["log"][0] != self._last_log:  # a log's rows never match each other, so its own need no index
             self._taken.add(np.concatenate(self._unindexed))
-            self._last_log, self._unindexed = origins["log"][0], self._unindexed[:1]
+            self._last_log = origins["log"][0]
+            self._unindexed = self._unindexed[:1]
 
         # Rows that both have ids are one event only if those are the same.
-        has_id, ranked = ids != 0, mixed(ranks, into=equal)
+        has_id = ids != 0
+        ranked = mixed(ranks, into=equal)
         bare, with_an_id, with_its_id = (
             fingerprints.of(users, mixed(word, into=ranked)) for word in (np.int64(0), np.int64(1), ids)
         )
@@ -122,7 +131,9 @@ class Overlap:
             is_bare, is_named, is_same = (self._taken.find(marks) > 0 for marks in (bare, with_an_id, with_its_id))
             known = is_bare | np.where(has_id, is_same, is_named)
         verdicts = np.empty(len(rows), _VERDICT)
-        verdicts["is_known"], verdicts["user"], verdicts["rank"] = known, users, ranks * (~known & ~is_named)
+        verdicts["is_known"] = known
+        verdicts["user"] = users
+        verdicts["rank"] = ranks * (~known & ~is_named)
         for at, marks in enumerate((np.where(has_id, with_an_id, bare) * ~known, with_its_id * (~known & has_id))):
             verdicts["marks"][:, at] = marks
             self._unindexed.append(marks[marks != 0])

@@ -58,16 +58,19 @@ class Messages(NamedTuple):
 class Input:
     def __init__(self, context: Context, config: ClusterConfig, topic: str, start: int | None, mark: Mark) -> None:
         options = context.settings.kafka.inputs.get(topic)
-        self._decoder, self._is_a_shops_own = Decoder(options), options is not None
+        self._decoder = Decoder(options)
+        self._is_a_shops_own = options is not None
         self._kafka = context.settings.kafka
-        self._config, self._now_ms = config, context.now_ms
+        self._config = config
+        self._now_ms = context.now_ms
         self._leap_ms = round(context.settings.stream.max_jump_days * DAY_MS)
         self.start = start  # the offset that the journal must have for this partition, if our next entry is to count
         self._queue: deque[Messages] = deque()
         self.count = self.size = 0  # of the messages that wait; the size is in bytes
         self.is_drained = False  # Kafka had no more
         self.is_urgent = False  # a list is awaited for something that has come since the queue was last empty
-        self._last, self._time = mark, mark.time
+        self._last = mark
+        self._time = mark.time
 
     @property
     def mark(self) -> Mark:
@@ -78,11 +81,14 @@ class Input:
         return Mark(offset, time, sent_ms, asks)
 
     def add(self, records: list[Record]) -> None:
-        last, self.is_drained, mark = records[-1], records[-1].is_end, self._last
+        last = records[-1]
+        self.is_drained = records[-1].is_end
+        mark = self._last
         if records := [record for record in records if not record.is_end]:
             self._queue.append(messages := self._decode(records))
             table = messages.table
-            self.count, self.size = self.count + len(table), self.size + table["size"].sum().item()
+            self.count += len(table)
+            self.size += table["size"].sum().item()
             self.is_urgent |= bool(table["asks"].any() or table["is_basket"].any())
             mark = Mark(*table[-1].item()[:3])
         self._last = Mark(last.offset + (not last.is_end), mark.time, mark.sent_ms)
@@ -99,19 +105,25 @@ class Input:
             if count < len((messages := self._queue.popleft()).table):
                 messages, rest = messages.split(count)
                 self._queue.appendleft(rest)
-            count, self.count = count - len(messages.table), self.count - len(messages.table)
+            count -= len(messages.table)
+            self.count -= len(messages.table)
             self.size -= messages.table["size"].sum().item()
             yield messages
         self.is_urgent &= self.count > 0
 
     def _decode(self, records: list[Record]) -> Messages:
         """Decodes records. The scanner takes what it can, and the decoder the rest."""
-        now, table, bodies = self._now_ms(), np.zeros(len(records), MESSAGE), [one.value or b"" for one in records]
+        now = self._now_ms()
+        table = np.zeros(len(records), MESSAGE)
+        bodies = [one.value or b"" for one in records]
         sent = np.array([one.sent_ms for one in records])
         sent[(sent <= 0) | (sent > now)] = now
-        table["offset"], table["sent_ms"], table["size"] = [one.offset for one in records], sent, [*map(len, bodies)]
+        table["offset"] = [one.offset for one in records]
+        table["sent_ms"] = sent
+        table["size"] = [*map(len, bodies)]
         batch, counts = scan([b""] * len(bodies) if self._is_a_shops_own else bodies, sent)
-        owners, rejects = np.repeat(np.arange(len(table)), counts), dict[int, list[Reject]]()
+        owners = np.repeat(np.arange(len(table)), counts)
+        rejects = dict[int, list[Reject]]()
         if others := np.flatnonzero(counts == 0).tolist():
             events: list[Event] = []
             for at in others:
@@ -119,13 +131,16 @@ class Input:
                 events += good
                 counts[at] = len(good)
                 if bad:
-                    rejects[records[at].offset], table["rejects"][at] = bad, len(bad)
+                    rejects[records[at].offset] = bad
+                    table["rejects"][at] = len(bad)
             owners = np.concatenate([owners, np.repeat(others, counts[others])])
             order = np.argsort(owners, kind="stable")
-            batch, owners = Batch.concat([batch, Batch.of(events)])[order], owners[order]
+            batch = Batch.concat([batch, Batch.of(events)])[order]
+            owners = owners[order]
         if self._config.since_ms and sent.min() <= self._config.founded_ms:
             is_kept = (sent[owners] > self._config.founded_ms) | (batch.rows["time"] >= self._config.since_ms)
-            batch, counts = batch[is_kept], np.bincount(owners[is_kept], minlength=len(table))
+            batch = batch[is_kept]
+            counts = np.bincount(owners[is_kept], minlength=len(table))
         table["events"] = counts
         table["size"] = np.maximum(table["size"], _packed_sizes(batch, counts))
         for at in np.flatnonzero(table["size"] > PIECE_BYTES).tolist():
@@ -170,7 +185,8 @@ def _describe(table: Array, rows: Array, users: Array, time: int, leap_ms: int, 
     first = 0
     for at in range(len(table)):
         message = table[at]
-        message.time, message.is_basket = time, message.events > 1 and users[first] != 0
+        message.time = time
+        message.is_basket = message.events > 1 and users[first] != 0
         if message.events and abs(rows[first].time - message.sent_ms) > undated_ms[rows[first].kind]:
             message.time = time if time and rows[first].time > time + leap_ms else rows[first].time
             time = rows[first].time

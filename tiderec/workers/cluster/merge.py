@@ -31,14 +31,18 @@ def merge(inputs: Mapping[Place, Input], order: Order) -> Merged | None:
         return None
     table = np.concatenate([piece for one in waiting.values() for piece in one.peek(ENTRY_EVENTS)])
     sizes = np.array([min(one.count, ENTRY_EVENTS) for one in waiting.values()])
-    queues, starts = np.zeros(len(waiting), _QUEUE), sizes.cumsum() - sizes
-    queues["head"], queues["stop"], queues["clear_ms"] = starts, starts + sizes, [*map(order.clear_ms.get, waiting)]
+    queues = np.zeros(len(waiting), _QUEUE)
+    starts = sizes.cumsum() - sizes
+    queues["head"] = starts
+    queues["stop"] = starts + sizes
+    queues["clear_ms"] = [*map(order.clear_ms.get, waiting)]
     queues["has_more"] = [one.count > ENTRY_EVENTS or not one.is_drained for one in waiting.values()]
 
     marks = order.marks() | {place: one.mark for place, one in inputs.items()}
     others = {place: mark for place, mark in marks.items() if place not in waiting}
     unseen = {place: mark for place, mark in others.items() if place not in inputs or not inputs[place].is_drained}
-    horizon, turns = order.horizon(unseen, order.asked_until(marks)), np.empty(len(table), np.int64)
+    horizon = order.horizon(unseen, order.asked_until(marks))
+    turns = np.empty(len(table), np.int64)
     if not len(turns := turns[: _take_turns(table, queues, horizon, order.asked_until(others), turns)]):
         return None
 
@@ -61,7 +65,8 @@ def _interleave(batch: Batch, events: Array, turns: Array) -> tuple[Batch, Array
 
     The batch has the events of the messages that had a turn, queue by queue.
     """
-    counts, held = events[turns], np.zeros(len(events), np.int64)
+    counts = events[turns]
+    held = np.zeros(len(events), np.int64)
     held[turns] = counts
     firsts = counts.cumsum() - counts
     rows = np.repeat(held.cumsum()[turns] - counts - firsts, counts) + np.arange(len(batch))
@@ -80,22 +85,30 @@ def _asked_until(table: Array, queues: Array, limit: int) -> int:
 @kernel
 def _take_turns(table: Array, queues: Array, horizon: int, asked_until: int, turns: Array) -> int:
     """Moves the queues' heads, and lists the messages that they pass. A request that must wait holds up its queue."""
-    count, events, size = 0, 0, 0
+    count = 0
+    events = 0
+    size = 0
     while events < ENTRY_EVENTS:
-        best, earliest = -1, (horizon + (REACH_MS if count else LEEWAY_MS), 0)
+        best = -1
+        earliest = (horizon + (REACH_MS if count else LEEWAY_MS), 0)
         for at in range(len(queues)):
             if queues[at].head < queues[at].stop:
                 head = table[queues[at].head]
                 is_earlier = (head.time, head.sent_ms) < earliest
                 if is_earlier and not (head.asks and head.sent_ms > _asked_until(table, queues, asked_until)):
-                    best, earliest = at, (head.time, head.sent_ms)
+                    best = at
+                    earliest = (head.time, head.sent_ms)
         if best < 0:
             break
-        queue, message = queues[best], table[queues[best].head]
+        queue = queues[best]
+        message = table[queues[best].head]
         if count and size + message.size > _ENTRY_BYTES:
             break
-        turns[count], queue.head = queue.head, queue.head + 1
-        count, events, size = count + 1, events + message.events + message.rejects, size + message.size
+        turns[count] = queue.head
+        queue.head += 1
+        count += 1
+        events = events + message.events + message.rejects
+        size += message.size
         if queue.head == queue.stop and queue.has_more:
             break
     return count

@@ -9,7 +9,8 @@ from tiderec.compiled.numerics import Array, i64
 from tiderec.schema.batch import Batch
 from tiderec.state.keys import as_spans
 
-_WORD, _MIXER = 0xFFFFFFFF, 0x5BD1E995
+_WORD = 0xFFFFFFFF
+_MIXER = 0x5BD1E995
 
 
 @inline

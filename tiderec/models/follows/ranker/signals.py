@@ -6,12 +6,12 @@ from tiderec.compiled.simd import prefetch
 from tiderec.models.follows.ranker.hours import agreement, waves_at
 from tiderec.models.follows.ranker.walks import TALLIES, WALKS, Reach, Tally, Walk, newest, place_of
 from tiderec.models.ranking.names import numbered, places_of
-from tiderec.models.ranking.network import Signal
+from tiderec.models.ranking.network import CONSTANT, Signal, laid_out
 from tiderec.state.graph import GraphArrays
 from tiderec.state.ragged import RaggedArrays, size_of
 
-SIGNALS = {
-    "one": Signal(""),
+_TABLE = {
+    "one": CONSTANT,
     "my_following": Signal("", 1),
     "my_followers": Signal("", 1),
     "my_mutuals": Signal("reciprocity", 0.5),
@@ -57,6 +57,7 @@ SIGNALS = {
     "followers_off": Signal("likeness"),
     "following_off": Signal("likeness"),
 }
+SIGNALS = laid_out(_TABLE)
 S = numbered(SIGNALS)
 _BY_WALK_AND_TALLY = places_of(S, [[f"{walk}_{tally}" for tally in TALLIES] for walk in WALKS])
 _USUAL_BY_WALK = places_of(S, [f"usual_{walk}" for walk in WALKS])

@@ -167,8 +167,8 @@ def _spread_from(reach: Reach, lists: RaggedArrays, via: int, most: int, walk: i
     free = reach.state[0].places  # in a register, since each step waits for the last
     for at in range(len(edges)):
         place = reach.path[at] = _claim(reach, edges[at].account, free)
-        free = free + (place == free)
-        followed = followed + reach.accounts[place].followed
+        free += place == free
+        followed += reach.accounts[place].followed
         prefetch(reach.cells, (place * len(Walk) + walk) * len(Tally))
     reach.state[0].places = free
     reach.state[0].edges += len(edges)

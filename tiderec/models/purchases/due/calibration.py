@@ -30,18 +30,27 @@ def calibrated(calibration: Record, score: float) -> float:
 
 @inline
 def loss_slope(hazard: float, weight: float) -> float:
-    """By the log hazard. The likelihood is 1 - exp(-hazard) for a purchase, and exp(-hazard) for each that was not."""
+    """Returns the derivative of the loss by the log hazard.
+
+    The likelihood is 1 - exp(-hazard) for a purchase, and exp(-hazard) for each that was not.
+    """
     return -hazard / math.expm1(hazard) if weight > 0 else min(-weight * hazard, 8.0)
 
 
 @inline
 def calibrate(calibration: Record, score: float, weight: float) -> None:
     """Takes in one outcome, weighted as for `loss_slope`."""
-    hazard, x, sums = calibrated(calibration, score), score - _PIVOT, calibration.curvature
+    hazard = calibrated(calibration, score)
+    x = score - _PIVOT
+    sums = calibration.curvature
     slope = loss_slope(hazard, weight)
     keep, bend = (1 - 1 / _MEMORY, 0.5 * hazard * -slope) if weight > 0 else (1.0, slope)
-    sums[0], sums[1], sums[2] = keep * sums[0] + bend, keep * sums[1] + bend * x, keep * sums[2] + bend * x * x
-    a, b, c = sums[0] + _PRIOR, sums[1], sums[2] + 4 * _PRIOR
+    sums[0] = keep * sums[0] + bend
+    sums[1] = keep * sums[1] + bend * x
+    sums[2] = keep * sums[2] + bend * x * x
+    a = sums[0] + _PRIOR
+    b = sums[1]
+    c = sums[2] + 4 * _PRIOR
     step = slope / (a * c - b * b)
     calibration.offset -= step * (c - b * x)
     calibration.stretch = min(max(calibration.stretch - step * (a * x - b), -0.5), 1.0)

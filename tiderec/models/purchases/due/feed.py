@@ -113,7 +113,7 @@ class Due(PurchaseModel):
             self.columns.views.clear()
 
     def note_cached(self) -> None:
-        """Must be called before the shoppers' cache is emptied."""
+        """Notes the cached shoppers for the panel. It must be called before their cache is emptied."""
         self._panel.note_cached(self._share)
 
     @property
@@ -135,7 +135,10 @@ class Due(PurchaseModel):
     # Lists
 
     def offers(self, request: Resolved, users: Sequence[str]) -> Iterator[Offer]:
-        """A stranger's list is empty, since popularity says nothing of what is due."""
+        """Offers what is due for each user.
+
+        A stranger's list is empty, since popularity says nothing of what is due.
+        """
         barred = request.barred
         k = request.k
         if request.pool is not None:

@@ -179,7 +179,7 @@ def _draw_items(shop: ShopArrays, trainer: Trainer, slot: int, time: int) -> int
 
 @inline
 def _is_drawn(seed: int, age_ms: int, share: float) -> bool:
-    """A draw goes by what was known at the time, so it biases no chance."""
+    """Whether a forecast is in the sample. A draw goes by what was known at the time, so it biases no chance."""
     return i64(mix(seed) >> u64(11)) * 2.0**-53 * max(age_ms, _ATTENTION_MS) < share * _ATTENTION_MS
 
 

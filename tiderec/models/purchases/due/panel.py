@@ -15,7 +15,8 @@ from tiderec.state.keys import as_spans, keys_of
 from tiderec.state.shopper_cache import ShopperCache
 from tiderec.state.store import USER
 
-MAX_LINES, MAX_SHOPPERS = 2**18, 2**15  # about, of all the members together
+MAX_LINES = 2**18  # about, of all the members together
+MAX_SHOPPERS = 2**15
 _RANKS = 2**40
 TURNS = 2**24
 """The high bits of a key decide whether it is a member, and the low bits give its turn among them."""

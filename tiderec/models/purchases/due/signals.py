@@ -17,7 +17,7 @@ from tiderec.compiled.vectors import blend, inner
 from tiderec.models.purchases.context import Context
 from tiderec.models.purchases.profile import NEVER_BOUGHT, Fading, Profile, list_gaps, note_on, read_profile
 from tiderec.models.ranking.names import numbered
-from tiderec.models.ranking.network import PRIOR, Network, Signal, score_features
+from tiderec.models.ranking.network import CONSTANT, PRIOR, Network, Signal, laid_out, score_features
 from tiderec.schema.events import DAY_MS
 from tiderec.state.catalogue import HALF_LIVES_DAYS
 from tiderec.state.prices import markdown
@@ -25,8 +25,8 @@ from tiderec.state.prices import markdown
 PERIOD_EDGES_DAYS = (0.0, 1.0, 3.0, 7.0, 14.0, 30.0, 60.0, 120.0, 365.0)
 TERM_OF_PERIOD = (0, 0, 0, 1, 1, 2, 2, 3)
 """Periods of one term are learned together, once the last of them is over."""
-SIGNALS = {
-    "constant": Signal(""),
+_TABLE = {
+    "constant": CONSTANT,
     "period_days": Signal("period", 0.01),
     "period_start": Signal("period", 1, -0.1),
     # The shopper's purchases of the item
@@ -71,6 +71,7 @@ SIGNALS = {
     "usual_gap": Signal("sales"),
     "markdown": Signal("sales"),
 }
+SIGNALS = laid_out(_TABLE)
 S = numbered(SIGNALS)
 
 FADINGS = {
@@ -117,7 +118,10 @@ class Rhythm(NamedTuple):
 
 @jitable
 def _rhythm(gaps: Array, usual_log_gap: float, days_since: float) -> Rhythm:
-    """With no gaps, the rhythm is the usual one. It takes several that are alike to make the spread small."""
+    """Estimates a rhythm from gaps.
+
+    With none it is the usual one, and it takes several alike to make the spread small.
+    """
     if not len(gaps):
         return Rhythm(f32(usual_log_gap), f32(_UNKNOWN_SPREAD), days_since)
     count = f32(len(gaps))
@@ -181,11 +185,16 @@ def read_item(work: Workspace, lines: Array, item: int, facts: Array) -> Rhythm:
     x[S.days_since] = habit.days_since
     x[S.visits_since] = habit.trips_since
     x[S.days_since_first] = habit.days_since_first
-    for at in range(4):
-        x[S.share_3 + at] = counts[Way.visits_3 + at] / (profile.totals[Way.visits_3 + at] + f32(0.5))
-    for at in range(3):
-        x[S.count_14 + at] = counts[Way.days_14 + at]
-        x[S.sales_2 + at] = fast_exp2(_fact(facts, Fact.sales_2 + at))
+    x[S.share_3] = _share(profile, counts, Way.visits_3)
+    x[S.share_12] = _share(profile, counts, Way.visits_12)
+    x[S.share_50] = _share(profile, counts, Way.visits_50)
+    x[S.share_small] = _share(profile, counts, Way.small)
+    x[S.count_14] = counts[Way.days_14]
+    x[S.count_60] = counts[Way.days_60]
+    x[S.count_240] = counts[Way.days_240]
+    x[S.sales_2] = fast_exp2(_fact(facts, Fact.sales_2))
+    x[S.sales_7] = fast_exp2(_fact(facts, Fact.sales_7))
+    x[S.sales_30] = fast_exp2(_fact(facts, Fact.sales_30))
     x[S.quantity] = habit.quantity / times
     x[S.last_quantity] = habit.last_quantity * times / habit.quantity
     paid = fast_log2(habit.last_price + f32(0.01)) - _fact(facts, Fact.price) if habit.last_price else f32(0)
@@ -198,13 +207,18 @@ def read_item(work: Workspace, lines: Array, item: int, facts: Array) -> Rhythm:
 
 
 @inline
+def _share(profile: Profile, counts: Array, way: int) -> float:
+    return counts[way] / (profile.totals[way] + f32(0.5))
+
+
+@inline
 def _fact(facts: Array, which: int) -> float:
     return facts[which] * f32(1 / _FACT_SCALE)
 
 
 @inline
 def _read_category(work: Workspace, item: int, item_place: int) -> None:
-    """An item with no category is taken for a category of its own."""
+    """Adds the signals of an item's category. An item with none is taken for a category of its own."""
     items = work.profile.items
     place = note_on(work.profile.categories, work.category[item]).habit
     habits, place = (items, item_place) if place == NEVER_BOUGHT else (work.profile.categories, i64(place))
@@ -245,7 +259,7 @@ def _log2_1p(x: float) -> float:
 
 @jitable
 def score_rows(net: Network, weights: Array, count: int) -> None:
-    """As log hazards. Centring the signals must not move what the prior weights alone would say."""
+    """Scores rows as log hazards. Centring the signals must not move what the prior weights alone would say."""
     score_features(net, weights, count)
     shift = inner(net.scales[PRIOR], net.centres)
     for row in range(count):

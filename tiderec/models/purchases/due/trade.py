@@ -10,7 +10,8 @@ from tiderec.compiled.numerics import Array, copy
 from tiderec.schema.events import DAY_MS
 
 MARKS = 96
-CLOCK, LINES = 0, 1
+CLOCK = 0
+LINES = 1
 _USUAL_MS = 28 * DAY_MS
 _LEAST_SHARE = 0.7  # of the usual pace
 _LUCK = 4.0  # standard deviations of a Poisson count, since lines come in baskets
@@ -29,7 +30,8 @@ def add_mark(marks: Array, clock: int, lines: int, forgets_others: bool) -> None
 def _lines_by(marks: Array, time: float) -> float:
     """The lines that had been sold by this time, taking the pace between two marks to be even."""
     for at in range(MARKS - 1, 0, -1):
-        earlier, later = marks[at - 1], marks[at]
+        earlier = marks[at - 1]
+        later = marks[at]
         if earlier[CLOCK] < time:
             share = min((time - earlier[CLOCK]) / max(later[CLOCK] - earlier[CLOCK], 1), 1.0)
             return earlier[LINES] + share * (later[LINES] - earlier[LINES])

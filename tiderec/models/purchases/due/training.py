@@ -12,10 +12,14 @@ from tiderec.schema.events import DAY_MS
 from tiderec.state.baskets import closing_slots, is_not_bot
 from tiderec.state.shop import ShopArrays
 
-_INTERVAL_DAYS, _LONGEST_INTERVAL_DAYS, _LINES_PER_INTERVAL = 2.0, 8.0, 1000  # between rounds; longer in a slow shop
+_INTERVAL_DAYS = 2.0  # between rounds
+_LONGEST_INTERVAL_DAYS = 8.0  # in a slow shop
+_LINES_PER_INTERVAL = 1000
 _LONGEST_SLUMP_DAYS = 30  # over months, slumps are part of what is to be foreseen. Over days, they would only mislead
 _CLOSED_MS = 28 * DAY_MS  # with no sale at all for this long, the log has a gap, which is no outcome
-_FORECASTS_PER_LINE, _YOUNG_BONUS, _YOUNG_LINES = 0.06, 12.0, 10_000
+_FORECASTS_PER_LINE = 0.06
+_YOUNG_BONUS = 12.0
+_YOUNG_LINES = 10_000
 
 
 @inline

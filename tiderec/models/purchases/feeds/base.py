@@ -9,7 +9,10 @@ from tiderec.state.shop import Shop
 
 
 class FeedModel(Model):
-    """It serves everyone, and knows a user by their key. Its list is never filled up with popular items."""
+    """The model of one feed.
+
+    It serves everyone, and knows a user by their key. Its list is never filled up with popular items.
+    """
 
     personal = False
     least_boosted = 1e-6
@@ -25,7 +28,7 @@ class FeedModel(Model):
         return True
 
     def retrieve(self, request: Resolved) -> Array:
-        """`propose` must give every row that the feed can list."""
+        """Returns the rows to score, so `propose` must give every row that the feed can list."""
         proposed = self.propose(request)
         assert proposed is not None
         if request.pool is not None:

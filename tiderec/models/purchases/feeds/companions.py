@@ -173,7 +173,7 @@ def sum_sales(sales: Array, category: Array, time: int, counts: Array) -> None:
 
 @kernel
 def mean_basket_size(history: HistoryArrays, samples: int) -> float:
-    """In lines, from entries that are spread evenly over the history."""
+    """Returns the mean number of lines in a basket, from entries that are spread evenly over the history."""
     held = min(history.written[0], history.capacity)
     lines = baskets = 1
     for place in range(0, held, held // samples + 1):

@@ -11,7 +11,10 @@ _VIEWED = Why("viewed")
 
 
 class Recent(FeedModel):
-    """The latest item scores 1, the one before it 1/2, and so on. Views go by their own times."""
+    """Lists what a user has viewed, by the views' own times.
+
+    The latest item scores 1, the one before it 1/2, and so on.
+    """
 
     def propose(self, request: Resolved) -> Array:
         views = self.shop.views.history.of_user(request.user)

@@ -91,7 +91,7 @@ class Together(FeedModel):
         return reasons
 
     def _trade(self, clock: int) -> _Trade:
-        """The catalogue is gone through only after an event."""
+        """Returns how the whole shop sells. The catalogue is gone through only after an event."""
         shop = self.shop
         now = (shop.history.written, shop.catalogue.revision, clock)
         if now != self._traded_at:

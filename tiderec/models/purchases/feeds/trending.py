@@ -36,7 +36,10 @@ class Trending(FeedModel):
     _rising = NO_ROWS  # ascending: the items that were trending at the latest event
 
     def propose(self, request: Resolved) -> Array:
-        """Time alone starts no trend, so the catalogue is gone through only after an event."""
+        """Returns the items that are rising.
+
+        Time alone starts no trend, so the catalogue is gone through only after an event.
+        """
         shop = self.shop
         clock = shop.state.data["clock"].item(0)
         if (now := (shop.history.written, shop.views.history.written, clock)) != self._found_at:
@@ -57,7 +60,7 @@ class Trending(FeedModel):
         return self._rises["score"].take(self._rising.searchsorted(rows))
 
     def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
-        """`percent` is how far it is above its usual pace, if it has one to speak of."""
+        """Gives reasons. `percent` is how far an item is above its usual pace, if it has one to speak of."""
         rises = self._rises.take(self._rising.searchsorted(rows.take(best))).tolist()
         return [
             Why("viewed_more" if is_viewed else "selling_faster", percent=_percent(recent, expected))
@@ -98,7 +101,7 @@ def _rise(counts: CatalogueArrays, totals: tuple[float, float], item: int, time:
 
 @jitable
 def _count_people(history: HistoryArrays, item: int, found: Array) -> int:
-    """Each person sets one bit, so the count never overstates."""
+    """Counts the people behind an item's latest entries. Each person sets one bit, so the count never overstates."""
     people = 0
     for place in found[: find_occurrences(history, found, item, -1, False)]:
         people |= 1 << (history.nodes[place].person >> 1 & 63)

@@ -7,7 +7,7 @@ import numpy as np
 from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, f32, fast_exp2, i64, one_if
 from tiderec.compiled.simd import prefetch
-from tiderec.models.purchases.context import is_seen, met_of
+from tiderec.models.purchases.context import is_seen, own_item_of
 from tiderec.models.purchases.neighbours import vote_of
 from tiderec.models.purchases.profile import (
     LONG_AGO,
@@ -89,7 +89,7 @@ def close(work: Workspace, rows: Array) -> None:
 
 @jitable
 def close_viewed(shop: ShopArrays, work: Workspace, user: int, time: int) -> None:
-    """The context has read only the visitor's latest views, and this goes through them all."""
+    """Closes everything that the visitor has viewed, since the context has read only their latest views."""
     views = shop.view_history
     place = latest_of(views, user)
     while place >= 0:
@@ -105,25 +105,32 @@ def add_eligible(work: Workspace, rows: Array, barred: Array, quotas: Quotas) ->
         note = note_on(work.profile.items, max(row, 0))
         is_in_feed = quotas.total if note.habit == NEVER_BOUGHT else quotas.own
         is_open = row == 0 or (row > 0 and not (barred[row] or note.listed))
-        if is_in_feed and is_open and (quotas.own or not is_seen(met_of(work.context, row))):
+        if is_in_feed and is_open and (quotas.own or not is_seen(own_item_of(work.context, row))):
             add_row(work.candidates, row)
             note.listed = 1
 
 
 @jitable
 def _retrieve_own(work: Workspace, older: Array, barred: Array, quota: int) -> None:
-    own, candidates, offers = work.profile.items, work.candidates, 0
+    """Adds the likeliest of the items that the shopper has bought."""
+    own = work.profile.items
+    candidates = work.candidates
+    offers = 0
     for place in range(LONG_AGO + 1, own.size[0]):
         if barred[own.habits[place].label]:
             continue
-        habit, counts, gap = own.habits[place], own.counts[place], usual_gap_days(own, place)
+        habit = own.habits[place]
+        counts = own.counts[place]
+        gap = usual_gap_days(own, place)
         due = f32(one_if((f32(0.6) * gap < habit.days_since) & (habit.days_since < f32(1.5) * gap)))
         priority = counts[Way.trips_50] + counts[Way.trips_14] + f32(0.5) * counts[Way.tiny] + f32(0.5) * due
         priority += f32(8) * counts[Way.like_cart] if work.context.state[0].given else f32(0)
-        candidates.pool[offers], candidates.priorities[offers] = habit.label, priority
+        candidates.pool[offers] = habit.label
+        candidates.priorities[offers] = priority
         offers += own.notes[habit.label].listed == 0
     for line in older[: len(older) if offers < quota else 0]:
-        candidates.pool[offers], candidates.priorities[offers] = line.item, 0
+        candidates.pool[offers] = line.item
+        candidates.priorities[offers] = 0
         note = note_on(own, line.item)
         offers += note.habit == LONG_AGO and not (barred[line.item] or note.listed)
     take_best(candidates, offers, quota)
@@ -131,20 +138,23 @@ def _retrieve_own(work: Workspace, older: Array, barred: Array, quota: int) -> N
 
 @jitable
 def _retrieve_seen(work: Workspace, barred: Array, quota: int) -> None:
-    """What the visitor has viewed or carted, and never bought."""
-    candidates, offers = work.candidates, 0
-    for met in work.context.met[1 : work.context.state[0].own]:
-        candidates.pool[offers] = met.item
+    """Adds what the visitor has viewed or carted, and never bought."""
+    candidates = work.candidates
+    offers = 0
+    for own_item in work.context.own_items[1 : work.context.state[0].own]:
+        candidates.pool[offers] = own_item.item
         candidates.priorities[offers] = (
-            met.views / np.sqrt(met.views_since + f32(1)) + f32(100) * met.is_in_cart + f32(0.01)
+            own_item.views / np.sqrt(own_item.views_since + f32(1)) + f32(100) * own_item.is_in_cart + f32(0.01)
         )
-        offers += is_seen(met) and is_unlisted_and_new(work.profile.items, met.item) and not barred[met.item]
+        offers += (
+            is_seen(own_item) and is_unlisted_and_new(work.profile.items, own_item.item) and not barred[own_item.item]
+        )
     take_best(candidates, offers, quota)
 
 
 @jitable
 def _retrieve_near(shop: ShopArrays, work: Workspace, barred: Array, quota: int, by_content: bool) -> None:
-    """New items that others chose around the sources, or that are like them."""
+    """Adds new items that others chose around the sources, or that are like them."""
     candidates = work.candidates
     first = candidates.size[0]
     least = _least_vote(work, quota + quota // 2, by_content)
@@ -171,21 +181,25 @@ def _least_vote(work: Workspace, count: int, by_content: bool) -> float:
 @jitable
 def _pool_near(shop: ShopArrays, work: Workspace, barred: Array, least: float, by_content: bool) -> int:
     """Pools the items that have a priority of at least this much, and are on offer. Returns their number."""
-    context, candidates = work.context, work.candidates
+    context = work.context
+    candidates = work.candidates
     found = 0
     for place in range(context.state[0].own, context.state[0].size):
-        item = context.reached[place].item
-        priority = context.reached[place].content if by_content else vote_of(context.votes[place])
-        candidates.pool[found], candidates.priorities[found] = item, priority
+        item = context.items[place].item
+        priority = context.items[place].content if by_content else vote_of(context.votes[place])
+        candidates.pool[found] = item
+        candidates.priorities[found] = priority
         found += (priority > 0) & (priority >= least) & ~barred[item]
     for item in candidates.pool[:found]:
         prefetch(work.profile.items.notes, item)
     offers = 0
     for at in range(found):
-        item, priority = candidates.pool[at], candidates.priorities[at]
+        item = candidates.pool[at]
+        priority = candidates.priorities[at]
         if by_content and not sales_before(shop.items, item, work.profile.trips[0].epoch).total:
             priority *= f32(2)  # it has no other way in
-        candidates.pool[offers], candidates.priorities[offers] = item, priority
+        candidates.pool[offers] = item
+        candidates.priorities[offers] = priority
         offers += _is_on_offer(shop, work, item)
     return offers
 
@@ -194,14 +208,19 @@ def _pool_near(shop: ShopArrays, work: Workspace, barred: Array, least: float, b
 def _retrieve_new(shop: ShopArrays, work: Workspace, among: Among, quota: int, least: int) -> None:
     """Items that the shopper has never bought. If the sources give fewer than `least`, all that are left will do."""
     barred = among.barred
-    candidates, categories, items, offers = work.candidates, work.profile.categories, shop.items, 0
+    candidates = work.candidates
+    categories = work.profile.categories
+    items = shop.items
+    offers = 0
     first = candidates.size[0]
     for place in range(LONG_AGO + 1, categories.size[0]):
         candidates.pool[offers] = categories.habits[place].label
         candidates.priorities[offers] = categories.counts[place, Way.trips_50] * _variety(work, place)
         offers += 1
     take_best(candidates, offers, min(quota // 8, FAVOURITE_CATEGORIES))  # lent the end of the candidates for a moment
-    favourites, candidates.size[0], offers = candidates.rows[first : candidates.size[0]], first, 0
+    favourites = candidates.rows[first : candidates.size[0]]
+    candidates.size[0] = first
+    offers = 0
     for category in favourites:
         for place in range(CATEGORY_ITEMS):
             prefetch(work.profile.items.notes, work.item_features.category_tops[category].items[place])
@@ -240,34 +259,43 @@ def _variety(work: Workspace, place: int) -> float:
 
 @inline
 def _is_on_offer(shop: ShopArrays, work: Workspace, item: int) -> bool:
-    """As a new item. Training ignores doubt, since the very view that it is to foresee may have lifted it."""
+    """Whether an item may be retrieved as one that is new to the shopper.
+
+    Training ignores doubt, since the very view that it is to foresee may have lifted it.
+    """
     is_doubted = shop.doubted[item] & (work.profile.trips[0].epoch < 0)
     return (item > 0) & (item <= work.task[0].last_item) & is_unlisted_and_new(work.profile.items, item) & ~is_doubted
 
 
 @inline
 def _pool(shop: ShopArrays, work: Workspace, barred: Array, item: int, offers: int) -> int:
+    """Puts an item in the pool if it may be offered, and returns the pool's new size."""
     if barred[item]:
         return offers
-    met = met_of(work.context, item if work.context.state[0].seen else 0)
+    own_item = own_item_of(work.context, item if work.context.state[0].seen else 0)
     prefetch(shop.items.sales, item)
     prefetch(shop.items.category, item)
-    is_offered = _is_on_offer(shop, work, item) & ~is_seen(met)
+    is_offered = _is_on_offer(shop, work, item) & ~is_seen(own_item)
     note = note_on(work.profile.items, item)
-    note.listed, work.candidates.pool[offers] = note.listed | is_offered, item
+    note.listed |= is_offered
+    work.candidates.pool[offers] = item
     return offers + is_offered
 
 
 @inline
 def _prioritise(shop: ShopArrays, work: Workspace, offers: int) -> None:
-    """A rough chance of each being bought: its share of sales, raised by the shopper's liking for its category."""
-    profile, category_tops, trips = work.profile, work.item_features.category_tops, work.profile.trips[0]
+    """Gives each pooled item a rough chance: its share of sales, raised by the shopper's liking for its category."""
+    profile = work.profile
+    category_tops = work.item_features.category_tops
+    trips = work.profile.trips[0]
     shop_sales = f32(category_sales(category_tops[0], trips.time) + 10)
     lines = (profile.totals[Way.trips_50] * trips.lines / (profile.totals[Way.plain] + f32(0.1))) + f32(20)
-    by_shop, by_lines = f32(1) / shop_sales, f32(1) / lines
+    by_shop = f32(1) / shop_sales
+    by_lines = f32(1) / lines
     for at in range(offers):
         item = work.candidates.pool[at]
-        sales, category = sales_before(shop.items, item, trips.epoch), shop.items.category[item]
+        sales = sales_before(shop.items, item, trips.epoch)
+        category = shop.items.category[item]
         days = f32(max(trips.time - sales.time, 0)) * f32(1 / DAY_MS)
         decayed = sales.decayed[TRENDING] * fast_exp2(days / f32(-2)) * f32(7) + sales.decayed[STEADY] * fast_exp2(
             days * f32(-1 / 30)

@@ -1,10 +1,10 @@
 """What the network is told of a candidate beside what the visitor is doing now. It is 0 where nothing is known."""
 
 from tiderec.compiled.jit import inline, jitable
-from tiderec.compiled.numerics import Array, Record, copy, f32, fast_exp2, fast_log2, fill, i64
+from tiderec.compiled.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64
 from tiderec.compiled.simd import prefetch
 from tiderec.compiled.vectors import blend, inner
-from tiderec.models.purchases.context import VOTES, is_seen, met_of
+from tiderec.models.purchases.context import VOTES, is_seen, own_item_of
 from tiderec.models.purchases.likeness import Lane, compare
 from tiderec.models.purchases.neighbours import VOTE_NAMES
 from tiderec.models.purchases.profile import NEVER_BOUGHT, Way, note_on
@@ -12,20 +12,23 @@ from tiderec.models.purchases.ranker.embeddings import affinity, to_unit
 from tiderec.models.purchases.ranker.item_features import term_sales_at
 from tiderec.models.purchases.ranker.next_items import WIDTH, read_directions
 from tiderec.models.purchases.ranker.workspace import Workspace
-from tiderec.models.ranking.names import numbered
+from tiderec.models.ranking.names import numbered, places_of
 from tiderec.models.ranking.network import Signal
 from tiderec.schema.events import DAY_MS
 from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY, sales_before
 from tiderec.state.content import CATEGORY, WORD, rarity
 from tiderec.state.shop import ShopArrays
 
-_VOTES = dict(
-    zip(
-        VOTE_NAMES,
-        ((0.003, 0.3), (0.003, 0.1), (0.02, 0.4), (0.02, 0.2), (0.01, 0.2), (0.02, 0.3), (0.05, 0.1), (0.5, 0.0)),
-        strict=True,
-    )
-)
+_VOTES = {  # the floor and the prior of each kind of vote
+    "same_basket": (0.003, 0.3),
+    "same_visit": (0.003, 0.1),
+    "after": (0.02, 0.4),
+    "before": (0.02, 0.2),
+    "close": (0.01, 0.2),
+    "alike": (0.02, 0.3),
+    "first": (0.05, 0.1),
+    "times": (0.5, 0.0),
+}
 _KINDS = {"words": 0.4, "tags": 0.3, "category": 0.1, "vector": 0.4}  # in the order of the kinds of term
 _SIGNALS = {
     "has_context": Signal(""),
@@ -64,19 +67,20 @@ _SIGNALS = {
 }
 CONTEXT_SIGNALS = {name: signal._replace(is_sparse=True) for name, signal in _SIGNALS.items()}
 C = numbered(CONTEXT_SIGNALS)
-_FIRST_VIEWS = C.cart_rate - len(HALF_LIVES_DAYS)
+_BY_VOTE = places_of(C, [f"{history}_{name}" for history in ("bought", "viewed") for name in VOTE_NAMES])
+_BY_HALF_LIFE = places_of(C, [f"views_{days * 24:g}_hours" for days in HALF_LIVES_DAYS])
+_BY_KIND_AND_LANE = places_of(C, [[f"{kind}_{lane}" for lane in Lane._fields] for kind in _KINDS])
 
 
 @jitable
 def compute_context_features(shop: ShopArrays, work: Workspace, rows: Array, first: int) -> None:
-    """They go in the features from `first` on."""
-    context, state, trips, factors = (
-        work.context,
-        work.context.state[0],
-        work.profile.trips[0],
-        work.item_features.factors,
-    )
-    direction, has_views = work.item_features.direction, shop.view_history.written[0] > 0
+    """Fills in the context's signals for each candidate, in the columns from `first` on."""
+    context = work.context
+    state = work.context.state[0]
+    trips = work.profile.trips[0]
+    factors = work.item_features.factors
+    direction = work.item_features.direction
+    has_views = shop.view_history.written[0] > 0
     next_items = work.item_features.next_items
     next_directions = work.item_features.next_directions
     for item in rows:
@@ -87,40 +91,49 @@ def compute_context_features(shop: ShopArrays, work: Workspace, rows: Array, fir
     read_directions(next_items, context, next_directions)
     fill(direction, 0)
     for place in context.sources[: state.sources]:
-        blend(direction, 1, factors[context.met[place].item], context.met[place].weight)
+        blend(direction, 1, factors[context.own_items[place].item], context.own_items[place].weight)
     blend(direction, to_unit(direction), direction, 0)
     usual = f32(0)
-    for met in context.met[1 : 1 + i64(state.given)]:
-        usual += f32(note_on(work.profile.items, met.item).habit != NEVER_BOUGHT) / state.given
-    price = shop.items.sales[context.met[context.sources[0] if state.sources else 0].item].usual_price
+    for own_item in context.own_items[1 : 1 + i64(state.given)]:
+        usual += f32(note_on(work.profile.items, own_item.item).habit != NEVER_BOUGHT) / state.given
+    price = shop.items.sales[context.own_items[context.sources[0] if state.sources else 0].item].usual_price
     for at in range(len(rows)):
-        x, item = work.net.features[at][first:], 0 if work.hidden[at] else rows[at]
+        x = work.net.features[at][first:]
+        item = 0 if work.hidden[at] else rows[at]
         fill(x, 0)
-        x[C.has_context], x[C.is_for_purchase], x[C.items_given] = 1, work.task[0].is_for_purchase, state.given
-        x[C.views], x[C.hours_idle], x[C.support] = state.views, state.hours_idle, state.support
+        x[C.has_context] = 1
+        x[C.is_for_purchase] = work.task[0].is_for_purchase
+        x[C.items_given] = state.given
+        x[C.views] = state.views
+        x[C.hours_idle] = state.hours_idle
+        x[C.support] = state.support
         if state.given:
-            counts, totals = work.profile.items.counts[note_on(work.profile.items, item).habit], work.profile.totals
-            x[C.in_like_baskets], x[C.cart_is_usual] = counts[Way.like_cart], usual
+            counts = work.profile.items.counts[note_on(work.profile.items, item).habit]
+            totals = work.profile.totals
+            x[C.in_like_baskets] = counts[Way.like_cart]
+            x[C.cart_is_usual] = usual
             x[C.share_of_like_baskets] = counts[Way.like_cart] / (totals[Way.like_cart] + f32(0.1))
             x[C.share_of_like_baskets_lately] = counts[Way.like_cart_lately] / (totals[Way.like_cart_lately] + f32(0.1))
-        _own_views(x, met_of(context, item))
-        copy(x[C.bought_same_basket : C.bought_same_basket + VOTES], context.votes[context.places[item]])
-        sales, views = (
-            sales_before(shop.items, item, trips.epoch),
-            sales_before(shop.view_counts, item if has_views else 0, trips.epoch),
-        )
+        _own_views(x, own_item_of(context, item))
+        votes = context.votes[context.places[item]]
+        for vote in range(VOTES):
+            x[_BY_VOTE[vote]] = votes[vote]
+        sales = sales_before(shop.items, item, trips.epoch)
+        views = sales_before(shop.view_counts, item if has_views else 0, trips.epoch)
         for half_life in range(len(HALF_LIVES_DAYS) if views.total else 0):
-            x[_FIRST_VIEWS + half_life] = _decayed(views, half_life, trips.time)
-        x[C.cart_rate], x[C.is_untried] = f32(views.firsts) / f32(views.total + 5), sales.total + views.total == 0
+            x[_BY_HALF_LIFE[half_life]] = _decayed(views, half_life, trips.time)
+        x[C.cart_rate] = f32(views.firsts) / f32(views.total + 5)
+        x[C.is_untried] = sales.total + views.total == 0
         x[C.price_gap] = abs(fast_log2(sales.usual_price / price)) * f32(0.5) if price and sales.usual_price else f32(0)
         x[C.source_affinity] = affinity(direction, factors[item])
-        if not is_seen(met_of(context, item)):  # or it would be compared with itself
+        if not is_seen(own_item_of(context, item)):  # or it would be compared with itself
             x[C.follows_latest] = f32(4) * inner(next_directions[0], next_items[item])
             x[C.follows_all] = f32(4) * inner(next_directions[1], next_items[item])
         if shop.content.terms[0].items:
             compare(shop.content, work.likeness, rows[at])
-            for kind in range(len(work.likeness.cosines)):
-                copy(x[C.words_first + kind * len(Lane) :], work.likeness.cosines[kind])
+            for kind in range(len(_BY_KIND_AND_LANE)):
+                for lane in range(len(Lane)):
+                    x[_BY_KIND_AND_LANE[kind, lane]] = work.likeness.cosines[kind, lane]
         if shop.content.described[0]:
             _term_sales(x, shop, work, rows[at])
 
@@ -133,29 +146,36 @@ def _decayed(counts: Record, half_life: int, time: int) -> float:
 
 
 @inline
-def _own_views(x: Array, met: Record) -> None:
-    if is_seen(met):
-        x[C.times_viewed], x[C.viewed_last] = met.views, f32(met.views > 0) / (met.views_since + f32(1))
-        x[C.seen_lately], x[C.times_carted], x[C.in_cart] = (
-            f32(1) / (met.hours_since + f32(0.1)),
-            met.carts,
-            met.is_in_cart,
-        )
+def _own_views(x: Array, own_item: Record) -> None:
+    if is_seen(own_item):
+        x[C.times_viewed] = own_item.views
+        x[C.viewed_last] = f32(own_item.views > 0) / (own_item.views_since + f32(1))
+        x[C.seen_lately] = f32(1) / (own_item.hours_since + f32(0.1))
+        x[C.times_carted] = own_item.carts
+        x[C.in_cart] = own_item.is_in_cart
 
 
 @inline
 def _term_sales(x: Array, shop: ShopArrays, work: Workspace, item: int) -> None:
-    """Sales for each item, over those of all items, with rare terms counting most."""
-    content, sold, trips = shop.content, work.item_features.term_sales, work.profile.trips[0]
+    """Fills in how well the other items sell that share the item's terms, against all items. Rare terms count most."""
+    content = shop.content
+    sold = work.item_features.term_sales
+    trips = work.profile.trips[0]
     own = _decayed(sales_before(shop.items, item, trips.epoch), STEADY, trips.time)
-    usual, words, tags = (term_sales_at(sold[0], trips.time) + f32(1)) / f32(content.terms[0].items), f32(1), f32(1)
+    usual = (term_sales_at(sold[0], trips.time) + f32(1)) / f32(content.terms[0].items)
+    words = f32(1)
+    tags = f32(1)
     for term in content.item_terms[item]:
         if not term:
             break
-        weight, others = rarity(content, term >> 2), f32(content.terms[term >> 2].items)
+        weight = rarity(content, term >> 2)
+        others = f32(content.terms[term >> 2].items)
         level = weight * (max(term_sales_at(sold[term >> 2], trips.time) - own, f32(0)) / usual + f32(1)) / others
         if term & 3 == WORD:
-            x[C.words_sell], words = x[C.words_sell] + level, words + weight
+            x[C.words_sell] += level
+            words += weight
         elif term & 3 <= CATEGORY:
-            x[C.tags_sell], tags = x[C.tags_sell] + level, tags + weight
-    x[C.words_sell], x[C.tags_sell] = x[C.words_sell] / words, x[C.tags_sell] / tags
+            x[C.tags_sell] += level
+            tags += weight
+    x[C.words_sell] /= words
+    x[C.tags_sell] /= tags

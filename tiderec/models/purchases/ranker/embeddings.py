@@ -15,7 +15,8 @@ from tiderec.models.groups.documents import Documents
 
 EMBEDDED_LINES = 48  # a shopper's latest
 _UNSEEN_SALES = 10  # to buyers of no taste, which every item is given
-_COLD_SWEEPS, _WARM_SWEEPS = 12, 4
+_COLD_SWEEPS = 12
+_WARM_SWEEPS = 4
 
 
 @inline

@@ -31,7 +31,8 @@ class ShopperGroups:
 
     def describe(self) -> list[Group]:
         known = self._shop.catalogue.vocabulary.known
-        lifts, sales = self.lifts.data[:known], self._shop.catalogue.sales.data["total"][:known]
+        lifts = self.lifts.data[:known]
+        sales = self._shop.catalogue.sales.data["total"][:known]
         return [
             Group(members, items, min(pairs / (members * items), 1.0), lifts[:, group] * sales)
             for group, (members, items, pairs) in enumerate(self._sizes.data[0].T.tolist())

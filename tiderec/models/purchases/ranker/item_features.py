@@ -68,14 +68,15 @@ def term_sales_at(sold: Record, time: int) -> float:
 @jitable
 def note_terms(shop: ShopArrays, item_features: ItemFeatures) -> None:
     """Counts the purchases of the closing epoch for their items' terms."""
-    history, sold = shop.history, item_features.term_sales
+    history = shop.history
+    sold = item_features.term_sales
     for number in range(max(history.closed[0], history.written[0] - history.capacity), history.written[0]):
         entry = history.entries[number % history.capacity]
         if entry.quantity > 0:
-            _warm(sold[0], entry.time)
+            _count_sale(sold[0], entry.time)
             for term in shop.content.item_terms[entry.item]:
                 if term:
-                    _warm(sold[term >> 2], entry.time)
+                    _count_sale(sold[term >> 2], entry.time)
 
 
 @jitable
@@ -90,8 +91,9 @@ def note_basket(shop: ShopArrays, item_features: ItemFeatures, slot: int, earlie
         histogram.weekdays[weekday] += 1
         histogram.hours[hour] += 1
         item_features.histograms[0].lines += 1
-        histogram.lines, histogram.alone = histogram.lines + 1, histogram.alone + 1 / len(basket)
-        _warm(item_features.category_tops[0], time)
+        histogram.lines += 1
+        histogram.alone += 1 / len(basket)
+        _count_sale(item_features.category_tops[0], time)
         if shop.items.category[line.item]:
             _enter_top(shop, item_features.category_tops[shop.items.category[line.item]], line.item, time)
         if len(earlier):
@@ -103,7 +105,7 @@ def note_basket(shop: ShopArrays, item_features: ItemFeatures, slot: int, earlie
 
 @inline
 def read_memberships(shop: ShopArrays, item_features: ItemFeatures, slot: int, lines: Array) -> None:
-    """A shopper who has bought nothing since the model began has none stored."""
+    """Loads a shopper's groups. One who has bought nothing since the model began has none stored, and is folded in."""
     copy(item_features.memberships, numbers_of(shop.shoppers, slot, item_features.stored_memberships))
     if not inner(item_features.memberships, item_features.memberships):
         _fold_in(item_features, lines, item_features.memberships)
@@ -118,14 +120,15 @@ def _fold_in(item_features: ItemFeatures, lines: Array, memberships: Array) -> N
 
 
 @inline
-def _warm(category_top: Record, time: int) -> None:
-    category_top.decayed, category_top.time = category_sales(category_top, time) + 1, max(category_top.time, time)
+def _count_sale(category_top: Record, time: int) -> None:
+    category_top.decayed = category_sales(category_top, time) + 1
+    category_top.time = max(category_top.time, time)
 
 
 @inline
 def _enter_top(shop: ShopArrays, category_top: Record, item: int, time: int) -> None:
-    """Each sale of an item that is not among its category's top challenges one that is, in turn."""
-    _warm(category_top, time)
+    """Counts a sale for its category. An item that is not among the category's top challenges one that is, in turn."""
+    _count_sale(category_top, time)
     is_listed = False
     for place in range(CATEGORY_ITEMS):
         is_listed |= category_top.items[place] == item

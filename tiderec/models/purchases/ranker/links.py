@@ -45,7 +45,8 @@ class Links(NamedTuple):
 
 
 def new_links(rules: Purchases, table: IntervalArrays, marks: Array) -> Links:
-    links, queue = np.zeros(MAX_SOURCES * SUCCESSORS + 1, LINK), np.zeros(min(rules.lookback, MAX_SOURCES), SOURCE)
+    links = np.zeros(MAX_SOURCES * SUCCESSORS + 1, LINK)
+    queue = np.zeros(min(rules.lookback, MAX_SOURCES), SOURCE)
     return Links(
         table, int(rules.window_days * DAY_MS), links, np.ones(1, np.int64), rules.interval_unit_days, queue, marks
     )
@@ -53,7 +54,11 @@ def new_links(rules: Purchases, table: IntervalArrays, marks: Array) -> Links:
 
 @jitable
 def find_links(shop: ShopArrays, profile: Profile, found: Links, lines: Array) -> None:
-    table, trips, queue, unit = found.table, profile.trips[0], found.queue, f32(found.unit_days)
+    """Lists the items that the purchases in the window tend to lead to, and how timely each is."""
+    table = found.table
+    trips = profile.trips[0]
+    queue = found.queue
+    unit = f32(found.unit_days)
     found.size[0] = 1
     queue = queue[: window_queue(lines, shop.items.category[:0], trips.time, found.window_ms, found.marks, queue)]
     for source in queue:
@@ -62,23 +67,31 @@ def find_links(shop: ShopArrays, profile: Profile, found: Links, lines: Array) -
         for place in range(0, SUCCESSORS, 4):
             prefetch(table.pairs[table.row_of[source.label]], place)
     for source in queue:
-        row, since = table.row_of[source.label], f32((trips.time - source.time) / DAY_MS)
+        row = table.row_of[source.label]
+        since = f32((trips.time - source.time) / DAY_MS)
         chances = f32(sales_before(shop.items, source.label, trips.epoch).total) + f32(10)
         for place in range(table.rows[row].used):
             if not is_supported(table, row, place) or table.successors[row, place] == source.label:
                 continue
-            note, pair = note_on(profile.items, table.successors[row, place]), table.pairs[row, place]
+            note = note_on(profile.items, table.successors[row, place])
+            pair = table.pairs[row, place]
             if not note.link:
                 note.link = found.size[0]
                 found.size[0] += 1
                 found.links[note.link] = found.links[0]
-            link, usual, share = found.links[note.link], pair.days / pair.weight, pair.credit / chances
+            link = found.links[note.link]
+            usual = pair.days / pair.weight
+            share = pair.credit / chances
             spread = max(pair.squares / pair.weight - usual * usual, f32(0))
             spread += unit * unit + usual * usual / (pair.credit * pair.credit)
             timely = share * unit * fast_exp2(f32(-0.72) * (since - usual) ** 2 / spread) / np.sqrt(spread)
-            link.item, link.pull, link.timely = table.successors[row, place], link.pull + share, link.timely + timely
+            link.item = table.successors[row, place]
+            link.pull += share
+            link.timely += timely
             if timely > link.best:
-                link.best, link.source, link.usual_days = timely, source.label, usual
+                link.best = timely
+                link.source = source.label
+                link.usual_days = usual
                 is_timely = share > _COMMON_SHARE and (since - usual) ** 2 < f32(4) * spread
                 link.is_regular = is_timely and steady_pair_gap(pair) > 0
                 link.factor = interval_factor(since / unit, usual / unit)

@@ -37,7 +37,9 @@ _REFITTED = 1_000_000  # of the latest purchases
 class Ranker(PurchaseModel):
     def __init__(self, shop: Shop, settings: Settings, hits: HitRecord) -> None:
         super().__init__(shop, settings, hits)
-        columns, categories, rules = self.columns, shop.catalogue.categories, settings.purchases
+        columns = self.columns
+        categories = shop.catalogue.categories
+        rules = settings.purchases
         declared = len(columns.by_name)
         net = new_network(columns, "product-ranker", SIGNALS, settings.ranker.without_product_signals)
         self._learner = new_learner(columns, "product-ranker", SIGNALS, net)
@@ -45,7 +47,8 @@ class Ranker(PurchaseModel):
         self._shelves = categories.column("shelves", CATEGORY_TOP)
         self._term_sales = columns.column("product-ranker.term-sales", TERM_SALES)
         paired = replace(rules, lookback=min(rules.lookback, MAX_SOURCES))  # a list reads no more
-        self._intervals, self._groups = IntervalTables(shop, paired), ShopperGroups(shop, rules.groups)
+        self._intervals = IntervalTables(shop, paired)
+        self._groups = ShopperGroups(shop, rules.groups)
         self._factors = self.items.column("factors", np.float32, (rules.factors,))
         self._next_items = NextItemsOwner(shop)
         self._memberships = shop.cache.reserve("memberships", rules.groups)

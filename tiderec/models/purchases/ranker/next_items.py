@@ -100,7 +100,7 @@ def read_directions(vectors: Array, context: Context, directions: Array) -> None
     for at in range(len(FADES)):
         fill(directions[at], 0)
         for place in context.sources[: context.state[0].sources]:
-            source = context.met[place]
+            source = context.own_items[place]
             blend(directions[at], 1, vectors[source.item], fast_exp2(f32(_POWERS[at]) * fast_log2(source.weight)))
         to_unit(directions[at])
 

@@ -18,7 +18,8 @@ from tiderec.state.shop import ShopArrays
 from tiderec.state.shoppers import older_lines
 
 _SHORT_RECORD = 24  # lines. A longer one says so much itself that others' choices add little to a plain list
-_CHOSEN_QUERIED, _EXPECTED = 24, 12
+_CHOSEN_QUERIED = 24
+_EXPECTED = 12
 
 
 class Visitor(NamedTuple):
@@ -32,8 +33,14 @@ class Visitor(NamedTuple):
 
 @jitable
 def read_visitor(shop: ShopArrays, work: Workspace, visitor: Visitor, epoch: int) -> None:
-    """Epoch -1 is now. In any other, it is as if the open epoch had not begun."""
-    lines, context, task, is_past = visitor.lines, work.context, work.task[0], epoch >= 0
+    """Reads a visitor's context, habits and links into the workspace.
+
+    Epoch -1 is now. In any other, it is as if the open epoch had not begun.
+    """
+    lines = visitor.lines
+    context = work.context
+    task = work.task[0]
+    is_past = epoch >= 0
     read_context(shop, context, visitor.key, lines, visitor.given, (visitor.time, visitor.until), is_past)
     read_profile(
         work.profile, older_lines(shop.shoppers, visitor.slot), lines, shop.items.category, context, visitor.time, epoch
@@ -52,23 +59,29 @@ def read_visitor(shop: ShopArrays, work: Workspace, visitor: Visitor, epoch: int
 
 @inline
 def _query_content(shop: ShopArrays, work: Workspace, lines: Array) -> None:
-    content, context, likeness, candidates = shop.content, work.context, work.likeness, work.candidates
+    """Finds the items whose content is like that of the sources, the visitor's own items and their neighbours."""
+    content = shop.content
+    context = work.context
+    likeness = work.likeness
+    candidates = work.candidates
     start_over(likeness)
     for at in range(context.state[0].sources if content.terms[0].items else 0):
-        met = context.met[context.sources[at]]
-        add_to_query(content, likeness, met.item, Lane.recent, met.weight)
-        add_to_query(content, likeness, met.item, Lane.first, f32(at == 0))
+        own_item = context.own_items[context.sources[at]]
+        add_to_query(content, likeness, own_item.item, Lane.recent, own_item.weight)
+        add_to_query(content, likeness, own_item.item, Lane.first, f32(at == 0))
     if not content.described[0]:
         return
     for line in lines[-_CHOSEN_QUERIED:]:
         add_to_query(content, likeness, line.item, Lane.all, f32(1))
-    own, size = context.state[0].own, context.state[0].size
-    for met in context.met[1 : min(own, _CHOSEN_QUERIED)]:
-        add_to_query(content, likeness, met.item, Lane.all, f32(met.views > 0))
+    own = context.state[0].own
+    size = context.state[0].size
+    for own_item in context.own_items[1 : min(own, _CHOSEN_QUERIED)]:
+        add_to_query(content, likeness, own_item.item, Lane.all, f32(own_item.views > 0))
     for place in range(own, size):
-        candidates.pool[place - own], candidates.priorities[place - own] = place, vote_of(context.votes[place])
+        candidates.pool[place - own] = place
+        candidates.priorities[place - own] = vote_of(context.votes[place])
     candidates.size[0] = 0
     take_best(candidates, size - own, _EXPECTED)
     for place in candidates.rows[: candidates.size[0]]:
-        add_to_query(content, likeness, context.reached[place].item, Lane.expected, vote_of(context.votes[place]))
+        add_to_query(content, likeness, context.items[place].item, Lane.expected, vote_of(context.votes[place]))
     find_alike(content, likeness, context)

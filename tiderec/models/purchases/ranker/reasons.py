@@ -8,7 +8,7 @@ A reason speaks of the shopper's own purchases, or of sums over several people. 
 from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, i64
 from tiderec.compiled.vectors import inner
-from tiderec.models.purchases.context import met_of
+from tiderec.models.purchases.context import own_item_of
 from tiderec.models.purchases.habits import as_spoken, is_due, read_habit, spoken_days, why_last
 from tiderec.models.purchases.likeness import most_alike
 from tiderec.models.purchases.neighbours import best_source, why_together
@@ -96,14 +96,18 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
     """The reason for the item that was scored at this place among the features, for a shopper with these lines."""
     credits = work.net.credits
     credit_reasons(work.net, place, _OWNERS, credits)
-    time, note = work.profile.trips[0].time, note_on(work.profile.items, item)
-    sales, category, link = shop.items.sales[item], shop.items.category[item], work.links.links[note.link]
-    is_new, is_common = note.habit == NEVER_BOUGHT, sales.firsts >= work.links.table.support
+    time = work.profile.trips[0].time
+    note = note_on(work.profile.items, item)
+    sales = shop.items.sales[item]
+    category = shop.items.category[item]
+    link = work.links.links[note.link]
+    is_new = note.habit == NEVER_BOUGHT
+    is_common = sales.firsts >= work.links.table.support
     habit = read_habit(work.profile, lines, item)
     days_since = (time - habit.last_time) / DAY_MS
     credits[Cause.due] = max(credits[Cause.due], 0) + credits[Cause.habit]  # being due says that it is a habit, too
     credits[Cause.popular] = min(credits[Cause.popular], 0)  # any other reason that has helped says more
-    met = met_of(work.context, item)
+    own_item = own_item_of(work.context, item)
     source, is_view, is_one_visit = best_source(shop, work.context, item, work.links.table.support)
     may_be_alike = is_new and work.task[0].has_context and shop.content.described[0]
     alike = most_alike(shop.content, work.context, item) if may_be_alike else 0
@@ -115,13 +119,13 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
         is_new and note_on(work.profile.categories, category).habit != NEVER_BOUGHT,
         is_new and is_common and inner(work.item_features.memberships, work.item_features.lifts[item]) > 1.2,
         is_new and is_common and sales_at(sales, STEADY, min(time, shop.state[0].clock)) >= _POPULAR_SALES,
-        met.is_in_cart != 0,
-        met.views > 0,
+        own_item.is_in_cart != 0,
+        own_item.views > 0,
         source != 0,
         alike != 0,
         is_new and shop.view_counts.sales[item].total >= OFTEN,
     )
-    why = Cause.in_cart if met.is_in_cart else strongest(credits, holds)
+    why = Cause.in_cart if own_item.is_in_cart else strongest(credits, holds)
     if why == Cause.together:
         return _fact(why, 2 * is_view + is_one_visit, source)
     if why == Cause.like:
@@ -143,6 +147,6 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
 
 @inline
 def _is_rising(work: Workspace, sales: Record, time: int) -> bool:
-    """Its last days against its last month, unless it is too new to have a usual pace."""
+    """Whether an item sells faster in its last days than in its last month, unless it is too new to have a pace."""
     aged = time - sales.first_time > 30 * DAY_MS
     return aged and sales_at(sales, TRENDING, time) > max(3.0, 0.2 * sales_at(sales, STEADY, time))

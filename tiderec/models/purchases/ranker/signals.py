@@ -9,15 +9,15 @@ from tiderec.models.purchases.ranker.context_signals import CONTEXT_SIGNALS, com
 from tiderec.models.purchases.ranker.embeddings import affinity
 from tiderec.models.purchases.ranker.item_features import category_sales, weekday_and_hour
 from tiderec.models.purchases.ranker.workspace import Workspace
-from tiderec.models.ranking.names import numbered
-from tiderec.models.ranking.network import Signal
+from tiderec.models.ranking.names import numbered, places_of
+from tiderec.models.ranking.network import CONSTANT, Signal, laid_out
 from tiderec.schema.events import DAY_MS
 from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY, TRENDING, sales_before
 from tiderec.state.intervals import interval_factor
 from tiderec.state.shop import ShopArrays
 
-SIGNALS = {
-    "one": Signal(""),
+_TABLE = {
+    "one": CONSTANT,
     "trips": Signal("", 1),
     "basket_size": Signal("", 1),
     "last_basket_size": Signal("", 1),
@@ -60,9 +60,8 @@ SIGNALS = {
     "rise_days": Signal("popularity", 0.1, 0.3),
     "rise_week": Signal("popularity", 0.1, 0.2),
     "rise_month": Signal("popularity", 0.1),
-    "chances_this_week": Signal(
-        "popularity", 0.01
-    ),  # how often a typical shopper with these trips would have bought it
+    # How often a typical shopper with these trips would have bought it
+    "chances_this_week": Signal("popularity", 0.01),
     "chances_ever": Signal("popularity", 0.01),
     "sales": Signal("popularity", 1),
     "days_unsold": Signal("popularity", 0.25),
@@ -85,41 +84,54 @@ SIGNALS = {
     "group_lift": Signal("groups", 0.2, 0.3),
     **CONTEXT_SIGNALS,
 }
+SIGNALS = laid_out(_TABLE)
 S = numbered(SIGNALS)
 FIRST = len(SIGNALS) - len(CONTEXT_SIGNALS)  # of the sparse ones
+_SHARED_WAYS = [way for way in Way._fields if f"share_{way}" in SIGNALS]
+_SHARES = places_of(S, [f"share_{way}" for way in _SHARED_WAYS])
+_WAYS_OF_SHARES = places_of(Way, _SHARED_WAYS)
+_RISES = places_of(S, ["rise_hours", "rise_days", "rise_week", "rise_month"])  # in the order of the half-lives
 _AHEAD = 4  # candidates whose rows are fetched meanwhile
 _DENSE_WIDTH = -(-FIRST // LANES) * LANES
 
 
 @jitable
 def compute_features(shop: ShopArrays, work: Workspace, rows: Array) -> None:
-    """The profile and links must have been read."""
-    features, profile, trips = work.net.features, work.profile, work.profile.trips[0]
-    baskets, shop_sales = (
-        profile.totals[Way.plain],
-        f32(category_sales(work.item_features.category_tops[0], trips.time) + 10),
-    )
+    """Fills in a row of signals for each candidate. The profile and the links must have been read."""
+    features = work.net.features
+    profile = work.profile
+    trips = work.profile.trips[0]
+    baskets = profile.totals[Way.plain]
+    shop_sales = f32(category_sales(work.item_features.category_tops[0], trips.time) + 10)
     for item in rows[:_AHEAD]:
         _fetch(shop, work, item)
     size = trips.lines / (baskets + f32(0.1))
     hits, risers, log_price = _leanings(shop, profile, shop_sales)
     for at in range(len(rows)):
         _fetch(shop, work, rows[min(at + _AHEAD, len(rows) - 1)])
-        x, item = features[at], 0 if work.hidden[at] else rows[at]
-        x[S.one], x[S.trips], x[S.days_away] = 1, baskets, trips.days_since
-        x[S.basket_size], x[S.last_basket_size] = size, trips.last_size
+        x = features[at]
+        item = 0 if work.hidden[at] else rows[at]
+        x[S.one] = 1
+        x[S.trips] = baskets
+        x[S.days_away] = trips.days_since
+        x[S.basket_size] = size
+        x[S.last_basket_size] = trips.last_size
         x[S.variety] = f32(profile.items.size[0]) / (trips.lines + f32(2))
-        note, sales = note_on(profile.items, item), sales_before(shop.items, item, trips.epoch)
+        note = note_on(profile.items, item)
+        sales = sales_before(shop.items, item, trips.epoch)
         _own_purchases(x, profile, note.habit, sales, f32(work.links.unit_days))
         histogram = work.item_features.histograms[item] if item else work.blank[0]
         decayed = _sales(x, sales, histogram, trips.time, shop_sales)
         x[S.chances_this_week] = x[S.sales_share] * x[S.rise_week] * size * profile.totals[Way.days_7]
         x[S.chances_ever] = f32(sales.total) * trips.lines / (f32(work.item_features.histograms[0].lines) + f32(10))
-        x[S.likes_hits], x[S.likes_risers] = hits, risers
+        x[S.likes_hits] = hits
+        x[S.likes_risers] = risers
         x[S.dearer_than_usual] = abs(fast_log2(sales.usual_price) - log_price) if log_price and sales.price else f32(1)
         _category(x, work, shop.items.category[rows[at]], note.habit, decayed)
         link = work.links.links[note.link]
-        x[S.pull], x[S.timely], x[S.interval_factor] = link.pull, link.timely, link.factor
+        x[S.pull] = link.pull
+        x[S.timely] = link.timely
+        x[S.interval_factor] = link.factor
         x[S.taste] = (
             affinity(work.item_features.taste, work.item_features.factors[item])
             if note.habit == NEVER_BOUGHT
@@ -145,7 +157,7 @@ def _fetch(shop: ShopArrays, work: Workspace, item: int) -> None:
 
 @inline
 def _leanings(shop: ShopArrays, profile: Profile, shop_sales: float) -> tuple[float, float, float]:
-    """Means over the shopper's latest items, of logarithms: their share of sales, their rise, and their price."""
+    """Returns the mean logarithms of the share of sales, the rise and the price of the shopper's latest items."""
     habits = profile.items.habits[LONG_AGO + 1 : min(profile.items.size[0], LONG_AGO + 25)]
     hits = risers = log_price = f32(0)
     for habit in habits:
@@ -168,28 +180,37 @@ def _interval_factor(days_since: float, usual_days: float, unit_days: float) -> 
 
 @inline
 def _own_purchases(x: Array, profile: Profile, place: int, sales: Record, unit_days: float) -> None:
+    """Fills in the signals that come from the shopper's own purchases of the item."""
     repeat_rate = (f32(sales.repeats) + f32(0.5)) / (f32(sales.repeats) + f32(sales.firsts) + f32(3))
-    x[S.repeat_rate], x[S.item_gap] = (
-        repeat_rate,
-        (sales.log_gap - f32(4)) * f32(sales.repeats) / (f32(sales.repeats) + f32(2)),
-    )
+    x[S.repeat_rate] = repeat_rate
+    x[S.item_gap] = (sales.log_gap - f32(4)) * f32(sales.repeats) / (f32(sales.repeats) + f32(2))
     if place == NEVER_BOUGHT:
-        for signal in range(S.bought, S.sells_this_hour):
+        for signal in _SHARES:
             x[signal] = 0
-        x[S.trips_since], x[S.days_since], x[S.own_gap], x[S.ripeness], x[S.overdue] = 16, 32, 0, 1, 0
+        x[S.bought] = x[S.times] = x[S.share_since_first] = 0
+        x[S.trips_since] = 16  # these stand in for a purchase that never was
+        x[S.days_since] = 32
+        x[S.own_gap] = 0
+        x[S.ripeness] = 1
+        x[S.overdue] = 0
         x[S.own_interval_factor] = x[S.last_gap_factor] = x[S.cheaper_than_paid] = 0
         x[S.bulk] = x[S.marginal_utility] = 1
         return
-    habit, counts, gap = profile.items.habits[place], profile.items.counts[place], usual_gap_days(profile.items, place)
+    habit = profile.items.habits[place]
+    counts = profile.items.counts[place]
+    gap = usual_gap_days(profile.items, place)
     times = counts[Way.plain]
-    x[S.bought], x[S.times], x[S.trips_since], x[S.days_since] = 1, times, habit.trips_since, habit.days_since
-    for way in range(Way.trips_2, Way.days_120 + 1):
-        x[S.share_trips_2 + way - Way.trips_2] = _share(profile, counts, way)
-    for way in range(Way.small, Way.same_pause + 1):
-        x[S.share_small + way - Way.small] = _share(profile, counts, way)
+    x[S.bought] = 1
+    x[S.times] = times
+    x[S.trips_since] = habit.trips_since
+    x[S.days_since] = habit.days_since
+    for at in range(len(_SHARES)):
+        x[_SHARES[at]] = _share(profile, counts, _WAYS_OF_SHARES[at])
     x[S.share_since_first] = (times - f32(0.7)) / (f32(habit.trips_since_first) + f32(2))
     ripeness = (habit.days_since + f32(0.1)) / (gap + f32(0.1) if gap else fast_exp2(x[S.item_gap] + f32(4)))
-    x[S.own_gap], x[S.ripeness], x[S.overdue] = gap, min(ripeness, f32(1)), max(ripeness - f32(1), f32(0))
+    x[S.own_gap] = gap
+    x[S.ripeness] = min(ripeness, f32(1))
+    x[S.overdue] = max(ripeness - f32(1), f32(0))
     x[S.own_interval_factor] = _interval_factor(habit.days_since, gap, unit_days)
     x[S.last_gap_factor] = _interval_factor(habit.days_since, habit.last_gap_days, unit_days)
     x[S.bulk] = habit.last_quantity * times / habit.quantity
@@ -207,17 +228,21 @@ def _markdown(price: float, before: float) -> float:
 
 @inline
 def _sales(x: Array, sales: Record, histogram: Record, time: int, shop_sales: float) -> float:
-    """Returns the item's decayed sales at the longest half-life."""
-    days_unsold, decayed = f32(max(time - sales.time, 0)) * f32(1 / DAY_MS), f32(0)
+    """Fills in the signals of the item's sales, and returns its decayed sales at the longest half-life."""
+    days_unsold = f32(max(time - sales.time, 0)) * f32(1 / DAY_MS)
+    decayed = f32(0)
     for half_life in range(len(HALF_LIVES_DAYS)):
         decayed = sales.decayed[half_life] * fast_exp2(days_unsold * f32(-1 / HALF_LIVES_DAYS[half_life]))
-        x[S.rise_hours + half_life] = (decayed + f32(0.5)) * f32(30 / HALF_LIVES_DAYS[half_life])
+        x[_RISES[half_life]] = (decayed + f32(0.5)) * f32(30 / HALF_LIVES_DAYS[half_life])
     days_on_sale = f32(max(time - sales.first_time, 0)) * f32(1 / DAY_MS) if f32(sales.total) else f32(0)
     for half_life in range(len(HALF_LIVES_DAYS) - 1):
-        x[S.rise_hours + half_life] *= f32(1) / (decayed + f32(0.5))
+        x[_RISES[half_life]] *= f32(1) / (decayed + f32(0.5))
     x[S.rise_month] = (decayed + f32(0.5)) / (f32(sales.total) + f32(0.5))
-    x[S.sales_share], x[S.sales], x[S.days_on_sale] = decayed / shop_sales, f32(sales.total), days_on_sale
-    x[S.days_unsold], x[S.price] = min(days_unsold, f32(365)), sales.usual_price
+    x[S.sales_share] = decayed / shop_sales
+    x[S.sales] = f32(sales.total)
+    x[S.days_on_sale] = days_on_sale
+    x[S.days_unsold] = min(days_unsold, f32(365))
+    x[S.price] = sales.usual_price
     x[S.markdown] = _markdown(sales.price, sales.usual_price)
     weekday, hour = weekday_and_hour(time)
     x[S.sells_this_weekday] = f32(7) * (f32(histogram.weekdays[weekday]) + f32(4)) / (f32(histogram.lines) + f32(28))
@@ -228,10 +253,13 @@ def _sales(x: Array, sales: Record, histogram: Record, time: int, shop_sales: fl
 
 @inline
 def _category(x: Array, work: Workspace, category: int, own_place: int, decayed: float) -> None:
+    """Fills in the signals of the item's category."""
     profile = work.profile
     place = note_on(profile.categories, category).habit
-    habit, counts = profile.categories.habits[place], profile.categories.counts[place]
-    gap, own = usual_gap_days(profile.categories, place), profile.items.counts[own_place]
+    habit = profile.categories.habits[place]
+    counts = profile.categories.counts[place]
+    gap = usual_gap_days(profile.categories, place)
+    own = profile.items.counts[own_place]
     x[S.category_share] = _share(profile, counts, Way.trips_50)
     x[S.category_share_recent] = _share(profile, counts, Way.trips_5)
     x[S.category_days_since] = habit.days_since if place else f32(32)

@@ -11,7 +11,7 @@ import numpy as np
 from tiderec.compiled.jit import inline, inline_always, jitable
 from tiderec.compiled.numerics import Array, below, f32, fast_log2, fill, i64, new_stamp, uniform
 from tiderec.compiled.references import by_reference
-from tiderec.models.purchases.context import first_to_read, is_seen, met_of
+from tiderec.models.purchases.context import first_to_read, is_seen, own_item_of
 from tiderec.models.purchases.intervals import IntervalTablesArrays, count_intervals
 from tiderec.models.purchases.profile import NEVER_BOUGHT, note_on
 from tiderec.models.purchases.ranker.candidates import Among, Quotas, retrieve
@@ -61,7 +61,8 @@ def new_trainer(
 
 @inline
 def observe(shop: ShopArrays, epoch: int, trainer: Trainer) -> None:
-    item_features, views = trainer.work.item_features, shop.view_history
+    item_features = trainer.work.item_features
+    views = shop.view_history
     for slot in closing_slots(shop):
         if len(open_basket(shop.shoppers, slot)[1]) and is_not_bot(shop, slot):
             _train_on_basket(shop, trainer, slot)
@@ -81,14 +82,17 @@ def observe(shop: ShopArrays, epoch: int, trainer: Trainer) -> None:
 
 @inline
 def _train_on_basket(shop: ShopArrays, trainer: Trainer, slot: int) -> None:
-    (earlier, basket), key, random = (
-        open_basket(shop.shoppers, slot),
-        shop.shoppers.keys[slot],
-        trainer.work.item_features.random,
-    )
-    items, count, stamp, time = trainer.items, 0, new_stamp(shop.marks), basket[0].time
+    (earlier, basket) = open_basket(shop.shoppers, slot)
+    key = shop.shoppers.keys[slot]
+    random = trainer.work.item_features.random
+    items = trainer.items
+    count = 0
+    stamp = new_stamp(shop.marks)
+    time = basket[0].time
     for line in basket[: len(items)]:
-        items[count], count, shop.marks[line.item] = line.item, count + (shop.marks[line.item] != stamp), stamp
+        items[count] = line.item
+        count += shop.marks[line.item] != stamp
+        shop.marks[line.item] = stamp
     has_views = first_to_read(shop.view_history, key, True) >= 0
     if (len(earlier) or has_views) and may_train(trainer.learner, trainer.paces[BASKET]):
         until = time - _EARLIER_MS if has_views and below(random, 2) else time
@@ -106,14 +110,20 @@ def _train_on_basket(shop: ShopArrays, trainer: Trainer, slot: int) -> None:
 
 @inline
 def _train_on_views(shop: ShopArrays, trainer: Trainer, place: int) -> None:
-    """On one visitor's of this epoch. Now and then the view before is given, as a product's page would give it."""
-    views, items, count, random = shop.view_history, trainer.items, 1, trainer.work.item_features.random
-    key, time = views.entries[place].user, views.entries[place].time
+    """Trains on one visitor's views of this epoch. Now and then the view before is given, as a product's page would."""
+    views = shop.view_history
+    items = trainer.items
+    count = 1
+    random = trainer.work.item_features.random
+    key = views.entries[place].user
+    time = views.entries[place].time
     while place >= 0 and age_of(views, place) < views.written[0] - views.closed[0]:
-        items[min(count, len(items) - 1)], count = views.entries[place].item, min(count + 1, len(items))
+        items[min(count, len(items) - 1)] = views.entries[place].item
+        count = min(count + 1, len(items))
         place = i64(views.nodes[place].older)
     if place >= 0:
-        items[0], roll = views.entries[place].item, uniform(random)
+        items[0] = views.entries[place].item
+        roll = uniform(random)
         key = i64(0) if roll < 0.08 else key
         visitor = Visitor(
             key, i64(0), latest_purchases(shop, trainer.lines, key, time), items[: 1 if roll < 0.15 else 0], time, time
@@ -123,22 +133,32 @@ def _train_on_views(shop: ShopArrays, trainer: Trainer, place: int) -> None:
 
 @inline_always
 def latest_purchases(shop: ShopArrays, lines: Array, key: int, time: int) -> Array:
-    """From the shared history, since a view brings no record in."""
-    history, first = shop.history, len(lines)
+    """Returns a visitor's latest purchases from the shared history, since a view brings no record in."""
+    history = shop.history
+    first = len(lines)
     place = first_to_read(history, key, True)
     for _ in range(4 * len(lines)):
         if place >= 0 and first:
-            entry, place = history.entries[place], i64(history.nodes[place].older)
+            entry = history.entries[place]
+            place = i64(history.nodes[place].older)
             if entry.quantity > 0 and entry.time <= time:
-                first, time = first - 1, entry.time
+                first -= 1
+                time = entry.time
                 line = lines[first]
-                line.time, line.item, line.quantity, line.price = entry.time, entry.item, entry.quantity, entry.price
+                line.time = entry.time
+                line.item = entry.item
+                line.quantity = entry.quantity
+                line.price = entry.price
     return lines[first:]
 
 
 @jitable
 def _train(shop: ShopArrays, trainer: Trainer, visitor: Visitor, chosen: Array, task: int) -> None:
-    work, learner, net, marks = trainer.work, trainer.learner, trainer.work.net, shop.marks
+    """Makes the list that the visitor would have been shown, and learns from what they chose."""
+    work = trainer.work
+    learner = trainer.learner
+    net = trainer.work.net
+    marks = shop.marks
     spend(learner, 1.0, task)
     read_visitor(shop, work, visitor, shop.state[0].epoch)
     work.task[0].is_for_purchase = task != VIEW
@@ -146,9 +166,12 @@ def _train(shop: ShopArrays, trainer: Trainer, visitor: Visitor, chosen: Array, 
     quotas = Quotas(i64(80), total, i64(96), i64(0))
     work.candidates.size[0] = 0
     own = retrieve(shop, work, visitor.slot, Among(shop.items.withdrawn, trainer.items[:0], trainer.items[:0]), quotas)
-    stamp, new, found = new_stamp(marks), 0, 0
+    stamp = new_stamp(marks)
+    new = 0
+    found = 0
     for item in chosen:
-        marks[item], new = stamp, new + _is_new(work, item)
+        marks[item] = stamp
+        new += _is_new(work, item)
     stride = _thin(work, marks, own) if learner.progress[0].lists >= _WHOLE_LISTS else 1
     count = work.candidates.size[0]
     if shop.content.described[0]:
@@ -175,14 +198,20 @@ def _train(shop: ShopArrays, trainer: Trainer, visitor: Visitor, chosen: Array, 
 
 @inline
 def _thin(work: Workspace, marks: Array, own: int) -> int:
-    """For a sampled softmax: of the new candidates that were not chosen, one in so many stands for that many."""
-    rows, size, has_chosen = work.candidates.rows, own, False
+    """Drops most of the new candidates that were not chosen, for a sampled softmax.
+
+    Returns how many each stands for.
+    """
+    rows = work.candidates.rows
+    size = own
+    has_chosen = False
     for row in rows[own : work.candidates.size[0]]:
         has_chosen |= marks[row] == marks[0]
     stride = _STRIDES[work.task[0].has_context] * (1 if has_chosen else 3)
     turn = below(work.item_features.random, stride)
     for row in rows[own : work.candidates.size[0]]:
-        rows[size], size = row, size + ((turn == 0) | (marks[row] == marks[0]))
+        rows[size] = row
+        size += (turn == 0) | (marks[row] == marks[0])
         turn = turn - 1 if turn else stride - 1
     work.candidates.size[0] = size
     return stride
@@ -190,18 +219,16 @@ def _thin(work: Workspace, marks: Array, own: int) -> int:
 
 @inline
 def _is_new(work: Workspace, item: int) -> bool:
-    return note_on(work.profile.items, item).habit == NEVER_BOUGHT and not is_seen(met_of(work.context, item))
+    return note_on(work.profile.items, item).habit == NEVER_BOUGHT and not is_seen(own_item_of(work.context, item))
 
 
 @inline
 def _add_untried(shop: ShopArrays, work: Workspace, chosen: Array, own: int) -> None:
-    """Items that have never sold are too few in a stream to learn from, so others stand in for them."""
-    candidates, random, first, last_item = (
-        work.candidates,
-        work.item_features.random,
-        work.candidates.size[0],
-        work.task[0].last_item,
-    )
+    """Adds items that pass for unsold ones, which are too few in a stream to learn from."""
+    candidates = work.candidates
+    random = work.item_features.random
+    first = work.candidates.size[0]
+    last_item = work.task[0].last_item
     for at in range(own, first):
         work.hidden[at] = uniform(random) < _HIDDEN_SHARE
     for item in chosen[: _UNTRIED // 4]:
@@ -209,6 +236,6 @@ def _add_untried(shop: ShopArrays, work: Workspace, chosen: Array, own: int) -> 
             add_row(candidates, item)
     for _ in range(_UNTRIED if candidates.size[0] > first else 0):
         item = 1 + below(random, last_item)
-        if _is_new(work, item) and not met_of(work.context, item).is_given:
+        if _is_new(work, item) and not own_item_of(work.context, item).is_given:
             add_row(candidates, item)
     fill(work.hidden[first : candidates.size[0]], True)

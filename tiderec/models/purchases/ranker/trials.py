@@ -8,7 +8,7 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, f32, i64, mix, u64
 from tiderec.compiled.simd import prefetch
 from tiderec.compiled.topk import choose_best
-from tiderec.models.purchases.context import is_seen, met_of
+from tiderec.models.purchases.context import is_seen, own_item_of
 from tiderec.models.purchases.profile import is_unlisted_and_new
 from tiderec.models.purchases.ranker.candidates import close
 from tiderec.models.purchases.ranker.workspace import Workspace
@@ -40,7 +40,7 @@ _OTHER_DRAWS = 100  # draws from this number on are not for a place
 def _is_open(shop: ShopArrays, work: Workspace, barred: Array, item: int) -> bool:
     """Whether the item may be listed, and is new to the visitor."""
     is_allowed = item > 0 and item <= work.task[0].last_item and not (barred[item] or shop.doubted[item])
-    return is_allowed and is_unlisted_and_new(work.profile.items, item) and not is_seen(met_of(work.context, item))
+    return is_allowed and is_unlisted_and_new(work.profile.items, item) and not is_seen(own_item_of(work.context, item))
 
 
 @inline

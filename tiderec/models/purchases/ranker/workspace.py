@@ -64,11 +64,18 @@ class WorkspaceOwner:
         memberships: Span,
         layer: LastLayer,
     ) -> None:
-        self.columns, self._rules, self._net = shop.columns, rules, twin_of(net)
-        self._intervals, self._learned, self._memberships = intervals, learned, memberships
-        items, categories = shop.catalogue.vocabulary, shop.catalogue.categories
-        self._notes, self._marks = (items.scratch(NOTE), categories.scratch(NOTE)), items.scratch(np.int32)
-        self._places, self._content = items.scratch(np.int32), shop.content
+        self.columns = shop.columns
+        self._rules = rules
+        self._net = twin_of(net)
+        self._intervals = intervals
+        self._learned = learned
+        self._memberships = memberships
+        items = shop.catalogue.vocabulary
+        categories = shop.catalogue.categories
+        self._notes = (items.scratch(NOTE), categories.scratch(NOTE))
+        self._marks = items.scratch(np.int32)
+        self._places = items.scratch(np.int32)
+        self._content = shop.content
         self._context = new_context(np.zeros(0, np.int32))
         self._layer = layer
         self._trail = TrailOwner(shop.catalogue)
@@ -109,10 +116,8 @@ class WorkspaceOwner:
             np.zeros((len(FADES), WIDTH), np.float32),
         )
         item_features = ItemFeatures._make([*(column.data for column in self._learned), self._memberships, *scratch])
-        links, most = (
-            new_links(rules, self._intervals.arrays, self._marks.data),
-            len(self._marks.data) + rules.lines_per_user + BATCH_ROWS,
-        )
+        links = new_links(rules, self._intervals.arrays, self._marks.data)
+        most = len(self._marks.data) + rules.lines_per_user + BATCH_ROWS
         return Workspace(
             self._net,
             item_features,

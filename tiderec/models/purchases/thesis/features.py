@@ -168,7 +168,7 @@ def count_purchases(features: FeatureArrays, older: Array, lines: Array) -> None
     time = -(2**63)
     count = 0
     for at in range(len(lines)):  # without a branch, which would be guessed wrong a third of the time
-        trip = trip + (lines[at].time != time)
+        trip += lines[at].time != time
         time = lines[at].time
         visit += starts_visit(lines, at)
         traces[at + 1].trip = trip
@@ -180,7 +180,7 @@ def count_purchases(features: FeatureArrays, older: Array, lines: Array) -> None
         if traces[own.last].trip != traces[line].trip:
             traces[line].previous = own.last
             own.last = line
-            own.bought = own.bought + 1
+            own.bought += 1
 
 
 @inline

@@ -100,8 +100,8 @@ def load_shopper(
         features_of(features.by_label, label).recent_share += (features.by_label.places[label] > 0) / len(recent)
         blend(model.whole_user, 1, model.item, 1 / len(recent))
         if line.price > 0:
-            paid = paid + line.price
-            priced = priced + 1
+            paid += line.price
+            priced += 1
     blend(model.whole_user, 1, own[1:], 1)
     has_prices = model.counts_purchases and model.has_sales
     model.prices[0] = model.means[0].alpha + own[ALPHA]

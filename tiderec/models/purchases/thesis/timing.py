@@ -102,8 +102,8 @@ def own_days(traces: Array, lines: Array, source: int, target: int, window_ms: i
         source, gap = paired_with(traces, lines, source, target)
         if 0 < gap <= window_ms:
             weight = f32(1) / fast_log2(2 + traces[target].trip - traces[source].trip)
-            weights = weights + weight
-            days = days + weight * f32(gap) * f32(1 / DAY_MS)
+            weights += weight
+            days += weight * f32(gap) * f32(1 / DAY_MS)
         target = traces[target].previous
     return days / weights if weights else f32(0)
 
