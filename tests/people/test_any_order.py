@@ -139,7 +139,7 @@ def learned(folder, events, seed):
     return host
 
 
-@pytest.mark.parametrize("seed", [*range(17 * SEEDS), 50, 83, 85])
+@pytest.mark.parametrize("seed", [*range(17 * SEEDS), 50, 83, 85, 137])
 def test_in_python(seed):
     events = stream(seed)
     with learned(None, shuffled(events, seed) if seed % 5 else events, seed) as host:

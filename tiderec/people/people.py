@@ -139,9 +139,9 @@ class People:
             for time in sign_ins.erasure_times(holder, since):
                 person = sign_ins.person_at(holder, time)
                 is_new = sign_ins.add_mark(person, ERASURE, time)
+                direct = sign_ins.sign_ins_as(person)["id"]
                 for guest in sign_ins.guests_of(person, until=time):
-                    is_indirect = sign_ins.signed_in_as(guest, time) and sign_ins.person_at(guest, time) == person
-                    if is_indirect and sign_ins.add_mark(guest, SIGN_OUT, time + 1):  # the id between can then go
+                    if guest not in direct or len(sign_ins.sign_ins_as(guest)):  # its sign-in ends by way of another
                         holders |= self._holders(guest, time)
                 if is_new or (holder, time) == (asked, since):
                     erased[person] = time

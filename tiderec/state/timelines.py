@@ -73,15 +73,33 @@ def _is_erased(timelines: RaggedArrays, person: int, since: int, until: int) -> 
 
 
 @jitable
+def _is_ended(timelines: RaggedArrays, target: int, since: int, until: int) -> bool:
+    """Whether an erasure has ended a sign-in: one of its target, or of whom that was signed in as at the time."""
+    stop = until
+    marks = cells_of(timelines, target)
+    for at in range(_count_until(marks, until) - 1, -1, -1):
+        mark = marks[at]
+        is_sign_in = _is_sign_in(timelines, target, mark)
+        if is_sign_in and _is_erased(timelines, i64(mark.target), mark.time, stop):  # noqa: SIM102
+            if not _is_erased(timelines, i64(mark.target), mark.time, since - 1):
+                return True
+        if is_sign_in or mark.kind == SIGN_OUT:
+            stop = mark.time - 1
+            if stop < since:
+                break
+    return _is_erased(timelines, target, since, until)
+
+
+@jitable
 def _sign_in_at(timelines: RaggedArrays, guest: int, time: int, erased_until: int) -> int:
-    """The place of the guest's sign-in that is in force at this time, or -1. An erasure of its target ends it."""
+    """The place of the guest's sign-in that is in force at this time, or -1."""
     marks = cells_of(timelines, guest)
     for at in range(_count_until(marks, time) - 1, -1, -1):
         mark = marks[at]
         if mark.kind == SIGN_OUT:
             break
         if _is_sign_in(timelines, guest, mark):
-            return -1 if _is_erased(timelines, i64(mark.target), mark.time, erased_until) else at
+            return -1 if _is_ended(timelines, i64(mark.target), mark.time, erased_until) else at
     return -1
 
 
