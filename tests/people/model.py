@@ -37,7 +37,9 @@ class Model:
         theirs = [fact for fact in self.facts if person in (fact["user"], fact.get("target"))]
         self.erased |= {(person, event["time"]), *(fact["id"] for fact in theirs)}
         self.facts = [fact for fact in self.facts if fact not in theirs]
-        self.signed_in = {guest: to for guest, to in self.signed_in.items() if self.person(guest) != person}
+        guests = [guest for guest in self.signed_in if self.person(guest) == person]
+        self.erased |= {(guest, event["time"], "forgotten") for guest in guests if self.signed_in[guest] != person}
+        self.signed_in = {guest: to for guest, to in self.signed_in.items() if guest not in guests}
 
     def of(self, user, *types, **fields):
         wanted = {"user": user, **fields}.items()

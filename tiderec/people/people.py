@@ -226,8 +226,9 @@ class People:
         marks = np.concatenate([sign_ins.marks(guest) for guest in guests])
         marks = marks[marks["kind"] == SIGN_IN]
         marks = marks[sign_ins.owners(marks["target"], marks["time"]) == number]
+        present = [guest for guest in guests if sign_ins.person_at(guest, END_OF_TIME) == number]
         described = {
-            "merged": sorted(sign_ins.name(one) for one in guests if sign_ins.person_at(one, END_OF_TIME) == number),
+            "merged": sorted(filter(None, map(sign_ins.name, present))),
             "sign_ins": [
                 {"time": format_time(time), "user": guest}
                 for time, guest in sorted(

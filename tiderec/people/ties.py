@@ -114,9 +114,14 @@ class Ties(PersonalStore):
     def _named(self, event: Event) -> Event | None:
         """The event with its target's id, if that was erased and has come back. None if it has not."""
         if event.target and is_stand_in(event.target):
-            event.target = self.holdings.controls.account_name(keys_of(*as_spans([event.target])).item())
+            event.target = self._name_of(_ends([event]).item(1))
             return event if event.target else None
         return event
+
+    def _name_of(self, key: int) -> str:
+        """An id's text, if it is held anywhere else."""
+        sign_ins = self.holdings.sign_ins
+        return self.holdings.controls.account_name(key) or sign_ins.name(sign_ins.ids(np.array([key])).item())
 
     # Arriving events. Each method takes them as they were sent, and as `SignIns.resolved` gave them.
 
@@ -146,7 +151,7 @@ class Ties(PersonalStore):
         is_logged = log.is_logged(people.ravel()).reshape(-1, 2).any(axis=1)
         events = sent[places[is_logged]].events()
         for event, is_erased in zip(events, self.holdings.sign_ins.would_revive(sent[places[is_logged]]), strict=True):
-            if is_erased and not self.holdings.controls.account_name(key := _ends([event]).item(1)):
+            if is_erased and not self._name_of(key := _ends([event]).item(1)):
                 event.target = stand_in(key)
         log.append(events, people[is_logged])
 

@@ -7,13 +7,14 @@ import re
 
 import numpy as np
 
+from tiderec.compiled.jit import brief_kernel
 from tiderec.compiled.numerics import Array
 from tiderec.schema.batch import HAS_TARGET, IS_COMMAND, IS_MARK, Batch
 from tiderec.schema.kinds import Kind
 from tiderec.state.clock import NEVER
 from tiderec.state.columns import ColumnStore
-from tiderec.state.cuts import pair_keys
-from tiderec.state.keys import KeyIndex, as_spans, keys_of
+from tiderec.state.cuts import pair_key, pair_keys
+from tiderec.state.keys import KeyIndex, as_spans, key_of, keys_of, row_of
 from tiderec.state.ragged import SPAN, Ragged, spread_out
 from tiderec.state.timelines import (
     END_OF_TIME,
@@ -48,7 +49,6 @@ class SignIns:
         self._digests = KeyIndex(columns, "sign-ins.digests")
         self._ids = columns.column("sign-ins.ids", _ID, length=self._digests.size)
         self._names = Vocabulary(columns, "sign-ins.names")
-        self._id_of_name = self._names.column("id", np.int32)
         spans = columns.column("sign-ins.timelines", SPAN, length=self._digests.size)
         self._timelines = Ragged(spans, columns.column("sign-ins.marks", MARK))
         self._totals = columns.column("sign-ins.totals", _TOTALS, length=1).data[0]
@@ -72,7 +72,7 @@ class SignIns:
         return self._digests.find(digests_of(keys))
 
     def id_of(self, name: str) -> int:
-        return self.ids(keys_of(*as_spans([name]))).item()
+        return _find_id(self._digests.table, self._digests.keys.data, key_of(name.encode()))
 
     def name(self, number: int) -> str:
         """The text of an id, which is empty once it has been forgotten."""
@@ -92,7 +92,6 @@ class SignIns:
         numbers = self.enrol_digests(digests_of(keys_of(text, spans)))
         rows = self._names.add(text, spans)
         self._ids.data["name"][numbers] = rows
-        self._id_of_name.data[rows] = numbers
         return numbers
 
     def enrol_digests(self, digests: Array) -> Array:
@@ -224,9 +223,9 @@ class SignIns:
 
     def resolve(self, user: str) -> str:
         """The person whom an id stands for now."""
-        if not self or not (row := self._names.index.row(user)):
+        if not self or not (number := self.id_of(user)):
             return user
-        return self.name(self.person_at(self._id_of_name.data.item(row), END_OF_TIME)) or user
+        return self.name(self.person_at(number, END_OF_TIME)) or user
 
     def are_guests(self, keys: Array) -> Array:
         """Whether each of these ids has ever signed in or out."""
@@ -289,3 +288,9 @@ class SignIns:
 def digests_of(keys: Array) -> Array:
     """Returns a digest of each key. Nothing ties a digest to its key in any other array."""
     return pair_keys(keys, keys) ^ keys
+
+
+@brief_kernel
+def _find_id(table: Array, digests: Array, key: int) -> int:
+    """Does for one key what `SignIns.ids` does, without an array to build."""
+    return row_of(table, digests, pair_key(key, key) ^ key)
