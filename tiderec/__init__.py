@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from tiderec.errors import EventError, TiderecError
     from tiderec.recommender import Recommender
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["EventError", "Recommender", "TiderecError"]
 
 _HOMES = {"EventError": "errors", "Recommender": "recommender", "TiderecError": "errors"}
