@@ -64,6 +64,7 @@ def valid_events(seed, count, extreme=False):
             "per_category": 3,
             "offset": n % 2,
             "days": 7.0,
+            "ordered": True,
         }
         if extreme:
             values |= {name: rng.choice(ends) for name, ends in RANGES.items() if rng.random() < 0.3}
