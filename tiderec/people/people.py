@@ -129,10 +129,7 @@ class People:
         return found
 
     def _spread_erasures(self, holders: dict[int, None], since: int, asked: int) -> dict[int, int]:
-        """An erasure of an id is one of the person whom it stood for then, and a late mark may change who that was.
-
-        Returns those who are newly erased, with the time, and adds whoever may hold their facts to the holders.
-        """
+        """Extends each id's erasure to the person whom it stood for then, which a late mark may change."""
         sign_ins = self._sign_ins
         erased = {}
         for holder in list(holders):
@@ -193,14 +190,20 @@ class People:
     def _post(
         self, store: PersonalStore, holder: int, facts: Facts, send: Callable[[Event], None], outcome: Outcome
     ) -> None:
-        """Every worker would give a parcel the same id, so it counts once however often it is sent."""
+        """Sends facts to every worker in parcels.
+
+        Every worker would give a parcel the same id, so it counts once however often it is sent.
+        """
         for number, rows in enumerate(in_parts(facts.rows, _FACTS_A_PARCEL)):
             parcel = Parcel(type(store).__name__, rows.tobytes(), facts.texts, holder * (holder == outcome.new_guest))
             name = f"\0parcel {self._sign_ins.count} {holder} {parcel.store} {number}"
             send(parcel_event(parcel, name))
 
     def _receive(self, parcel: Parcel, workers: Workers, outcome: Outcome) -> None:
-        """The facts go to whoever owns them by now, so marks that came while they were on their way count too."""
+        """Takes in a parcel.
+
+        The facts go to whoever owns them by now, so marks that came while they were on their way count too.
+        """
         for store in self.stores():
             if type(store).__name__ == parcel.store:
                 rows = np.frombuffer(parcel.rows, store.row)

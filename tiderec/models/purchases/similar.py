@@ -19,8 +19,12 @@ from tiderec.state.history import HistoryArrays
 
 _MOST_ITEMS = 10  # of a request's, the last of which are looked at
 _OCCURRENCES = 1000  # the latest of each
-_BOUGHT_REACH, _VIEWED_REACH = 64, 8  # entries on either side
-_CATEGORY_WEIGHT, _BOUGHT_WEIGHT, _VIEWED_WEIGHT = 0.5, 0.4, 1.0  # beside a cosine of words, tags or vectors
+_BOUGHT_REACH = 64  # entries on either side
+_VIEWED_REACH = 8
+# Beside a cosine of words, tags or vectors:
+_CATEGORY_WEIGHT = 0.5
+_BOUGHT_WEIGHT = 0.4
+_VIEWED_WEIGHT = 1.0
 _LONE_WORD_WEIGHT = 0.6
 _NEAR = np.dtype([("person", "<i4"), ("people", "<i4"), ("count", "<f4")])
 

@@ -93,7 +93,8 @@ class Overlap:
     def _forget_equals(self) -> None:
         """Forgets the rows seen so far. Equal rows have one time, so no later row can equal them."""
         columns = ColumnStore(MemoryStore(), 0)
-        self._seen, self._counts = KeyIndex(columns, None), columns.scratch(np.int64)  # and how many there are of each
+        self._seen = KeyIndex(columns, None)
+        self._counts = columns.scratch(np.int64)  # how many there are of each
 
     def _load(self, days: list[int]) -> None:
         self._taken = KeyIndex(ColumnStore(MemoryStore(), 0), None)
