@@ -29,6 +29,8 @@ from tiderec import Recommender, TiderecError
 from tiderec.cli import app
 from tiderec.models import MODELS
 from tiderec.schema import settings
+from tiderec.schema.kinds import Kind
+from tiderec.web.routes import ROUTES
 
 COMMANDS = typer.main.get_command(app).commands
 ONLY_PARSED = {"serve", "worker", "feed", "subscribe", "demo"}  # they need a server or a broker, or take long
@@ -157,6 +159,16 @@ def test_every_command_method_and_model_is_described():
     for feed, models in MODELS.items():
         row = re.search(rf"^\| `{feed}` .*\|(.*)\|$", manual.prose("docs/reference/lists.md"), re.MULTILINE)
         assert re.findall(r"`(.+?)`", row[1]) == list(models)
+
+
+def test_the_reference_has_every_event_field_and_route():
+    events = manual.prose("docs/reference/events.md")
+    for kind in Kind:
+        row = re.search(rf"^\|[^|]*`{kind.name.lower()}`[^|]*\|([^|]*)\|", events, re.MULTILINE)
+        named = manual.spans("docs/reference/lists.md") if kind is Kind.REQUEST else re.findall(r"\w+", row[1])
+        assert {*kind.required, *kind.optional} <= set(named), kind
+    paths = {span.split()[-1].partition("?")[0] for span in manual.spans("docs/reference/http.md")}
+    assert {route.path for route in ROUTES if route.operation} <= paths
 
 
 def test_the_example_config_has_every_setting_at_its_default(tmp_path):
