@@ -18,7 +18,7 @@ IGNORED = np.dtype(
 
 def count_ignored(sights: Array, chosen_items: Array, chosen_times: Array) -> Array:
     """An `IGNORED` for each item that has been shown. Clicks count as choices, besides the ones given."""
-    sights = sights[sights["kind"] != LIST]
+    sights = sights.compress(sights["kind"] != LIST)
     items = np.concatenate([sights["item"], chosen_items])
     times = np.concatenate([sights["time"], chosen_times])
     is_shown = np.concatenate([sights["kind"] == ITEM, np.zeros(len(chosen_items), bool)])

@@ -155,10 +155,16 @@ class Ledger:
     def ignored(self, user: str, record: Record) -> Array:
         """How often the user has passed over each item. A view, cart or purchase chooses an item, as a click does."""
         key = key_of(user.encode())
-        others = self.shop.history.of_user(key)
-        carts = others[others["quantity"] == 0]
-        chosen = self.shop.cache.recent_lines(user), self.shop.views.history.of_user(key), carts
-        items = self.shop.catalogue.vocabulary.keys.take(np.concatenate([*map(variants_of, chosen)]))
+        shop = self.shop
+        lines = shop.cache.recent_lines(user)
+        first_sight = record.sights["time"].item(0) if len(record.sights) else 0
+        chosen = [lines[lines["time"].searchsorted(first_sight) :]]  # what was chosen earlier does not count
+        if shop.views.history.written:
+            chosen.append(shop.views.history.of_user(key))
+        if shop.history.arrays.counts["carts"].item(0):
+            others = shop.history.of_user(key)
+            chosen.append(others.compress(others["quantity"] == 0))
+        items = shop.catalogue.vocabulary.keys.take(np.concatenate([*map(variants_of, chosen)]))
         return count_ignored(record.sights, items, np.concatenate([some["time"] for some in chosen]))
 
     def arm(self, user: str) -> str | None:
@@ -192,7 +198,7 @@ class Ledger:
         if (record := self.find(user)) is None:
             return _Brief()
         ignored = self.ignored(user, record)
-        ignored = ignored[ignored["count"] > FREE_SHOWINGS]
+        ignored = ignored.compress(ignored["count"] > FREE_SHOWINGS)
         names = self.item_names(record, ignored["item"])
         if self.is_testing and user in self._pending:
             record = self.with_sums(user, record)

@@ -144,7 +144,7 @@ class History:
         return places[::-1]
 
     def of_user(self, user: int) -> Array:
-        return self._entries.data[self.places_of(user)]
+        return self._entries.data.take(self.places_of(user))
 
     def blank(self, user: int, is_blanked: Array) -> None:
         """Blanks those of a user's entries that are marked, in order of arrival."""
