@@ -142,6 +142,7 @@ def test_an_item_that_is_passed_over_sinks_for_that_user_until_it_is_chosen(mode
     feed(host, [shown(ANN, [best], 60 + at / 24) for at in range(2)])
     assert place(host, ANN, 61) == 0
     feed(host, [shown(ANN, [best], 60 + at / 24) for at in range(2, 20)])
+    feed(unshown, [command("tick", 60 + 19 / 24)])  # which closes the last basket there too
     assert place(host, ANN, 61) > 5
     assert place(host, BOB, 61) == place(unshown, BOB, 61)
     assert place(host, ANN, 120) == place(unshown, ANN, 120)
