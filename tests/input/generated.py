@@ -114,7 +114,7 @@ def spoilt_events(seed, count, any_json=False):
             event[name] = rng.choice([None, 0, 10**6])
         elif name in RANGES:
             event[name] = rng.choice(ODD_NUMBERS)
-        elif name != "available" and not isinstance(event.get(name), list | dict):
+        elif name not in ("available", "ordered") and not isinstance(event.get(name), list | dict):
             event[name] = rng.choice([*ODD_TEXT, event.get("user")])
     return events
 
