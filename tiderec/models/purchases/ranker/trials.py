@@ -9,7 +9,7 @@ from tiderec.compiled.numerics import Array, f32, i64, mix, u64
 from tiderec.compiled.simd import prefetch
 from tiderec.compiled.topk import choose_best
 from tiderec.models.purchases.context import is_seen, own_item_of
-from tiderec.models.purchases.profile import is_unlisted_and_new
+from tiderec.models.purchases.profile import is_unlisted_and_new, note_on
 from tiderec.models.purchases.ranker.candidates import close
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.candidates import add_row, take_best
@@ -64,7 +64,7 @@ def retrieve_appealing(shop: ShopArrays, work: Workspace, barred: Array) -> None
         for at in range(SHELF_ITEMS):
             item = i64(shelf.items[at])
             if shelf.appeals[at] > _LEAST_APPEAL and _is_open(shop, work, barred, item):
-                work.profile.items.notes[item].listed = 1
+                note_on(work.profile.items, item).listed = 1
                 candidates.pool[offers] = item
                 candidates.priorities[offers] = shelf.appeals[at] * _interest(shop, work, item)
                 offers += 1
