@@ -42,7 +42,7 @@ _SIGNALS = {
     "viewed_last": Signal("seen", 0, 1.0),
     "seen_lately": Signal("seen", 0.01, 0.3),
     "times_carted": Signal("cart", 0.5),
-    "in_cart": Signal("cart", 0, 7.0),
+    "in_cart": Signal("cart", 0, 8.0),
     # Their own baskets that held it, by how like the cart those were
     "in_like_baskets": Signal("occasion", 0.02, 0.3),
     "share_of_like_baskets": Signal("occasion", 0.02),
@@ -62,8 +62,9 @@ _SIGNALS = {
     "is_untried": Signal("content", 0, 1.0),  # nobody has bought or viewed it
     "price_gap": Signal("price"),  # to the weightiest source
     "source_affinity": Signal("factors", 0, 0.2),
-    "follows_latest": Signal("factors", 0, 0.2),  # its cosine with the visitor in `next_items`, at the fast fading
-    "follows_all": Signal("factors", 0, 0.2),  # and at the slow
+    "follows_latest": Signal("factors", 0, 0.5),  # its cosine with the visitor in `next_items`, at the fast fading
+    "follows_all": Signal("factors", 0, 0.5),  # and at the slow
+    "follows_any": Signal("factors", 0, 0.1),  # its bias there
 }
 CONTEXT_SIGNALS = {name: signal._replace(is_sparse=True) for name, signal in _SIGNALS.items()}
 C = numbered(CONTEXT_SIGNALS)
@@ -86,6 +87,7 @@ def compute_context_features(shop: ShopArrays, work: Workspace, rows: Array, fir
     for item in rows:
         prefetch(shop.content.item_terms, item if item < len(shop.content.item_terms) else 0)
         prefetch(shop.view_counts.sales, item if has_views else 0)
+        prefetch(work.item_features.next_rows, item)
         prefetch(next_items, item)
         prefetch(next_items[item], WIDTH // 2)
     read_directions(next_items, context, next_directions)
@@ -129,6 +131,7 @@ def compute_context_features(shop: ShopArrays, work: Workspace, rows: Array, fir
         if not is_seen(own_item_of(context, item)):  # or it would be compared with itself
             x[C.follows_latest] = f32(4) * inner(next_directions[0], next_items[item])
             x[C.follows_all] = f32(4) * inner(next_directions[1], next_items[item])
+            x[C.follows_any] = work.item_features.next_rows[item].bias
         if shop.content.terms[0].items:
             compare(shop.content, work.likeness, rows[at])
             for kind in range(len(_BY_KIND_AND_LANE)):

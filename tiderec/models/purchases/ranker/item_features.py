@@ -40,6 +40,7 @@ class ItemFeatures(NamedTuple):
     random: Array
     term_sales: Array  # by term; row 0 is of all items
     next_items: Array  # (item, axis): see `next_items`
+    next_rows: Array  # by item
     stored_memberships: Span
     # Scratch
     memberships: Array  # of the shopper who was last read

@@ -60,6 +60,7 @@ class Ranker(PurchaseModel):
             columns.random("product-ranker.random"),
             self._term_sales,
             self._next_items.vectors,
+            self._next_items.rows,
         )
         self._new_workspace = partial(
             WorkspaceOwner, shop, rules, net, self._intervals.items, learned, self._memberships, new_last_layer(columns)

@@ -28,7 +28,7 @@ _BATCH = COLUMNS
 _NEGATIVES = 256
 _LATEST = 10  # items that make a visitor
 _MOST_READ = 24  # entries, among which those are looked for
-_MOST_OF_BASKET = 3  # lines that are learned from
+_MOST_OF_BASKET = 6  # lines that are learned from
 _SCALE = 14.0  # of a cosine, to a logit in bits
 _RATE = 0.8
 _BIAS_RATE = 0.3
@@ -63,9 +63,10 @@ class NextItemsOwner:
         self.columns: ColumnStore = shop.columns
         items = shop.catalogue.vocabulary
         self.vectors = items.column("next-items.vectors", np.float32, (WIDTH,))
+        self.rows = items.column("next-items.rows", _ROW)
         self._saved: tuple[Column, ...] = (
             self.vectors,
-            items.column("next-items.rows", _ROW),
+            self.rows,
             self.columns.column("next-items.examples", np.int32, (1 + _LATEST,), _BATCH),
             self.columns.column("next-items.waiting", np.int64, length=1),
             self.columns.random("next-items.random"),
