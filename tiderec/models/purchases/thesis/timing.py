@@ -87,7 +87,8 @@ def read_record(shop: ShopArrays, features: FeatureArrays, chances: Array, shopp
             usual, origin = (
                 (own, Origin.OWN) if own else (usual_days(table, row, at, shopper.memberships), Origin.POOLED)
             )
-            due = _weigh(features, target, entry.label, shopper.time - entry.time, usual, origin)
+            trust = 1.0 if own else _regularity(table.pairs[row, at], tables.window_ms)
+            due = _weigh(features, target, entry.label, shopper.time - entry.time, usual, origin, trust)
             _add_lift(features, chances, entry.label, place, due)
     _scale_lifts(features, chances, queue)
     if features.falls_back:
@@ -121,10 +122,23 @@ def paired_with(traces: Array, lines: Array, source: int, target: int) -> tuple[
 
 
 @inline
-def _weigh(features: FeatureArrays, target: Record, source: int, since_ms: int, usual: float, origin: Origin) -> float:
+def _regularity(pair: Record, window_ms: int) -> float:
+    """1 if a pair's gaps are all alike, falling to near 0 if they scatter as much as random gaps in the window would.
+
+    A staple follows everything, at random gaps. Its mean gap would otherwise make it as due as a refill is on its day.
+    """
+    mean = pair.days / pair.weight
+    variance = max(pair.squares / pair.weight - mean * mean, 0.0)
+    return max(1 - 16 * variance / (window_ms / DAY_MS) ** 2, 0.05)
+
+
+@inline
+def _weigh(
+    features: FeatureArrays, target: Record, source: int, since_ms: int, usual: float, origin: Origin, trust: float
+) -> float:
     """Returns the interval factor that a source gives the target, and keeps it if it is the highest so far."""
     unit = f32(features.unit_days)
-    due = interval_factor(f32(since_ms) * f32(1 / DAY_MS) / unit, f32(usual) / unit)
+    due = f32(trust) * interval_factor(f32(since_ms) * f32(1 / DAY_MS) / unit, f32(usual) / unit)
     if due > target.due:
         target.due = due
         target.source = source
@@ -141,7 +155,7 @@ def _weigh_repeat(features: FeatureArrays, chances: Array, place: int, shopper: 
     usual = own_days(features.traces, shopper.lines, own.last, own.last, window_ms) if own.bought > 1 else 0.0
     if usual:
         since_ms = shopper.time - shopper.lines[own.last - 1].time
-        due = _weigh(features, own, own.label, since_ms, usual, Origin.OWN)
+        due = _weigh(features, own, own.label, since_ms, usual, Origin.OWN, 1.0)
         if since_ms <= window_ms:
             _add_lift(features, chances, own.label, place, due)
 
@@ -198,4 +212,4 @@ def _read_categories(features: FeatureArrays, categories: Array, shopper: Shoppe
         for at in features.found[: _find_successors(table, row, by_category.places, wanted, shopper, features.found)]:
             target = by_category.rows[add_label(by_category, table.successors[row, at])]
             usual = usual_days(table, row, at, shopper.memberships)
-            _weigh(features, target, entry.label, shopper.time - entry.time, usual, Origin.CATEGORY)
+            _weigh(features, target, entry.label, shopper.time - entry.time, usual, Origin.CATEGORY, 1.0)
