@@ -84,8 +84,8 @@ def test_a_category_speaks_for_its_items_that_have_not_been_shown():
 def test_an_item_that_leads_both_the_shop_and_its_category_is_listed_once():
     offered = ["hit", "i1", "i2", "i3"]
     liked = guests(400, lambda draw: draw.sample(offered, 4), lambda _, item: 0.6 if item == "hit" else 0.05)
-    events = [*SHOP, command("item", 61, item="hit", category="c0"), *liked]
-    host = trained(events, publish__per_title=0, **NO_TRIALS)
+    filler = [command("item", 61, item=f"x{at}") for at in range(600)]  # or every item would be ranked, not retrieved
+    host = trained([*SHOP, *filler, command("item", 61, item="hit", category="c0"), *liked], **NO_TRIALS)
     assert max(ids(ask(host, user, k=40)).count("hit") for user in USERS) == 1
 
 
