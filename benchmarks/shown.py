@@ -13,7 +13,9 @@ from pathlib import Path
 
 import polars as pl
 
-from tiderec import Recommender
+from tiderec.schema.batch import Batch
+from tiderec.schema.events import parse_event
+from tiderec.workers.durable import DurableEngine
 
 SETTINGS = {
     "no `shown`": None,
@@ -29,11 +31,11 @@ def run(baskets: list[dict], impressions: dict | None) -> tuple[float, float, fl
     draw = random.Random(0)
     gains = []
     asking = learning = 0.0
-    with Recommender(impressions=impressions or {}) as shop:
+    with DurableEngine(None, {f"impressions.{name}": value for name, value in (impressions or {}).items()}) as host:
         for first in range(0, len(baskets), _AT_ONCE):
             some = baskets[first : first + _AT_ONCE]
             began = time.process_time()
-            lists = [shop.recommend(basket["user"], "products", at=some[0]["time"]) for basket in some]
+            lists = [host.engine.recommend(basket["user"], "products", at=some[0]["time"] * 1000) for basket in some]
             asked = time.process_time() - began
             events = []
             for basket, answer in zip(some, lists, strict=True):
@@ -41,9 +43,9 @@ def run(baskets: list[dict], impressions: dict | None) -> tuple[float, float, fl
                 events += [] if impressions is None else _responses(basket, items, draw)
                 events += [{**_who(basket), "type": "purchase", **line} for line in basket["lines"]]
                 gains.append(_ndcg(items, {line["item"] for line in basket["lines"]}))
+            batch = Batch.of(map(parse_event, events))
             began = time.process_time()
-            for event in events:
-                shop.learn_one(event)
+            host.engine.apply(batch)
             if first >= len(baskets) // 2:
                 learning += time.process_time() - began
                 asking += asked

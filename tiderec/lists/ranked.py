@@ -61,7 +61,7 @@ def _answer(shop: ShopArrays, work: Workspace, selection: Selection, sheet: Shee
     entries = sheet.entries[done:]
     size = write_page(selection, request, entries)
     is_held = rounds == 1 and selection.state[0].offered == work.candidates.size[0] <= BATCH_ROWS
-    _explain(shop, work, lines, entries[:size], is_held)
+    _explain(shop, work, lines, entries[:size], is_held and not request.is_stranger)
     return size
 
 
@@ -136,9 +136,10 @@ def _offer(
     candidates = work.candidates.rows[: work.candidates.size[0]]
     for first in range(0, len(candidates), BATCH_ROWS):
         rows = candidates[first : first + BATCH_ROWS]
-        _score(shop, work, rows)
         if request.is_stranger:
             score_for_stranger(shop, work, rows, request.time, -1)
+        else:
+            _score(shop, work, rows)
         narrow(sheet, request, work.net.scores[: len(rows)])
         if request.learns and is_judged(shop, request):
             judge(shop, work, sheet, request, rows)

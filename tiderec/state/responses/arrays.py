@@ -16,15 +16,13 @@ from tiderec.state.history import History, HistoryArrays
 from tiderec.state.responses.fatigue import FATIGUE, factor_of
 from tiderec.state.responses.rates import RATE
 from tiderec.state.responses.signals import SIGNAL_AXIS
-from tiderec.state.responses.trail import Trail, TrailOwner
+from tiderec.state.responses.trail import AGES, FAMILIARITIES, Trail, TrailOwner
 
 MAX_PLACES = 48  # of a list, that are learned from
 KEPT_LISTS = 2**17
 KEPT_ENTRIES = 2**20
 KEPT_LESSONS = 256
 SHELF_ITEMS = 16
-AGES = 9  # in days: under 1, under 2, under 4 and so on
-FAMILIARITIES = 9
 _SLOTS = 256
 
 SHOWING = np.dtype(

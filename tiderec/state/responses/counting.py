@@ -30,14 +30,15 @@ from tiderec.state.responses.reading import (
     LEAST_ENTRIES,
     POOL_DOUBT,
     SALES_DOUBT,
-    age_rate,
+    age_of,
     appeal,
     entry_of,
+    familiarity_of,
     is_held,
     read_trail,
     write_signals,
 )
-from tiderec.state.responses.signals import category_share, find_mark, write_order_signals
+from tiderec.state.responses.signals import find_mark, write_order_signals
 from tiderec.state.responses.trail import READ_ENTRIES, Trail, trace_of
 from tiderec.state.shop import ShopArrays
 
@@ -69,6 +70,12 @@ def _weight_beyond(amount: float, free: float) -> float:
 def _items_weight(entry: Record) -> float:
     """What one more showing of an item to the same person says of the item."""
     return 0.0 if entry.was_chosen else _weight_beyond(entry.earlier + 1.0, 2.0)
+
+
+@inline
+def _share_for_pools(own: Record) -> float:
+    """The better an item is known, the less its further looks say of others of its category and age."""
+    return 2 * ITEM_DOUBT / (2 * ITEM_DOUBT + own.expected_choices)
 
 
 @inline
@@ -122,21 +129,11 @@ def _begin_entry(shop: ShopArrays, trail: Trail, entry: Record, time: int) -> No
     entry.earlier = min(trace.showings, 255)
     entry.was_chosen = trace.choices > 0
     entry.is_chosen = entry.is_sold = False
-    entry.familiarity = _familiarity(trail, trace, shop.items.category[entry.item], time)
+    entry.familiarity = familiarity_of(trail, entry.item, shop.items.category[entry.item], time)
     before = -PATIENCE if trace.event_time >= trace.shown_time else trace.ignored
     gap = time - trace.shown_time
     entry.excess = excess_of(faded(before, gap)) if trace.showings else 0.0
     entry.ignored = ignored_again(before, gap) if trace.showings else 1.0
-
-
-@inline
-def _familiarity(trail: Trail, trace: Record, category: int, time: int) -> int:
-    """0 where nothing is known. 1 to 6 go by the category's share of the visitor's events; 7 and 8 are own items."""
-    if trace.events:
-        return 7 + (time - trace.event_time < VISIT_MS)
-    if not category or not trail.sums[0].events:
-        return 0
-    return min(1 + math.ceil(category_share(trail, category) * 10), 6)
 
 
 @inline
@@ -164,9 +161,9 @@ def _count_look(shop: ShopArrays, showing: Record, place: int, time: int) -> Non
     learn_fatigue(responses.fatigue[0], entry.excess, weight * min(expected, 1.0), 0.0)
     if item:
         weight = _weight_beyond(showing.load, _FREE_LOAD) * _items_weight(entry)
-        for rate in kinds:
-            _expect(rate, time, POOL_DOUBT, weight * expected)
         _expect(own, time, ITEM_DOUBT, weight * min(expected, _MOST_EXPECTED * choice_lift(own, time, ITEM_DOUBT)))
+        for rate in kinds:
+            _expect(rate, time, POOL_DOUBT, weight * _share_for_pools(own) * expected)
         own.looks += weight * usual_attention(place)
         _shelve(shop, item, time)
 
@@ -179,7 +176,8 @@ def _rates_of_setting(responses: ResponseArrays, showing: Record, place: int) ->
 
 @inline
 def _rates_of_kind(shop: ShopArrays, item: int, time: int) -> tuple[Record, Record]:
-    return shop.responses.categories[shop.items.category[item]], age_rate(shop.responses, item, time)
+    responses = shop.responses
+    return responses.categories[shop.items.category[item]], responses.ages[age_of(responses, item, time)]
 
 
 @jitable
@@ -259,7 +257,7 @@ def _count_choice(shop: ShopArrays, showing: Record, place: int, time: int, weig
         return
     weight *= _items_weight(entry)
     for rate in _rates_of_kind(shop, item, time):
-        rate.choices += weight
+        rate.choices += weight * _share_for_pools(responses.items[item])
     responses.items[item].choices += weight
     whole, kind, own = _rates_of_sales(shop, item)
     expected = weight * _FIRST_CONVERSION

@@ -6,10 +6,20 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, f32, fast_log2, i64
 from tiderec.schema.events import DAY_MS
 from tiderec.state.history import HistoryArrays, latest_of
-from tiderec.state.responses.arrays import AGES, KEPT_ENTRIES, ResponseArrays
+from tiderec.state.responses.arrays import KEPT_ENTRIES, ResponseArrays
+from tiderec.state.responses.fatigue import VISIT_MS
 from tiderec.state.responses.rates import choice_lift, fading, sales_lift
 from tiderec.state.responses.signals import R, fast_log, write_visitors_signals
-from tiderec.state.responses.trail import READ_ENTRIES, READ_EVENTS, Trail, begin_trace, clear
+from tiderec.state.responses.trail import (
+    AGES,
+    FAMILIARITIES,
+    READ_ENTRIES,
+    READ_EVENTS,
+    Trail,
+    begin_trace,
+    clear,
+    trace_of,
+)
 from tiderec.state.shop import ShopArrays
 from tiderec.state.statements import FROM_LINE
 
@@ -26,8 +36,25 @@ def days_old(responses: ResponseArrays, item: int, time: int) -> float:
 
 
 @inline
-def age_rate(responses: ResponseArrays, item: int, time: int) -> Record:
-    return responses.ages[min(i64(fast_log2(max(days_old(responses, item, time) * f32(2), f32(1)))), AGES - 1)]
+def age_of(responses: ResponseArrays, item: int, time: int) -> int:
+    return min(i64(fast_log2(max(days_old(responses, item, time) * f32(2), f32(1)))), AGES - 1)
+
+
+@inline
+def familiarity_of(trail: Trail, item: int, category: int, time: int) -> int:
+    """A class for how well the visitor knows the item.
+
+    It is 0 where nothing is known, and 1 or 2 for an item of their own, from before this visit or from it. The rest go
+    by how many of their items are in its category, and how many they have in all.
+    """
+    trace = trace_of(trail.items, item)
+    if trace.events:
+        return 1 + (time - trace.event_time < VISIT_MS)
+    total = trail.sums[0].events
+    if not category or not total:
+        return 0
+    count = i64(trace_of(trail.categories, category).events)
+    return 3 + min(count, 4) + (count >= 6) + 6 * (i64(total >= 4) + (total >= 8) + (total >= 16))
 
 
 @inline
@@ -44,7 +71,7 @@ def appeal(shop: ShopArrays, item: int, time: int) -> float:
     responses = shop.responses
     lift = choice_lift(responses.items[item], time, ITEM_DOUBT)
     lift *= choice_lift(responses.categories[shop.items.category[item]], time, POOL_DOUBT)
-    lift *= choice_lift(age_rate(responses, item, time), time, POOL_DOUBT)
+    lift *= choice_lift(responses.ages[age_of(responses, item, time)], time, POOL_DOUBT)
     return lift * conversion_lift(shop, item, time)
 
 
@@ -64,7 +91,8 @@ def write_signals(x: Array, shop: ShopArrays, trail: Trail, item: int, time: int
     write_visitors_signals(x, trail, item, category, time)
     x[R.item_lift] = fast_log(choice_lift(rate, time, ITEM_DOUBT))
     x[R.category_lift] = fast_log(choice_lift(responses.categories[category], time, POOL_DOUBT))
-    x[R.age_lift] = fast_log(choice_lift(age_rate(responses, item, time), time, POOL_DOUBT)) if item else f32(0)
+    x[R.age_lift] = trail.age_lifts[age_of(responses, item, time)] if item else f32(0)
+    x[R.familiarity_lift] = trail.familiarity_lifts[familiarity_of(trail, item, category, time)]
 
 
 @inline
@@ -88,6 +116,10 @@ def read_trail(shop: ShopArrays, trail: Trail, user: int, time: int) -> None:
     _read_events(shop, shop.view_history, trail, user, time, True)
     _read_events(shop, shop.history, trail, user, time, False)
     _read_lists(shop, trail, user, time)
+    for at in range(AGES):
+        trail.age_lifts[at] = fast_log(choice_lift(shop.responses.ages[at], time, POOL_DOUBT))
+    for at in range(FAMILIARITIES):
+        trail.familiarity_lifts[at] = fast_log(choice_lift(shop.responses.familiarities[at], time, POOL_DOUBT))
 
 
 @jitable

@@ -13,8 +13,9 @@ FIRST_WEIGHTS = {
     "score": 1.0,  # the network's
     # Choices for each look
     "item_lift": 1.0,
-    "category_lift": 0.5,
-    "age_lift": 0.5,
+    "category_lift": 0.3,
+    "age_lift": 0.3,
+    "familiarity_lift": 0.3,
     # The visitor's own events in the item's category
     "knows_category": 0.0,
     "category_events": 0.0,

@@ -12,6 +12,8 @@ from tiderec.state.columns import view
 
 READ_EVENTS = 64  # of their latest views, and of their latest carts and purchases
 READ_ENTRIES = 480  # of their latest lists
+AGES = 9  # in days: under 1, under 2, under 4 and so on
+FAMILIARITIES = 27  # see `reading.familiarity_of`
 _MOST_TRACES = 1024  # more than those come to
 
 TRACE = np.dtype(
@@ -58,6 +60,8 @@ class Trail(NamedTuple):
     items: Traces
     categories: Traces
     sums: Array
+    age_lifts: Array  # as logarithms, which are the same for every candidate
+    familiarity_lifts: Array
 
 
 class TrailOwner:
@@ -69,7 +73,9 @@ class TrailOwner:
     @view
     def trail(self) -> Trail:
         items, categories = (Traces(one.data, *rest) for one, rest in zip(self._places, self._traces, strict=True))
-        return Trail(items, categories, np.zeros(1, _SUMS))
+        return Trail(
+            items, categories, np.zeros(1, _SUMS), np.zeros(AGES, np.float32), np.zeros(FAMILIARITIES, np.float32)
+        )
 
 
 @inline

@@ -26,13 +26,14 @@ from tiderec.state.shop import ShopArrays
 
 _WIDTH = len(SIGNAL_AXIS)
 _FIRST = np.array([FIRST_WEIGHTS.get(name, 0.0) for name in SIGNAL_AXIS], np.float32)
-_FIRMNESS = np.array([20.0 if FIRST_WEIGHTS.get(name) else 0.5 for name in SIGNAL_AXIS], np.float32)
-"""How much evidence each first weight counts for."""
+_FIRM = {"score": 150.0} | dict.fromkeys(("item_lift", "category_lift", "age_lift", "familiarity_lift"), 5.0)
+_FIRMNESS = np.array([_FIRM.get(name, 5.0 if "category" in name else 0.5) for name in SIGNAL_AXIS], np.float32)
+"""How much evidence each first weight counts for. It is forgotten as other evidence is."""
 _LONGEST_STEPS = np.array([0.01 if FIRST_WEIGHTS.get(name) else 0.05 for name in SIGNAL_AXIS], np.float32)
 """For one list, so that no few lists can carry a weight far."""
 _MEMORY = 3000  # lists with a choice
 _READ_LINES = 256  # of a visitor's purchases, for a lesson
-_LEAST_TRUST = 0.1  # in the network's score
+_LEAST_TRUST = 0.05  # in the network's score
 
 
 @by_reference
@@ -188,8 +189,7 @@ def _add_gradient(judging: Judging, lesson: Record, signals: Array, scores: Arra
     weight = lesson.weight * min(choices, 2)
     keep = 1 - lesson.weight / _MEMORY
     curvature = judging.layer.curvature
-    for signal in range(_WIDTH):
-        judging.step[signal] = (keep - 1) * _FIRMNESS[signal] * judging.layer.shifts[signal]
+    fill(judging.step, 0)
     for place in range(len(chances)):
         _load_signals(x, signals, scores, place)
         blend(x, 1, judging.mean, -1)
