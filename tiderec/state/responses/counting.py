@@ -29,6 +29,7 @@ from tiderec.state.responses.reading import (
     ITEM_DOUBT,
     LEAST_ENTRIES,
     POOL_DOUBT,
+    POOL_SALES_DOUBT,
     SALES_DOUBT,
     age_of,
     appeal,
@@ -36,6 +37,7 @@ from tiderec.state.responses.reading import (
     familiarity_of,
     is_held,
     read_trail,
+    uncertainty,
     write_signals,
 )
 from tiderec.state.responses.signals import find_mark, write_order_signals
@@ -262,7 +264,7 @@ def _count_choice(shop: ShopArrays, showing: Record, place: int, time: int, weig
     whole, kind, own = _rates_of_sales(shop, item)
     expected = weight * _FIRST_CONVERSION
     by_shop = sales_lift(whole, time, _SLOT_DOUBT)
-    by_kind = sales_lift(kind, time, POOL_DOUBT)
+    by_kind = sales_lift(kind, time, POOL_SALES_DOUBT)
     by_item = sales_lift(own, time, SALES_DOUBT)
     fade_to(whole, time).expected_sales += expected * by_kind * by_item
     kind.expected_sales += expected * by_shop * by_item
@@ -280,15 +282,21 @@ def _rates_of_sales(shop: ShopArrays, item: int) -> tuple[Record, Record, Record
 
 
 @jitable
+def _promise(shop: ShopArrays, item: int, time: int) -> float:
+    """Its appeal, with the benefit of the doubt."""
+    return appeal(shop, item, time) * (f32(1) + uncertainty(shop.responses, item, time))
+
+
+@jitable
 def _shelve(shop: ShopArrays, item: int, time: int) -> None:
     """Lets an item whose counts have changed compete for the shelves of the shop and of its category."""
-    level = appeal(shop, item, time)
+    level = _promise(shop, item, time)
     category = i64(shop.items.category[item])
     for row in range(0, category + 1, max(category, 1)):
         shelf = shop.responses.shelves[row]
         shelf.hand = (shelf.hand + 1) % SHELF_ITEMS  # each in turn is looked at afresh, since it may not be shown again
         held = i64(shelf.items[shelf.hand])
-        shelf.appeals[shelf.hand] = appeal(shop, held, time) if held and not shop.items.withdrawn[held] else f32(0)
+        shelf.appeals[shelf.hand] = _promise(shop, held, time) if held and not shop.items.withdrawn[held] else f32(0)
         weakest = 0
         for at in range(SHELF_ITEMS):
             if shelf.items[at] == item:

@@ -24,8 +24,9 @@ from tiderec.state.shop import ShopArrays
 from tiderec.state.statements import FROM_LINE
 
 ITEM_DOUBT = 1.5  # choices. Items differ widely, so a few looks say much
-POOL_DOUBT = 20.0  # for a category, an age, a place and the like
-SALES_DOUBT = 5.0
+POOL_DOUBT = 10.0  # for a category, an age, a place and the like
+SALES_DOUBT = 15.0
+POOL_SALES_DOUBT = 60.0
 LEAST_ENTRIES = 8  # that a list counts for, however short
 _LONGEST_DWELL_MS = 300_000
 
@@ -61,7 +62,7 @@ def familiarity_of(trail: Trail, item: int, category: int, time: int) -> int:
 def conversion_lift(shop: ShopArrays, item: int, time: int) -> float:
     """Sales for each choice of the item, over those of all items."""
     responses = shop.responses
-    by_category = sales_lift(responses.categories[shop.items.category[item]], time, POOL_DOUBT)
+    by_category = sales_lift(responses.categories[shop.items.category[item]], time, POOL_SALES_DOUBT)
     return by_category * sales_lift(responses.items[item], time, SALES_DOUBT)
 
 

@@ -14,7 +14,7 @@ FIRST_WEIGHTS = {
     # Choices for each look
     "item_lift": 1.0,
     "category_lift": 0.3,
-    "age_lift": 0.3,
+    "age_lift": 0.7,
     "familiarity_lift": 0.3,
     # The visitor's own events in the item's category
     "knows_category": 0.0,

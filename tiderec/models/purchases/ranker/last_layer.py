@@ -26,8 +26,8 @@ from tiderec.state.shop import ShopArrays
 
 _WIDTH = len(SIGNAL_AXIS)
 _FIRST = np.array([FIRST_WEIGHTS.get(name, 0.0) for name in SIGNAL_AXIS], np.float32)
-_FIRM = {"score": 150.0} | dict.fromkeys(("item_lift", "category_lift", "age_lift", "familiarity_lift"), 5.0)
-_FIRMNESS = np.array([_FIRM.get(name, 5.0 if "category" in name else 0.5) for name in SIGNAL_AXIS], np.float32)
+_FIRM = {"score": 60.0, "item_lift": 10.0, "category_lift": 10.0, "age_lift": 20.0, "familiarity_lift": 5.0}
+_FIRMNESS = np.array([_FIRM.get(name, 2.0 if "category" in name else 0.5) for name in SIGNAL_AXIS], np.float32)
 """How much evidence each first weight counts for. It is forgotten as other evidence is."""
 _LONGEST_STEPS = np.array([0.01 if FIRST_WEIGHTS.get(name) else 0.05 for name in SIGNAL_AXIS], np.float32)
 """For one list, so that no few lists can carry a weight far."""

@@ -21,15 +21,14 @@ from tiderec.state.responses.signals import category_share
 from tiderec.state.responses.trail import trace_of
 from tiderec.state.shop import ShopArrays
 
-APPEALING = 24  # candidates from the shelves
+APPEALING = 28  # candidates from the shelves
 _FAVOURITES = 3  # categories whose shelves are looked at
-_LEAST_APPEAL = 1.1
 
 _FIRST_TRIAL, _LAST_TRIAL = 2, 24  # the places, from 0, that may go to a trial
-_TRIAL_CHOICES = 2.0  # a trial is over once so many were to be expected
+_TRIAL_CHOICES = 1.0  # a trial is over once so many were to be expected
 _TRIAL_LOOKS = 200.0  # or, where hardly anything is chosen, after so many looks
 _NEW_DAYS = 14.0
-_NEW_TURNS = 0.75  # the share of lists in which new items go before other seldom-shown ones
+_NEW_TURNS = 0.75  # the share of lists whose trials are kept for new items
 _DRAWS = 32
 _SPARE_ENTRANTS = 2
 _ANONYMOUS_MS = 600_000  # for which requests that name no user share their draws
@@ -63,8 +62,8 @@ def retrieve_appealing(shop: ShopArrays, work: Workspace, barred: Array) -> None
         shelf = shop.responses.shelves[kinds[favourites[turn - 1]].row if turn else 0]
         for at in range(SHELF_ITEMS):
             item = i64(shelf.items[at])
-            if shelf.appeals[at] > _LEAST_APPEAL and _is_open(shop, work, barred, item):
-                note_on(work.profile.items, item).listed = 1
+            if _is_open(shop, work, barred, item):
+                work.profile.items.notes[item].listed = 1
                 candidates.pool[offers] = item
                 candidates.priorities[offers] = shelf.appeals[at] * _interest(shop, work, item)
                 offers += 1
@@ -117,16 +116,12 @@ def enter_trials(shop: ShopArrays, work: Workspace, barred: Array, seed: int, ex
         prefetch(shop.responses.items, drawn[at])
         prefetch(shop.responses.stamps, drawn[at])
     is_turn_of_new = _draw(seed, _OTHER_DRAWS) < _NEW_TURNS
-    has_new = False
     offers = 0
     for item in drawn:
         if not _is_open(shop, work, barred, item) or not _is_on_trial(shop, work, item, time):
             continue
-        is_new = is_turn_of_new and days_old(shop.responses, item, time) < _NEW_DAYS
-        if is_new and not has_new:
-            has_new = True
-            offers = 0
-        if is_new == has_new and item not in candidates.pool[:offers]:
+        has_turn = not is_turn_of_new or days_old(shop.responses, item, time) < _NEW_DAYS
+        if has_turn and item not in candidates.pool[:offers]:
             candidates.pool[offers] = item
             candidates.priorities[offers] = _interest(shop, work, item)
             offers += 1
