@@ -6,7 +6,7 @@ from tiderec.compiled.jit import inline
 from tiderec.compiled.numerics import Record, f32, fast_exp2
 from tiderec.schema.events import DAY_MS
 
-HALF_LIFE_MS = 30 * DAY_MS
+HALF_LIFE_MS = 21 * DAY_MS
 RATE = np.dtype(
     [
         ("looks", "<f8"),  # showings, each weighed by its place

@@ -29,10 +29,11 @@ _TRIAL_CHOICES = 1.0  # a trial is over once so many were to be expected
 _TRIAL_LOOKS = 200.0  # or, where hardly anything is chosen, after so many looks
 _NEW_DAYS = 14.0
 _NEW_TURNS = 0.75  # the share of lists whose trials are kept for new items
+_OPEN_TURNS = 0.1  # the share in which an item may be from any category, so that a new category is tried too
 _DRAWS = 32
 _SPARE_ENTRANTS = 2
 _ANONYMOUS_MS = 600_000  # for which requests that name no user share their draws
-_OTHER_DRAWS = 100  # draws from this number on are not for a place
+_OTHER_DRAWS = 100  # draws around this number are not for a place
 
 
 @inline
@@ -63,7 +64,7 @@ def retrieve_appealing(shop: ShopArrays, work: Workspace, barred: Array) -> None
         for at in range(SHELF_ITEMS):
             item = i64(shelf.items[at])
             if _is_open(shop, work, barred, item):
-                work.profile.items.notes[item].listed = 1
+                note_on(work.profile.items, item).listed = 1
                 candidates.pool[offers] = item
                 candidates.priorities[offers] = shelf.appeals[at] * _interest(shop, work, item)
                 offers += 1
@@ -98,6 +99,14 @@ def _is_on_trial(shop: ShopArrays, work: Workspace, item: int, time: int) -> boo
     return is_untested and not trace_of(work.judging.trail.items, item).showings
 
 
+@inline
+def _may_want(shop: ShopArrays, work: Workspace, item: int) -> bool:
+    """Whether the visitor knows the item's category, or there is nothing to go by."""
+    trail = work.judging.trail
+    category = shop.items.category[item]
+    return not category or not trail.sums[0].events or trace_of(trail.categories, category).events > 0
+
+
 @jitable
 def enter_trials(shop: ShopArrays, work: Workspace, barred: Array, seed: int, explore: float, time: int) -> int:
     """Draws the items that compete for the trial places, into `entrants`, and returns their number.
@@ -116,12 +125,13 @@ def enter_trials(shop: ShopArrays, work: Workspace, barred: Array, seed: int, ex
         prefetch(shop.responses.items, drawn[at])
         prefetch(shop.responses.stamps, drawn[at])
     is_turn_of_new = _draw(seed, _OTHER_DRAWS) < _NEW_TURNS
+    is_open_turn = _draw(seed, _OTHER_DRAWS - 1) < _OPEN_TURNS
     offers = 0
     for item in drawn:
         if not _is_open(shop, work, barred, item) or not _is_on_trial(shop, work, item, time):
             continue
         has_turn = not is_turn_of_new or days_old(shop.responses, item, time) < _NEW_DAYS
-        if has_turn and item not in candidates.pool[:offers]:
+        if has_turn and (is_open_turn or _may_want(shop, work, item)) and item not in candidates.pool[:offers]:
             candidates.pool[offers] = item
             candidates.priorities[offers] = _interest(shop, work, item)
             offers += 1
