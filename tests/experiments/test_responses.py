@@ -140,7 +140,7 @@ def test_an_item_that_fails_its_trial_sinks_and_one_that_passes_rises():
     def reach(item):
         return sum(item in ids(ask(host, user)) for user in USERS)
 
-    assert reach("dud") > 5 and 5 < reach("hit") < 30
+    assert 0 < reach("dud") < 20 and 0 < reach("hit") < 20
     rates = {"dud": 0.0, "hit": 0.6}
     others = [f"i{number}" for number in range(40)]
     feed(

@@ -12,7 +12,7 @@ from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.state.responses.signals import find_mark
 from tiderec.state.shop import ShopArrays
 
-_DARING = 8.0  # log odds, for each unit of `impressions.explore`
+_DARING = 10.0  # log odds, for each unit of `impressions.explore`
 
 
 @inline

@@ -144,7 +144,8 @@ def _offer(
         if request.learns and is_judged(shop, request):
             judge(shop, work, sheet, request, rows)
         if entrants and not first:
-            raise_entrants(work, entrants, rows, work.net.scores, seed_of(request.key, request.time), request.explore)
+            seed = seed_of(request.key, request.time)
+            raise_entrants(shop, work, entrants, rows, seed, request.explore, request.time)
         offer(selection, sheet, request, rows, rows, work.net.scores)
 
 

@@ -150,8 +150,14 @@ def add_entrants(work: Workspace, count: int) -> None:
 
 
 @jitable
-def raise_entrants(work: Workspace, count: int, rows: Array, scores: Array, seed: int, explore: float) -> None:
-    """Gives each trial place to the best entrant that is left, by raising its score to just above that place's own."""
+def raise_entrants(
+    shop: ShopArrays, work: Workspace, count: int, rows: Array, seed: int, explore: float, time: int
+) -> None:
+    """Gives each trial place to the best entrant that is left, by raising its score to just above that place's own.
+
+    A new item that has come as high by its own score stands in for a trial.
+    """
+    scores = work.net.scores
     best = work.judging.best[: min(_LAST_TRIAL, len(rows))]
     entrants = work.judging.entrants
     found = 0
@@ -163,8 +169,14 @@ def raise_entrants(work: Workspace, count: int, rows: Array, scores: Array, seed
                 break
     choose_best(scores[: len(rows)], best)
     raised = 0
-    for place in range(_FIRST_TRIAL, len(best)):
-        if not _is_trial_place(seed, place, explore):
+    unaided = 0
+    for place in range(len(best)):
+        item = rows[best[place]]
+        unaided += days_old(shop.responses, item, time) < _NEW_DAYS and _is_on_trial(shop, work, item, time)
+        if place < _FIRST_TRIAL or not _is_trial_place(seed, place, explore):
+            continue
+        if unaided:
+            unaided -= 1
             continue
         above = scores[best[max(place - raised - 1, _FIRST_TRIAL - 1)]]
         below = scores[best[max(place - raised, _FIRST_TRIAL)]]
