@@ -82,10 +82,10 @@ def test_a_pack_size_is_no_word(title, words):
 
 
 def test_a_stray_word_makes_no_likeness_across_categories():
-    named = {"gasoline-reg": "fuel", "reg coffee": "coffee", "diesel": "fuel"} | {
-        f"thing{n}": "other" for n in range(40)
-    }
+    named = {"gasoline-reg unleaded": "fuel", "ground flvr reg coffee": "coffee", "diesel": "fuel"}
+    named |= {"head lettuce": "heads", "variety lettuce": "leaves"} | {f"thing{n}": "other" for n in range(40)}
     host = trained([command("item", 0, item=name, title=name, category=kind) for name, kind in named.items()])
-    entries = ask(host, feed="similar", items=["gasoline-reg"], k=50).items
+    entries = ask(host, feed="similar", items=["gasoline-reg unleaded"], k=50).items
     assert entries[0].id == "diesel"
     assert "like" not in {entry.why.code for entry in entries}
+    assert ids(ask(host, feed="similar", items=["head lettuce"], k=1)) == ["variety lettuce"]

@@ -26,6 +26,7 @@ _CATEGORY_WEIGHT = 0.5
 _BOUGHT_WEIGHT = 0.4
 _VIEWED_WEIGHT = 1.0
 _LONE_WORD_WEIGHT = 0.6
+_TELLING_COSINE = 0.33  # from which one shared word is much of both titles, as in two kinds of lettuce
 _NEAR = np.dtype([("person", "<i4"), ("people", "<i4"), ("count", "<f4")])
 
 
@@ -102,13 +103,14 @@ def _by_content(
         cosines = likeness.cosines[:, Lane.first]
         words = cosines[WORD]
         if words and not cosines[CATEGORY] and _shares_one_word(content, likeness, rows[at]):
-            words *= 0 if categories[rows[at]] and categories[items[-1]] else _LONE_WORD_WEIGHT
+            is_stray = words < _TELLING_COSINE and categories[rows[at]] != 0 and categories[items[-1]] != 0
+            words *= 0 if is_stray else _LONE_WORD_WEIGHT
         scores[at] = words + cosines[TAG] + cosines[BUCKET] + _CATEGORY_WEIGHT * cosines[CATEGORY]
 
 
 @inline
 def _shares_one_word(content: ContentArrays, likeness: Likeness, item: int) -> bool:
-    """One shared word is often an accident, and across two categories it nearly always is."""
+    """Whether the item has just one of the query's words, which is often an accident."""
     shared = 0
     for term in content.item_terms[item]:
         shared += term != 0 and term & 3 == WORD and likeness.weights[term >> 2, Lane.first] > 0
