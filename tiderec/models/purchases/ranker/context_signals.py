@@ -128,7 +128,8 @@ def compute_context_features(shop: ShopArrays, work: Workspace, rows: Array, fir
         x[C.is_untried] = sales.total + views.total == 0
         x[C.price_gap] = abs(fast_log2(sales.usual_price / price)) * f32(0.5) if price and sales.usual_price else f32(0)
         x[C.source_affinity] = affinity(direction, factors[item])
-        if not is_seen(own_item_of(context, item)):  # or it would be compared with itself
+        # A seen item would be compared with itself, and an untried one has only ever been a negative.
+        if not (is_seen(own_item_of(context, item)) or x[C.is_untried]):
             x[C.follows_latest] = f32(4) * inner(next_directions[0], next_items[item])
             x[C.follows_all] = f32(4) * inner(next_directions[1], next_items[item])
             x[C.follows_any] = work.item_features.next_rows[item].bias
