@@ -270,7 +270,7 @@ def test_a_basket_in_one_message_does_not_wait_out_the_debounce():
 def test_a_restore_reads_no_more_after_a_longer_log():
     cluster, reads = started("a", kafka__snapshot_mb=0.01, purchases__history=100, models__products="top-pop"), []
     for _ in range(2):
-        for _ in range(len(reads) * 24 + 8):
+        for _ in range(len(reads) * 40 + 8):
             cluster.send(follow(f"u{at % 7}", "x", 0, ("follow", "unfollow")[at // 7 % 2]) for at in range(280))
             cluster.send(buy(f"u{at}", "tea", 0) for at in range(7))
             cluster.run(60)
@@ -281,7 +281,7 @@ def test_a_restore_reads_no_more_after_a_longer_log():
         cluster.settle()
         reads.append(node.records_read)
     written = cluster.partition((cluster.topics.journal, 0)).end  # how much is read varies with the last snapshot's age
-    assert purchases(cluster) == {280} and max(reads) < written / 4
+    assert purchases(cluster) == {392} and max(reads) < written / 4
 
 
 def test_an_erased_user_leaves_every_topic_and_disk():
