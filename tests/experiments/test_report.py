@@ -67,6 +67,12 @@ def test_a_purchase_is_credited_for_a_week_and_a_refund_takes_it_back():
     assert (figures["revenue"], figures["slots"]["home"]["revenue"]) == (9.5, 2.5)
 
 
+def test_a_slot_is_credited_when_another_size_of_what_it_showed_is_bought():
+    sizes = [command("item", 0, item=f"shirt-{size}", group="shirt") for size in "SML"]
+    events = [*sizes, shown(ANN, ["shirt-M"], 1), buy(ANN, "shirt-L", 2, price=9), buy(ANN, "hat", 2, price=5)]
+    assert counted(events)["slots"]["home"]["revenue"] == 9
+
+
 def test_a_click_that_overtakes_its_list_counts():
     assert counted([click(ANN, "tea", 1.1), click(ANN, "jam", 0.5), shown(ANN, ["tea"], 1)])["clicks"] == 1
 

@@ -122,7 +122,14 @@ class Ledger:
     def bought(self, user: str) -> Bought:
         """The purchases that are kept one by one. What older ones added is carried."""
         lines = self.shop.cache.recent_lines(user)
-        return Bought(lines, self.shop.catalogue.vocabulary.keys.take(variants_of(lines)))
+        catalogue = self.shop.catalogue
+        as_products = self._as_products if catalogue.groups.index.size > 1 else None
+        return Bought(lines, catalogue.vocabulary.keys.take(variants_of(lines)), as_products)
+
+    def _as_products(self, keys: Array) -> Array:
+        catalogue = self.shop.catalogue
+        products = catalogue.product.data[catalogue.vocabulary.index.find(keys)]
+        return np.where(products > 0, catalogue.vocabulary.keys[products], keys)
 
     def with_sums(self, user: str, record: Record) -> Record:
         """The record with its sums up to date."""
@@ -248,7 +255,7 @@ class Ledger:
         """Call it just before so many of the user's oldest purchases are summed up, and lose their prices."""
         if record := self.find(user):
             bought = self.bought(user)
-            rest = Bought(bought.lines[count:], bought.items[count:])
+            rest = bought.part(slice(count, None))
             self.replace(user, self._shortened(record, bought, record, rest))
 
     def replace(self, user: str, record: Record) -> None:

@@ -1,6 +1,7 @@
 """Reads a user's sums off what they were shown and what they bought."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,10 @@ class Bought(NamedTuple):
 
     lines: Array
     items: Array  # the key of each line's item
+    as_products: Callable[[Array], Array] | None = None  # gives the keys of items' products, if any has variants
+
+    def part(self, lines: slice) -> "Bought":
+        return Bought(self.lines[lines], self.items[lines], self.as_products)
 
 
 class Rules:
@@ -65,8 +70,23 @@ def tally(record: Record, bought: Bought, rules: Rules, like: Tally | None = Non
     else:
         table["time"] = _NOT_BEGUN
     limits = rules.trial, rules.breaks, rules.window_ms, rules.slot_ranks
+    sights = record.sights
+    products = bought.items
+    if bought.as_products:  # a list shows one variant, and the shopper may pick another
+        sights = sights.copy()
+        sights["item"] = bought.as_products(sights["item"])
+        products = bought.as_products(products)
     count, credited = _tally(
-        _frozen(record.sights), _frozen(record.carried), *bought, *limits, table, sums, credits, earned
+        _frozen(sights),
+        _frozen(record.carried),
+        bought.lines,
+        bought.items,
+        products,
+        *limits,
+        table,
+        sums,
+        credits,
+        earned,
     )
     return Tally(sums[:count], credits, table, earned[:credited])
 
@@ -98,7 +118,7 @@ def within(record: Record, bought: Bought, since: int, until: int) -> tuple[Reco
     sights = record.sights
     is_kept = (sights["time"] < until) & ((sights["time"] >= since) | (sights["kind"] != LIST))
     count = bought.lines["time"].searchsorted(until)
-    return Record(sights[is_kept]), Bought(bought.lines[:count], bought.items[:count])
+    return Record(sights[is_kept]), bought.part(slice(count))
 
 
 @kernel
@@ -107,6 +127,7 @@ def _tally(
     carried: Array,
     lines: Array,
     items: Array,
+    products: Array,
     trial: int,
     breaks: Array,
     window_ms: int,
@@ -129,7 +150,7 @@ def _tally(
         line = lines[at]
         while seen < len(sights) and sights[seen].time <= line.time:
             seen += 1
-        credits[at] = _credited(sights[:seen], items[at], line.time - window_ms, slot_ranks, True)
+        credits[at] = _credited(sights[:seen], products[at], line.time - window_ms, slot_ranks, True)
         slot = i64(sights[credits[at]].slot) if credits[at] >= 0 else i64(UNCREDITED)
         is_priced = not math.isnan(line.price)
         money = np.rint(_as_written(line.quantity) * _as_written(line.price) * MONEY_UNITS) if is_priced else 0.0
