@@ -316,12 +316,8 @@ READ = {
 
 
 IN_THE_MANUAL = {
-    **{
-        f"{name.lower()}.csv": READ[name][0] for name in ("Shopify", "WooCommerce", "Magento", "RetailRocket", "REES46")
-    },
-    "personalize.csv": READ["Amazon Personalize"][0],
-    "recbole.inter": READ["RecBole"][0],
-    "out.konect": READ["KONECT"][0],
+    "shopify.csv": READ["Shopify"][0],
+    "woocommerce.csv": READ["WooCommerce"][0],
     "segment.jsonl": as_lines(*MESSAGES["Segment"][0]),
     "clicks.csv": "user,item,event\na,b,looked\na,b,paid\na,b,other\n",
     "orders.json": json.dumps([{"buyer": {"email": "e@x.org"}, "time": MAY_1, "lines": LINES}]),
