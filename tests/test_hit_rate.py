@@ -58,7 +58,7 @@ def test_a_large_basket_is_no_likelier_to_be_sampled():
 
 
 def test_it_is_the_same_at_any_batch_size_and_its_trend_is_dated():
-    events = in_order(two_tastes() + two_circles())
+    events = in_order(two_tastes(users=300, baskets=10) + two_circles())
     whole, pieces = trained(events), trained([], publish=True)
     for at in range(0, len(events), 97):
         feed(pieces, events[at : at + 97])

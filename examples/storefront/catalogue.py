@@ -43,7 +43,7 @@ _KITS = (
     ("seeds", "compost", "pots"),
     ("gloves", "shears", "hose"),
 )
-_VISITS = 1000
+_VISITS = 1500
 
 with (Path(__file__).parents[1] / "orders.csv").open() as _file:
     _ORDERS = list(csv.DictReader(_file))
@@ -67,6 +67,7 @@ PRODUCTS = {line["item"]: _product(line) for line in _ORDERS}
 def _visits(end: datetime) -> Iterator[tuple[datetime, str, str, str]]:
     """Guests who each look at some of a kit and put some in the cart. Most come back for those, and buy them.
 
+    The printer's kit is the commonest, since the past orders have printers only by themselves.
     Each event is a time, a type, a user and an item.
     """
     draw = random.Random(0)
@@ -75,7 +76,7 @@ def _visits(end: datetime) -> Iterator[tuple[datetime, str, str, str]]:
         time = end - timedelta(days=draw.uniform(1, 180))
         later = time + timedelta(hours=draw.choice([0.1, 2, 20]))
         comes_back = draw.random() < 0.7
-        items = draw.sample(draw.choice(_KITS), draw.randint(2, 3))
+        items = draw.sample(draw.choice(_KITS + _KITS[:1] * 5), draw.randint(2, 3))
         for minute, item in enumerate(items):
             yield time + timedelta(minutes=minute), "view", user, item
             if draw.random() < 0.8:
