@@ -157,7 +157,7 @@ def test_from_the_first_visit_to_the_reports_figures(page, shop):
         assert report["arms"][arm]["revenue"] == report["arms"][arm]["slots"][clicked]["revenue"] == revenue
     page.goto(shop.server)
     sign_in(page, "writer")
-    expect(page.locator("#report tr", has_text="ranked")).to_contain_text("Revenue129.00")
+    expect(page.locator("#report tr", has_text="ranked").first).to_contain_text("Revenue129.00")
 
 
 @pytest.mark.parametrize("arm", ["ranked", "old"])
