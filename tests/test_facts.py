@@ -181,6 +181,14 @@ def test_words_that_only_an_erased_person_gave_go_with_them(others, title, is_la
     assert b"Annabel" not in stored_bytes(host)
 
 
+def test_a_published_list_that_held_an_erased_title_is_published_again():
+    host = trained([], publish=True, models__products="top-pop")
+    events = [buy("ann", "ring", 1, **ENGRAVED), buy("bob", "ring", 1.1), buy("cy", "tea", 1.2), command("tick", 1.3)]
+    assert "Annabel" in str([one for one in feed(host, events) if one.user == "cy"])
+    [again] = [one for one in feed(host, [command("erase", 1.4, user="ann"), command("tick", 1.5)]) if one.user == "cy"]
+    assert "ring" in str(again) and "Annabel" not in str(again)
+
+
 def test_words_stay_until_the_last_who_gave_them_is_erased():
     host = trained([buy(user, "ring", 1, **ENGRAVED) for user in ("ann", "bob")], models__products="top-pop")
     for user, title in (("ann", ENGRAVED["title"]), ("bob", None)):

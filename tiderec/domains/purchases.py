@@ -260,6 +260,7 @@ class Purchases(ShopLists):
         return self.cache.is_full(self.settings.cache_mb * 2**20)
 
     def committed(self) -> None:
+        self.shop.content.reworded.clear()
         if not self.cache.is_worth_keeping(self.settings.cache_mb * 2**20):
             names = self._open_names()
             self._due.note_cached()

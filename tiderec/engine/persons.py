@@ -26,7 +26,7 @@ from tiderec.people.store import Holdings
 from tiderec.people.ties import Ties
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event, Request, format_time
-from tiderec.schema.feeds import FEEDS
+from tiderec.schema.feeds import FEEDS, family_of
 from tiderec.schema.lists import Recommendations
 from tiderec.schema.settings import Settings
 from tiderec.state.clock import NEVER
@@ -109,7 +109,8 @@ class Persons(Questions):
                 continue
             feeds, model = (FEEDS, ERASED) if is_erased else (states, MERGED)
             yield from [self._list(user, feed, time, None, model, []) for feed in feeds if self.publishes]
-        if wiped := {user for user in outcome.erased if Ties in outcome.lost.get(user, ())}:  # it reads all timers
+        wiped = {user for user in outcome.erased if Ties in outcome.lost.get(user, ())}
+        if wiped or (outcome.erased and self._reworded()):  # it reads all timers
             is_gone = {"follows": wiped.__contains__, **self.forgetful_feeds()}
             yield from self._publisher.timers.retract(is_gone, time + 1)
 
@@ -151,9 +152,18 @@ class Persons(Questions):
         yield Note(self.id_count, "{} event ids are held only as hashes, so a new state will not know their repeats.")
 
     def forgetful_feeds(self) -> dict[str, Callable[[str], bool]]:
-        """Returns the feeds in which an erasure also removes items that nobody else has named, and a test for that."""
+        """Returns the feeds in which an erasure also takes items or their titles along, and a test for that."""
         feeds = [feed for feed in ("ratings", "sites") if feed in self._domains]
-        return {feed: cache(partial(_is_gone, self._domains[feed])) for feed in feeds}
+        tests: dict[str, Callable[[str], bool]] = {
+            feed: cache(partial(_is_gone, self._domains[feed])) for feed in feeds
+        }
+        if reworded := self._reworded():
+            tests |= {feed: reworded.__contains__ for feed in FEEDS if family_of(feed) == Purchases.family}
+        return tests
+
+    def _reworded(self) -> set[str]:
+        purchases = self._domains.get(Purchases.family)
+        return purchases.shop.content.reworded if isinstance(purchases, Purchases) else set()
 
     def held(self, events: Batch) -> Array:
         """For each event, how many like it the state holds."""

@@ -76,6 +76,7 @@ class Content:
             facts.categories.column("term", np.int32),
         )
         self._saved = self._item_terms, self._vectors, self._terms, self._postings, self._described, *self._terms_of
+        self.reworded: set[str] = set()  # the items that an erasure has taken words from since the last commit
         self._sizes: tuple[int, ...] = ()
         is_unread = not self._read.data.any()
         self.make_room()
@@ -122,6 +123,7 @@ class Content:
         for words, terms_of in ((categories, self._terms_of[CATEGORY]), (titles, self._terms_of[WORD])):
             items, unused = self._facts.forget_words(words, user, lines)
             self._index_again(items)
+            self.reworded.update(self._facts.vocabulary.names(items.tolist()))
             terms = terms_of.data[unused]
             for row in unused.tolist():
                 words.names.erase(row)
