@@ -17,6 +17,7 @@ from tiderec.models.purchases.profile import starts_visit
 from tiderec.schema.settings import Purchases
 from tiderec.state.columns import view
 from tiderec.state.intervals import SUCCESSORS
+from tiderec.state.refunds import MAX_CELLS
 from tiderec.state.shop import Shop
 from tiderec.state.vocabulary import Vocabulary
 
@@ -98,9 +99,9 @@ class FeatureCache:
         ]
         self._lifts = labels.scratch(np.float32, (groups * has_lifts,))
         self._fixed = (
-            np.zeros(options.lines_per_user + 1, _TRACE),
-            np.zeros(options.lines_per_user + SUCCESSORS, np.int32),
-            np.zeros(options.lines_per_user + 1, np.float32),
+            np.zeros(options.lines_per_user + MAX_CELLS + 1, _TRACE),
+            np.zeros(options.lines_per_user + MAX_CELLS + SUCCESSORS, np.int32),
+            np.zeros(options.lines_per_user + MAX_CELLS + 1, np.float32),
             np.zeros(RECENT, np.int32),
             np.zeros(groups, np.float32),
             *(float(options.interval_unit_days), is_timed or has_lifts, falls_back),
