@@ -202,6 +202,14 @@ class Cluster:
             place = self.place(self.topics.events, partition, key_of_event(event))
             self.partition(place).append(self.now, None, encode(event))
 
+    def load(self, old, disks):
+        """Takes on the time and the topics of a fixture, and the folders of these workers."""
+        self.now = old["now_ms"]
+        for topic, partition, *message in old["records"]:
+            self.partition((topic, partition)).append(*message)
+        for name in disks:
+            self.disks[name].values = old["disks"][name]
+
     def in_background(self, work):
         self._fits.append((self.now + 5 * STEP_MS, work, outcome := Future()))
         return outcome

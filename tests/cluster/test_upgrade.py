@@ -29,11 +29,7 @@ def old_cluster():
 @pytest.mark.parametrize("disks, calls_before_a_kill", [("ab", None), ("", 6), ("b", 1), ("ab", 3)])
 def test_new_workers_go_on_from_old_topics(disks, calls_before_a_kill):
     (old, sent, later), cluster = old_cluster(), Cluster(0, EAGER | {"kafka.prefix": PREFIX})
-    cluster.now = old["now_ms"]
-    for topic, partition, *message in old["records"]:
-        cluster.partition((topic, partition)).append(*message)
-    for name in disks:
-        cluster.disks[name].values = old["disks"][name]
+    cluster.load(old, disks)
     for name in "ab":
         cluster.start(name).fault = calls_before_a_kill and (calls_before_a_kill, cluster.die)
     while calls_before_a_kill and cluster.nodes:
@@ -50,10 +46,7 @@ def test_new_workers_go_on_from_old_topics(disks, calls_before_a_kill):
 
 def test_workers_on_an_old_folder_and_on_an_empty_one_go_on_from_the_same_shared_state():
     (old, _, _), cluster = old_cluster(), Cluster(0, {"kafka.prefix": PREFIX})
-    cluster.now = old["now_ms"]
-    for topic, partition, *message in old["records"]:
-        cluster.partition((topic, partition)).append(*message)
-    cluster.disks["a"].values = old["disks"]["a"]
+    cluster.load(old, "a")
     for name in ("a", "empty"):
         cluster.start(name)
     cluster.settle()

@@ -111,11 +111,7 @@ def test_new_workers_go_on_from_old_topics(disks):
     """Which slot a purchase was credited to stays as the old workers had it, and so is not compared."""
     old = msgspec.msgpack.decode(lzma.decompress((FIXTURES / "cluster.msgpack.xz").read_bytes()))
     cluster = Cluster(0, {"kafka.prefix": PREFIX})
-    cluster.now = old["now_ms"]
-    for topic, partition, *message in old["records"]:
-        cluster.partition((topic, partition)).append(*message)
-    for name in disks:
-        cluster.disks[name].values = old["disks"][name]
+    cluster.load(old, disks)
     for name in "ab":
         cluster.start(name)
     cluster.send(visits(VISITS, VISITS + 12), 0)

@@ -20,10 +20,10 @@ from tiderec.schema.settings import Settings
 from tiderec.state.columns import ColumnStore
 from tiderec.state.sign_ins import SignIns
 from tiderec.state.store import Changes, MemoryStore
+from tiderec.state.timelines import END_OF_TIME
 from tiderec.state.vocabulary import Vocabulary
 
 FALLBACK = "top-pop"
-END_OF_TIME = 2**62
 _FIRST_REFIT = 1000  # events, in a warm-up
 
 log = logging.getLogger(__name__)

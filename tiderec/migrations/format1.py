@@ -26,7 +26,7 @@ from tiderec.state.statements import FROM_CATALOGUE, FROM_LINE
 from tiderec.state.store import LOCAL, Source
 
 LINE = np.dtype([("time", "<i8"), ("quantity", "<f4"), ("price", "<f4"), ("weight", "<f4"), ("item", "<i8")])
-_HEAD = np.dtype(
+FIRST_HEAD = np.dtype(
     [
         ("purchases", "<i8"),
         ("basket_time", "<i8"),
@@ -71,10 +71,10 @@ def record(stored: bytes, settings: Mapping[str, Any]) -> Parts:
     vectors = groups if model == "c-pimf" else 1
     tastes = 1 + settings["purchases.factors"] * vectors if base in ("mf", "utmf", "pimf") else 0
     groups = groups if model in ("ranker", "pimf", "c-pimf") else int(model != "top-pop")
-    numbers = np.frombuffer(stored, np.float32, groups + tastes, _HEAD.itemsize)
-    lines = np.frombuffer(stored, LINE, offset=_HEAD.itemsize + numbers.nbytes)
+    numbers = np.frombuffer(stored, np.float32, groups + tastes, FIRST_HEAD.itemsize)
+    lines = np.frombuffer(stored, LINE, offset=FIRST_HEAD.itemsize + numbers.nbytes)
     sections = {tag_of("memberships"): numbers[:groups], tag_of("taste"): numbers[groups:]}
-    head = recast(np.frombuffer(stored, _HEAD, 1), HEAD)
+    head = recast(np.frombuffer(stored, FIRST_HEAD, 1), HEAD)
     return Parts(head, sections, np.array([len(lines), 0], np.int32), recast(lines, STORED_LINE))
 
 

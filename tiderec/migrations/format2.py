@@ -29,12 +29,7 @@ from tiderec.state.timelines import ERASURE, MARK, SIGN_IN, SIGN_OUT
 
 _HEAD = np.dtype(
     [
-        ("purchases", "<i8"),
-        ("basket_time", "<i8"),
-        ("basket_lines", "<i4"),
-        ("older", "<i4"),
-        ("pace", "<f4"),
-        ("is_open", "<i4"),
+        *format1.FIRST_HEAD.descr,
         ("refund_time", "<i8"),
         ("lines", "<f4"),
         ("is_shared", "<i4"),
