@@ -64,7 +64,7 @@ class Arrivals:
             for user in [user for user in known.users() if "@" in user]:
                 if merge := merge_of_spellings(user, 0, known):
                     yield Part(Batch.of([merge]), is_implied=True)
-        spelt = _with_capitals(batch)
+        spelt = with_capitals(batch)
         kinds = batch.rows["kind"]
         if not len(spelt) and Kind.ORDER_VERSION.value not in kinds:
             yield from self._priced(Part(batch), known)
@@ -135,7 +135,7 @@ def _after_plain_purchases(batch: Batch) -> list[int]:
     return np.flatnonzero(follows_other & np.isin(times, times[kinds == Kind.PURCHASE.value])).tolist()
 
 
-def _with_capitals(batch: Batch) -> Array:
+def with_capitals(batch: Batch) -> Array:
     """Each id that has an @ and a capital: the place of its event, and 0 for the user or 1 for the target."""
     found = np.empty((2 * len(batch), 2), np.int64)
     return found[: _find_capitals(batch.rows, batch.text, HAS_TARGET, found)]

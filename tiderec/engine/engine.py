@@ -17,8 +17,9 @@ from tiderec.domains.purchases import Purchases
 from tiderec.engine.arrivals import Known, Part
 from tiderec.engine.cursor import DomainCursor
 from tiderec.engine.parts import between_marks, parts_of
-from tiderec.engine.persons import IsRemote, Persons, none_remote
+from tiderec.engine.persons import IsRemote, none_remote
 from tiderec.engine.publishing import Steps, first_places
+from tiderec.engine.routed_views import RoutedViews
 from tiderec.engine.walk import Walk
 from tiderec.people.people import People
 from tiderec.schema import settings as configuration
@@ -32,7 +33,7 @@ from tiderec.state.store import COUNTERS_KEY, Changes, Source
 log = logging.getLogger(__name__)
 
 
-class Engine(Persons):
+class Engine(RoutedViews):
     def __init__(
         self,
         settings: Settings,
@@ -40,12 +41,15 @@ class Engine(Persons):
         publish: bool = False,
         executor: Executor | None = None,
         schedules_refits: bool = True,
+        share: float = 1.0,
     ) -> None:
         """`executor` runs refits beside the stream. Without `schedules_refits`, the driver calls for them.
 
-        An existing state goes on with the learning settings that it has, until `configure`.
+        A cluster's worker gives its `share` of the users. An existing state goes on with the learning settings that
+        it has, until `configure`.
         """
         self._schedules_refits = schedules_refits
+        self.share = share
         self.fires_timers = True  # between events, each at its own time; else the driver calls `due_lists`
         self.unsaved = 0  # events, rejects and other changes since the last commit
         super().__init__(settings, source, executor, publish)
@@ -222,9 +226,9 @@ class Engine(Persons):
         live_clock = self.clock if self.counters.caught_up else None
         return [family for family, refits in self._refits.items() if refits.is_due(live_clock)]
 
-    def begin_shared_refit(self, family: str, share: float) -> Callable[[], bytes]:
+    def begin_shared_refit(self, family: str) -> Callable[[], bytes]:
         self.close_baskets()
-        return self._refits[family].begin_shared(self.clock or 0, share)
+        return self._refits[family].begin_shared(self.clock or 0, self.share)
 
     def load_shared_refit(self, family: str, result: bytes) -> None:
         self._refits[family].load_shared(self.clock or 0, result)

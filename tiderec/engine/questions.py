@@ -58,6 +58,8 @@ class Standing(msgspec.Struct):
 
 
 class Questions(Answers):
+    share: float  # of the users, that this engine owns
+
     def __init__(self, settings: Settings, source: Source, executor: Executor | None) -> None:
         manifest = migrations.manifest_of(source, configuration.learned_under(settings))
         self._upgraded = migrations.Upgraded(source, manifest.first_settings)
@@ -95,6 +97,7 @@ class Questions(Answers):
         domain.sign_ins = self.sign_ins
         if isinstance(domain, MeasuredPurchases):
             domain.ledger = self.ledger
+            domain.shop.share = self.share
             self.ledger.shop = domain.shop
         migrations.upgrade_domain(domain)
         domain.warm_up()

@@ -12,7 +12,7 @@ from tiderec.domains.export import Export, Note, Rows, ids, in_parts
 from tiderec.experiments.record import CLICK
 from tiderec.people.store import Facts, ShopStore, count_equal, fact_hashes, recast
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import format_time
+from tiderec.schema.events import Event, format_time
 from tiderec.schema.kinds import Kind
 from tiderec.state.history import ENTRY, History
 from tiderec.state.keys import key_of, keys_of
@@ -107,6 +107,14 @@ class Views(_Ring):
     @property
     def history(self) -> History:
         return self.shop.views.history
+
+    def as_events(self, person: str) -> Batch:
+        """A person's views, under the ids that they came with."""
+        entries = self.history.of_user(key_of(person.encode()))
+        users = self.ids_as_sent(person, entries["via"]).tolist()
+        items = self.shop.catalogue.vocabulary.names(variants_of(entries).tolist())
+        views = zip(entries["time"].tolist(), users, items, strict=True)
+        return Batch.of(Event("view", time, user=user, item=item) for time, user, item in views)
 
     def export(self, clock: int) -> Export:
         self._clicks = Counter[int]()

@@ -220,6 +220,7 @@ class Kafka(Section, frozen=True):
     checkpoint_seconds: Positive = 10.0
     patience_seconds: Positive = 120.0  # with a partition that nobody reads, before the others go ahead of it
     snapshot_mb: Positive = 16.0  # of journal between snapshots, at least
+    sampled_views: Count = 100_000  # a day, that every worker gets. The others go to their visitors' workers alone
     since: str | None = None  # for a new cluster: events that are already in Kafka and dated before this are left out
     skip_lost_input: bool = False  # go on although retention has removed unread events
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"

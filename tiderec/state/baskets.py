@@ -21,8 +21,17 @@ from tiderec.schema.kinds import Kind
 from tiderec.state.catalogue import add_gap, add_sale, begin_epoch, sales_to_change
 from tiderec.state.clock import up_to
 from tiderec.state.content import index_item
-from tiderec.state.history import remember
-from tiderec.state.influence import LEAST_HEARD, MAX_DAILY_KEPT, Act, count_people, daily_acts, is_one_person, weigh
+from tiderec.state.history import HistoryArrays, remember
+from tiderec.state.influence import (
+    LEAST_HEARD,
+    MAX_DAILY_KEPT,
+    Act,
+    PaceArrays,
+    count_people,
+    daily_acts,
+    is_one_person,
+    weigh,
+)
 from tiderec.state.prices import add_listed_price, add_paid_price
 from tiderec.state.refunds import add_refund, settle
 from tiderec.state.responses.counting import IS_RESPONSE, count_list, count_response
@@ -183,15 +192,22 @@ def _browse(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
     """Takes in a view or a cart. It touches no record, so every worker does the same with it."""
     time = up_to(step.clock, step.time)
     is_cart = step.kind == Kind.CART.value
-    history = shop.history if is_cart else shop.view_history
-    act = Act.CART.value if is_cart else Act.VIEW.value
-    weight = weigh(ingest.paces, history, step, time, act)
-    if daily_acts(ingest.paces, step.user, act) <= MAX_DAILY_KEPT:
-        remember(history, step, time, 0.0 if is_cart else 1.0, np.nan, weight < LEAST_HEARD)
+    weight = remember_browsing(ingest.paces, shop.history if is_cart else shop.view_history, step, time)
     _vet(shop, ingest, i64(step.item))
     if weight > 0:
         add_sale(shop.view_counts, step.item, time, weight, shop.state[0].epoch)
         shop.view_counts.sales[step.item].firsts += is_cart and weight == 1
+
+
+@inline
+def remember_browsing(paces: PaceArrays, history: HistoryArrays, step: Record, time: int) -> float:
+    """Adds a view or a cart to its history, and returns how much it counts for everyone else."""
+    is_cart = step.kind == Kind.CART.value
+    act = Act.CART.value if is_cart else Act.VIEW.value
+    weight = weigh(paces, history, step, time, act)
+    if daily_acts(paces, step.user, act) <= MAX_DAILY_KEPT:
+        remember(history, step, time, 0.0 if is_cart else 1.0, np.nan, weight < LEAST_HEARD)
+    return weight
 
 
 @inline

@@ -76,6 +76,7 @@ class Shop:
     def __init__(self, columns: ColumnStore, settings: Purchases) -> None:
         self.columns = columns
         self._settings = settings
+        self.share = 1.0  # of all shoppers, whose records are here. Only a cluster's worker has less
         self.catalogue = Catalogue(columns)
         self.history = History("history", self.catalogue.vocabulary, settings.history)
         self.views = Views(self.catalogue, settings.views)

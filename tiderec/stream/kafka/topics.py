@@ -10,6 +10,7 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 DEFAULT_PARTITIONS = 12
 
 _EXPIRING = {"cleanup.policy": "delete"}
+_FLEETING = _EXPIRING | {"retention.ms": DAY_MS, "segment.ms": DAY_MS // 24}
 _INPUT = _EXPIRING | {"message.timestamp.type": "LogAppendTime"}
 _COMPACTED = {
     "cleanup.policy": "compact",
@@ -23,6 +24,8 @@ LOST_WITHOUT = {
     "min.compaction.lag.ms": "a reader who is a little behind may miss a list or an answer that another has followed",
     "max.compaction.lag.ms": "what is erased may stay on the brokers' disks for longer than a day",
     "delete.retention.ms": "an erased id stays in its tombstone for as long as the brokers choose",
+    "retention.ms": "views, an erased person's too, stay for as long as the brokers choose",
+    "segment.ms": "views may stay for longer than a day, since retention leaves the open segment alone",
     "segment.bytes": "compaction, which leaves the open segment alone, may come later",
     "min.insync.replicas": "a message may be acknowledged while one broker alone has it",
 }
@@ -34,6 +37,7 @@ class Topics(NamedTuple):
     recommendations: str
     rejected: str
     journal: str  # every event, packed, in the one order in which all workers apply them
+    views: str  # those that only their visitors' owners read, by partition
     changelog: str  # users' records, by partition
     snapshots: str  # shared state and refitted models, in chunks
     cluster: str  # the charter, and where the snapshots are
@@ -53,6 +57,7 @@ class Topics(NamedTuple):
             self.recommendations: (partitions, _COMPACTED),
             self.rejected: (1, _EXPIRING),
             self.journal: (1, _COMPACTED),
+            self.views: (partitions, _FLEETING),
             self.changelog: (partitions, _COMPACTED),
             self.snapshots: (1, _COMPACTED),
             self.cluster: (1, _COMPACTED),

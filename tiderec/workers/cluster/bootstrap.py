@@ -90,11 +90,12 @@ def _found(context: Context, name: str, partitions: int, seeds: bool) -> Cluster
 def _check_counts(context: Context, partitions: int, counts: Mapping[str, int]) -> None:
     topics = context.topics
     check_partitions(context, partitions, counts[topics.events])
-    if counts[topics.changelog] < partitions:
-        raise ClusterError(
-            f"{topics.changelog} has {counts[topics.changelog]} partitions, and needs {partitions} like "
-            f"{topics.events}; run kafka-topics.sh --alter --topic {topics.changelog} --partitions {partitions}"
-        )
+    for topic in (topics.changelog, topics.views):
+        if counts[topic] < partitions:
+            raise ClusterError(
+                f"{topic} has {counts[topic]} partitions, and needs {partitions} like {topics.events}; "
+                f"run kafka-topics.sh --alter --topic {topic} --partitions {partitions}"
+            )
 
 
 def check_partitions(context: Context, partitions: int, found: int) -> None:

@@ -32,6 +32,23 @@ _KEYS_A_WRITE = 20_000
 _PARTITIONS = LOCAL + b"partition/"
 
 
+class Window(msgspec.Struct, array_like=True, frozen=True):
+    """The offsets of a partition's latest routed views, which its next owner takes in again.
+
+    It has two halves. Once the newer has enough views, the older is dropped.
+    """
+
+    start: int = 0
+    middle: int = 0
+    end: int = 0
+    newer: int = 0  # views
+
+    def extended(self, end: int, views: int, enough: int) -> "Window":
+        if self.newer >= enough:
+            return Window(self.middle, self.end, end, views)
+        return Window(self.start, self.middle, end, self.newer + views)
+
+
 class Marker(msgspec.Struct):
     """What is needed to go on from a checkpoint."""
 
@@ -40,6 +57,7 @@ class Marker(msgspec.Struct):
     version: int = 0
     merges: int = 0
     orders: int = 0  # how many versions of orders
+    views: dict[int, Window] = {}  # by partition
 
 
 class _Entry(NamedTuple):

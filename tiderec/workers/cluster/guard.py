@@ -60,8 +60,9 @@ class Guard:
         batch = pieces[0].batch if len(pieces) == 1 else Batch.concat(piece.batch for piece in pieces)
         return self._run(lambda engine: engine.apply(batch, is_remote))
 
-    def change(self, what: str, work: Callable[[Engine], None]) -> None:
-        """Makes any other change to the engine. If that raises, it is left out."""
+    def change(self, what: str, work: Callable[[Engine], None], size: int = 0) -> None:
+        """Makes any other change to the engine. If that raises, it is left out. `size` is the bytes that it holds."""
+        self._unsaved_bytes += size
         self._redo.append(partial(self._change_with_care, what, work))
         self._run(work)
 

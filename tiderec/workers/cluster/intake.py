@@ -14,11 +14,13 @@ from tiderec.stream.kafka.registry import RegistryDownError
 from tiderec.stream.kafka.transport import OffsetGoneError, Place, Record
 from tiderec.workers.cluster.context import Context, Every
 from tiderec.workers.cluster.inputs import Input
-from tiderec.workers.cluster.journal import Events, Journal, Mark, append
+from tiderec.workers.cluster.journal import Events, Mark, append
 from tiderec.workers.cluster.merge import ENTRY_EVENTS, merge
 from tiderec.workers.cluster.metadata import ClusterConfig
 from tiderec.workers.cluster.notices import publish_reject
 from tiderec.workers.cluster.order import Order
+from tiderec.workers.cluster.replica import Replica
+from tiderec.workers.cluster.views import Router
 
 _LINGER_MS = 20  # between entries that are neither full nor awaited
 _PLENTY = 2 * ENTRY_EVENTS  # messages in hand
@@ -33,16 +35,18 @@ class Intake:
         self,
         context: Context,
         config: ClusterConfig,
-        journal: Journal,
+        replica: Replica,
         places: Sequence[Place],
         partitions: Collection[int],
     ) -> None:
         """Of all the `places`, it reads those that go with these partitions of the users."""
         self._context = context
         self._config = config
-        self._journal = journal
+        self._replica = replica
+        journal = self._journal = replica.journal
         self._journal_state = journal.journal_state
         self.places = [place for place in places if place[1] % config.partitions in partitions]
+        self._router = Router(context, config.partitions, len(partitions) / config.partitions)
         self.order = Order(context, journal.journal_state, places)
         self.on_rejects: Callable[[list[Reject]], None] = lambda rejects: None
         self._reader = context.log.reader("inputs")
@@ -138,7 +142,8 @@ class Intake:
         starts = {place: inputs[place].start for place in marks}
         entry = Events(b"", now, now, starts, marks)
         if merged:
-            entry.batch = merged.batch.to_bytes() if len(merged.batch) else b""
+            if len(merged.batch):
+                self._router.fill(entry, merged.batch, self._replica.engine)
             entry.sent_ms = merged.oldest_ms
             entry.rejected = len(merged.rejects)
             entry.baskets = merged.baskets

@@ -35,6 +35,16 @@ class Events(msgspec.Struct, tag=True):
     marks: dict[Place, Mark] = {}
     rejected: int = 0
     baskets: list[str] = []  # the users whose events came together in one message, so that no more are awaited
+    routed: dict[int, int] = {}  # by partition of the `views` topic: its end, once the views that are left out were in
+    routed_views: int = 0  # how many those are
+
+
+class Sums(msgspec.Struct, tag=True):
+    """What the views between these offsets of the `views` topic add to each item's counts."""
+
+    sums: bytes  # of VIEW_SUM
+    starts: dict[int, int]
+    ends: dict[int, int]
 
 
 class Saved(msgspec.Struct, tag=True):
@@ -112,6 +122,7 @@ class AudiencePart(msgspec.Struct, tag=True):
 
 Entry = (
     Events
+    | Sums
     | Saved
     | Fitted
     | Configured
@@ -133,14 +144,22 @@ class JournalState(msgspec.Struct):
     stamp_ms: int = 0  # the latest
     marks: dict[Place, Mark] = {}
     saved: dict[int, int] = {}  # by partition, the position of its latest checkpoint
+    summed: dict[
+        int, int
+    ] = {}  # by partition of the `views` topic, once any has had views: the offset that sums have reached
 
     def admit(self, entry: Entry) -> bool:
-        """Events count only if they start where the journal has got to, so each counts once, whoever sends it."""
+        """An entry counts only if it starts where the journal has got to, so nothing counts twice, whoever sends it."""
         if isinstance(entry, Events):
             if any(self.offset(place) != start for place, start in entry.starts.items()):
                 return False
             self.marks |= entry.marks
             self.stamp_ms = max(self.stamp_ms, entry.stamp_ms)
+            self.summed |= {one: 0 for one in entry.routed if one not in self.summed}
+        elif isinstance(entry, Sums):
+            if any(start < self.summed.get(one, 0) for one, start in entry.starts.items()):
+                return False
+            self.summed |= entry.ends
         elif isinstance(entry, Saved):
             self.saved |= {one: max(self.saved.get(one, 0), entry.position) for one in entry.partitions}
         return True

@@ -34,7 +34,7 @@ def lead(context: Context, config: ClusterConfig, replica: Replica, background: 
     while True:
         for family in list(replica.engine.counters.domains):
             if family in replica.progress.refit_at or family in replica.engine.due_refits():
-                yield from _refit(context, replica, family, len(replica.owned) / config.partitions, background)
+                yield from _refit(context, replica, family, background)
         if _is_snapshot_due(context, config, replica, metadata.snapshot):
             replica.checkpoint()
             enter(context, (yield from upload_snapshot(context, replica.progress)))
@@ -50,10 +50,10 @@ def lead(context: Context, config: ClusterConfig, replica: Replica, background: 
             yield
 
 
-def _refit(context: Context, replica: Replica, family: str, share: float, background: Background) -> Steps[None]:
+def _refit(context: Context, replica: Replica, family: str, background: Background) -> Steps[None]:
     began = replica.position
     log.info("refit begun", extra={"feed": family, "position": began})
-    fitting = background(_begin_refit(replica, family, share))
+    fitting = background(_begin_refit(replica, family))
     while not fitting.done():
         yield
     blob = yield from blobs.upload(context, replica.position, blobs.cut(fitting.result()))
@@ -63,10 +63,10 @@ def _refit(context: Context, replica: Replica, family: str, share: float, backgr
         yield
 
 
-def _begin_refit(replica: Replica, family: str, share: float) -> Callable[[], bytes]:
+def _begin_refit(replica: Replica, family: str) -> Callable[[], bytes]:
     replica.guard.close_baskets()
     try:
-        return replica.engine.begin_shared_refit(family, share)
+        return replica.engine.begin_shared_refit(family)
     except NOT_THE_INPUT:
         raise
     except Exception:

@@ -16,16 +16,28 @@ from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Recommendations
+from tiderec.state.routed_views import VIEW_SUM
 from tiderec.state.store import BY_USER, SHARED, Changes, Source
 from tiderec.stream.codec import Reject, encode
 from tiderec.workers.cluster import blobs, changelog
 from tiderec.workers.cluster.context import Context, GoneError, Steps, pack, unpack
 from tiderec.workers.cluster.guard import NOT_THE_INPUT, Guard, Piece
-from tiderec.workers.cluster.journal import Configured, Entry, Events, Fitted, Journal, JournalState, Saved, append
+from tiderec.workers.cluster.journal import (
+    Configured,
+    Entry,
+    Events,
+    Fitted,
+    Journal,
+    JournalState,
+    Saved,
+    Sums,
+    append,
+)
 from tiderec.workers.cluster.metadata import ClusterConfig
 from tiderec.workers.cluster.notices import publish_reject
 from tiderec.workers.cluster.output import send_list
 from tiderec.workers.cluster.partitions import partitions_of
+from tiderec.workers.cluster.views import Inbox
 from tiderec.workers.commits import CommitPolicy
 
 PROGRESS_KEY = SHARED + b"cluster"
@@ -48,6 +60,7 @@ class Progress(msgspec.Struct):
     baseline: str = ""  # the name of the one that it follows from, in a cluster that has been upgraded
     events_until: int = 0  # the position after the latest events
     forgetting: tuple[int, int] | None = None  # a position, and the count of marks then: see `_forget_spent_ids`
+    heard: dict[int, int] = {}  # by partition of the `views` topic, the offset up to which it holds the latest
 
 
 def stored_progress(context: Context) -> Progress | None:
@@ -82,6 +95,7 @@ class Replica:
         self.guard = Guard(context.store, self._open_engine)
         self.progress = Progress(since.journal_state) if since else stored_progress(context) or Progress()
         self.journal = Journal(context, self.progress.journal_state)
+        self.inbox = Inbox(context, self.guard, config.partitions, owned, self.progress.heard)
         self._owned_from = np.array([owned.get(partition, _NEVER) for partition in range(self.partition_count)])
         self._answers: list[Recommendations] = []  # and the other lists that events bring at once
         self._unpublished: list[Recommendations] = []
@@ -101,11 +115,17 @@ class Replica:
             self.guard.change("going back", lambda engine: engine.rewind(since.ids, since.merges, since.orders))
 
     def _open_engine(self, source: Source) -> Engine:
-        engine = Engine(self._founded_with, source, publish=bool(self.owned), schedules_refits=False)
+        share = len(self.owned) / self.partition_count
+        engine = Engine(self._founded_with, source, publish=bool(self.owned), schedules_refits=False, share=share)
         engine.fires_timers = False
         engine.around_list = self._making_list
         engine.hand_over = self._handovers.append
+        engine.send_views_on = self._send_views_on
         return engine
+
+    def _send_views_on(self, views: Batch) -> None:
+        if self.progress.journal_state.summed:  # else no view has ever been routed
+            self.inbox.moved.append(views)
 
     @property
     def engine(self) -> Engine:
@@ -123,17 +143,21 @@ class Replica:
         self.engine.counters.version = max(self.engine.counters.version, version)
 
     def apply(self, entries: list[tuple[int, Entry]]) -> None:
-        kinds = Events if self._is_rerun else Events | Fitted | Configured
+        kinds = Events if self._is_rerun else Events | Sums | Fitted | Configured
         for _, group in groupby((pair for pair in entries if isinstance(pair[1], kinds)), self._run_of):
             offset, entry = (run := [*group])[0]
             if isinstance(entry, Fitted):
                 self._adopt(offset, entry)
+            elif isinstance(entry, Sums):
+                self.is_dirty = True
+                sums = np.frombuffer(entry.sums, VIEW_SUM)
+                self.guard.change("counting views", partial(Engine.add_view_sums, sums=sums), sums.nbytes)
             elif isinstance(entry, Configured):
                 self.is_dirty = True
                 self.guard.change("a change of settings", partial(_configure, entry))
                 log.info("settings changed", extra={"settings": entry.settings, "position": offset})
             else:
-                self._take(cast(list[tuple[int, Events]], run))
+                self._take_with_views(cast(list[tuple[int, Events]], run))
         if not self._is_rerun:
             self._forget_spent_ids()
 
@@ -161,10 +185,23 @@ class Replica:
         offset, entry = pair
         return sum(start <= offset for start in self.owned.values()) if isinstance(entry, Events) else -1 - offset
 
+    def _take_with_views(self, run: list[tuple[int, Events]]) -> None:
+        """Takes in some entries, and after each the views that it has sent to our partitions."""
+        first = 0
+        for at, (offset, entry) in enumerate(run):
+            if ends := {one: end for one, end in entry.routed.items() if self.owned.get(one, _NEVER) <= offset}:
+                self._take(run[first : at + 1])
+                self.inbox.take(ends)
+                self.is_dirty |= self.engine.unsaved > 0
+                first = at + 1
+        self._take(run[first:])
+
     def _take(self, run: list[tuple[int, Events]]) -> None:
         if count := sum(entry.rejected for _, entry in run):
             self.is_dirty = True
             self.guard.change("counting rejects", lambda engine: engine.count_rejected(count))
+        if routed := sum(entry.routed_views for _, entry in run):
+            self.guard.change("counting views", lambda engine: engine.count_routed(routed))
         if not (run := [pair for pair in run if pair[1].batch]):
             return
         pieces = [Piece(Batch.from_bytes(one.batch), one.batch, partial(self._set_aside, at)) for at, one in run]
@@ -183,7 +220,7 @@ class Replica:
     def _note(self, offset: int, entry: Events, batch: Batch) -> None:
         self._baskets += entry.baskets if self.owned and not self._is_rerun else ()
         counts = np.bincount(batch.rows["kind"], minlength=len(Kind))
-        if counts[Kind.TICK] < len(batch):
+        if counts[Kind.TICK] < len(batch) or entry.routed_views:
             self.heard_ms = self._context.now_ms()
         if counts[Kind.REFIT]:
             self.progress.refit_at = dict.fromkeys(self.engine.counters.domains, offset)
@@ -248,6 +285,8 @@ class Replica:
             now = self._context.now_ms()
             append(self._context, Events(Batch.of([event]).to_bytes(), now, now))
         self._handovers.clear()
+        if self.inbox.moved:
+            self.inbox.send_moved()
         self.on_lists(self._answers + self._unpublished)
         self._answers = []
         self._unpublished = []
@@ -257,6 +296,7 @@ class Replica:
         context = self._context
         self.guard.close_baskets()  # a record may move to another worker, but an open basket cannot
         self.publish()
+        self.inbox.send_sums()
         if self.position == self._saved_at:  # a marker covers these records already, so they must not precede lists
             context.log.flush()
         engine = self.engine
@@ -270,7 +310,7 @@ class Replica:
             shared[PROGRESS_KEY] = pack(self.progress)
         shared |= context.compaction.owe() if self.has_erased else {}
         counts = engine.id_count, engine.counters.version, engine.sign_ins.count, engine.arrivals.orders.count
-        marker = changelog.Marker(self.progress.journal_state, *counts)
+        marker = changelog.Marker(self.progress.journal_state, *counts, self.inbox.windows)
         changelog.save(context, ours, marker, shared)
         self.guard.committed(changes if self._is_rerun else {})
         if ours:
@@ -295,11 +335,12 @@ class Replica:
         self.owned = {partition: start for partition, start in self.owned.items() if partition in partitions}
         self._owned_from[[one not in self.owned for one in range(self.partition_count)]] = _NEVER
         self.journal = Journal(self._context, self.progress.journal_state, "stand-in")
+        self.inbox.read_apart("stand-in views")
         self.on_applied = lambda batch, sent_ms: None
 
     def drop_output(self) -> None:
         """Forgets what it would have published."""
-        for pending in (self._answers, self._unpublished, self._handovers, self._baskets):
+        for pending in (self._answers, self._unpublished, self._handovers, self._baskets, self.inbox.moved):
             pending.clear()
 
 

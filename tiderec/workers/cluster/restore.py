@@ -56,11 +56,13 @@ def _attempt(context: Context, config: ClusterConfig, partitions: Collection[int
             context, config, positions, since=min(markers.values(), key=lambda one: one.journal_state.position)
         )
         rerun.raise_version(version)
+        yield from rerun.inbox.catch_up()
         yield from rerun.run_to(position)
         version = rerun.engine.counters.version
 
     replica = Replica(context, config, dict.fromkeys(partitions, position))
     replica.raise_version(version)
+    yield from replica.inbox.catch_up()
     if partitions:  # a sweep may have been due
         replica.guard.change("a sweep", Engine.sweep_soon)
         yield from replica.engine.ledger.recount()

@@ -14,7 +14,7 @@ from tiderec.workers.cluster import bootstrap
 from tiderec.workers.cluster.changelog import drop_others
 from tiderec.workers.cluster.context import Context, Every, GoneError, Steps
 from tiderec.workers.cluster.intake import Intake
-from tiderec.workers.cluster.journal import Configured, Entry, Journal, Ready, append
+from tiderec.workers.cluster.journal import Configured, Entry, Ready, append
 from tiderec.workers.cluster.leader import Background, lead
 from tiderec.workers.cluster.metadata import ClusterConfig
 from tiderec.workers.cluster.output import Mender
@@ -145,7 +145,7 @@ class Worker:
         """Takes turns with the stand-in, if there is one."""
         if self._stand_in:
             self._stand_in.replica.stand_in_for(partitions)
-            intake = self._new_intake(config, self._stand_in.replica.journal, self._survey(config), partitions)
+            intake = self._new_intake(config, self._stand_in.replica, self._survey(config), partitions)
         with closing(restore(self.context, config, partitions)) as restoring:
             while True:
                 if self._stand_in and not self._stand_in.step(intake, self.questions):
@@ -164,7 +164,7 @@ class Worker:
         """
         context = self.context
         journal = replica.journal
-        intake = self._new_intake(config, journal, self._survey(config), replica.owned)
+        intake = self._new_intake(config, replica, self._survey(config), replica.owned)
         leading = lead(context, config, replica, self._background) if 0 in replica.owned else iter(())
         if watcher := self._watcher:
             replica.on_applied = watcher.applied
@@ -194,7 +194,7 @@ class Worker:
             if report.is_due():
                 self._report(replica, intake)
             if survey.is_due() and (places := self._survey(config)) != list(intake.order.ends):
-                intake = self._new_intake(config, journal, places, replica.owned)
+                intake = self._new_intake(config, replica, places, replica.owned)
             if not replica.owned and spare.is_due():
                 yield from drop_others(context, config.partitions, ())
 
@@ -231,9 +231,9 @@ class Worker:
         return [(topic, partition) for topic, count in counts.items() for partition in range(count)]
 
     def _new_intake(
-        self, config: ClusterConfig, journal: Journal, places: list[Place], partitions: Collection[int]
+        self, config: ClusterConfig, replica: Replica, places: list[Place], partitions: Collection[int]
     ) -> Intake:
-        self.intake = Intake(self.context, config, journal, places, partitions)
+        self.intake = Intake(self.context, config, replica, places, partitions)
         if self._watcher:
             self.intake.on_rejects = self._watcher.rejected
         return self.intake

@@ -87,6 +87,7 @@ class Ranker(PurchaseModel):
             self._learner,
             self._next_items.arrays,
             effort,
+            self.shop.share,
         )
 
     def make_room(self) -> None:

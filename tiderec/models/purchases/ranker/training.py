@@ -52,9 +52,16 @@ class Trainer(NamedTuple):
 
 
 def new_trainer(
-    work: Workspace, intervals: IntervalTablesArrays, hits: Hits, learner: Learner, next_items: NextItems, effort: float
+    work: Workspace,
+    intervals: IntervalTablesArrays,
+    hits: Hits,
+    learner: Learner,
+    next_items: NextItems,
+    effort: float,
+    share: float,
 ) -> Trainer:
-    paces = Pace(effort, 3000, 0.5, BASKET), Pace(effort, 4000, 1.0, CART), Pace(effort, 6000, 1.0, VIEW)
+    """A worker meets only its `share` of the baskets, but the whole sample of views, of which it takes as much."""
+    paces = Pace(effort, 3000, 0.5, BASKET), Pace(effort, 4000, 1.0, CART), Pace(effort * share, 6000, 1.0, VIEW)
     scratch = np.zeros(8 * MAX_BASKET_LINES, np.int32), np.zeros(16, LINE)
     return Trainer(work, intervals, hits, learner, next_items, paces, *scratch)
 
