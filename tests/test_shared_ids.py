@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from tests.worlds import ask, buy, command, devices, feed, ids, in_order, trained
+from tests.social.worlds import REFIT, rate, visit
+from tests.worlds import ask, buy, command, devices, feed, follow, ids, in_order, trained
 
 
 def guests(count, whole_days=False):
@@ -85,3 +86,79 @@ def test_repeats_count_less_and_less_and_a_flood_is_not_kept():
     assert shop.views.counts.sales["total"].sum() < 510
     feed(host, [command("erase", 2, user=user) for user in ("ann", "bot")])
     assert not shop.paces.arrays.cells["tag"].any()
+
+
+def fashions():
+    """Each newcomer follows one of six stars, who soon go out of fashion, and someone who came a little earlier."""
+    draw = random.Random(0)
+    stars = [follow(f"u{at}", f"star-{at // 100}-{draw.randrange(6)}", at / 100) for at in range(2000)]
+    friends = [follow(f"u{at}", f"u{at - 1 - draw.randrange(40)}", at / 100) for at in range(40, 2000)]
+    return in_order(stars + friends)
+
+
+FOLLOW_FLOODS = {
+    "a few dozen": [("follow", f"junk-{at}") for at in range(45)],
+    "thousands": [("follow", f"junk-{at}") for at in range(3000)],
+    "everyone": [("follow", f"u{at}") for at in range(1900)],
+    "one again and again": [("follow", "junk"), ("unfollow", "junk")] * 1500 + [("follow", "junk")],
+    "each in turn": [(type, f"junk-{at}") for at in range(1500) for type in ("follow", "unfollow")],
+}
+
+
+@pytest.mark.parametrize("seconds_apart", [0, 1])
+@pytest.mark.parametrize("flood", FOLLOW_FLOODS)
+def test_one_ids_follows_do_not_take_over_other_peoples_lists(flood, seconds_apart):
+    def lists():
+        return [set(ids(ask(host, user, feed="follows"))) for user in ("stranger", "u1950", "u1970", "u1990")]
+
+    acts = enumerate(FOLLOW_FLOODS[flood])
+    events = [follow("bot", target, 20 + at * seconds_apart / 86_400, type) for at, (type, target) in acts]
+    host = trained([*fashions(), {"type": "tick", "time": events[-1]["time"]}])
+    before = lists()
+    feed(host, events)
+    assert ask(host, "stranger", feed="follows").model == "ranker"
+    assert min(len(old & new) for old, new in zip(before, lists(), strict=True)) >= 7
+
+
+def opinions():
+    """People rate twelve of 60 items each. The higher an item's number, the better they like it."""
+    draw = random.Random(0)
+    pairs = [(f"u{user}", item) for user in range(200) for item in draw.sample(range(60), 12)]
+    draw.shuffle(pairs)
+    return [(user, f"i{item}", min(max(round(1.5 + item / 20 + draw.gauss(0, 0.7)), 1), 5)) for user, item in pairs]
+
+
+VALUE_FLOODS = {
+    "items of its own": [(f"junk-{at}", 5) for at in range(5000)],
+    "off the scale": [(f"junk-{at}", 19) for at in range(5000)],
+    "again and again": [(f"i{59 * (at // 2 % 2)}", (1, 19)[at % 2]) for at in range(5000)],
+}
+
+
+@pytest.mark.parametrize("flood", VALUE_FLOODS)
+@pytest.mark.parametrize(
+    ("name", "model"), [("ratings", "social"), ("ratings", "pmf"), ("sites", "log-normal"), ("sites", "pfm")]
+)
+def test_one_ids_ratings_or_visits_do_not_take_over_a_strangers_list(name, model, flood):
+    def said(user, item, value):
+        return rate(user, item, value) if name == "ratings" else visit(user, item, 2**value)
+
+    host = trained([*(said(*one) for one in opinions()), REFIT], **{f"models__{name}": model})
+    before = ask(host, "stranger", feed=name)
+    for events in ([said("bot", *one) for one in VALUE_FLOODS[flood]], [REFIT]):
+        feed(host, events)
+        after = ask(host, "stranger", feed=name)
+        assert len(set(ids(before)) & set(ids(after))) >= 8
+        assert after.items[0].score == pytest.approx(before.items[0].score, rel=0.05 if name == "ratings" else 0.3)
+
+
+def test_an_item_that_one_person_has_rated_is_listed_to_nobody_else():
+    def lists():
+        wishes = [{"feed": "ratings"}, {"feed": "ratings", "user": "cy"}, {"feed": "similar", "items": ["tea"]}]
+        return ["diary" in ids(ask(host, **one)) for one in wishes]
+
+    host = trained([*(rate(user, "tea", 3) for user in ("ann", "bob", "cy")), *[rate("ann", "diary", 5)] * 3])
+    assert not any(lists())
+    assert ids(ask(host, "cy", feed="ratings", candidates=["diary"])) == ["diary"]
+    feed(host, [rate("bob", "diary", 4)])
+    assert all(lists())

@@ -63,7 +63,9 @@ def test_candidates_are_scored_whoever_and_whatever_they_are():
 def test_reasons_give_an_average_only_of_a_crowd():
     crowd = [rate(f"u{n}", "known", value) for n, value in enumerate([5, 5, 4, 4, 1])]
     host = trained([*crowd, rate("u4", "known", 4), rate("u0", "rare", 2), tag("u0", "tagged", "fine")])
-    assert {entry.id: entry.reason for entry in ask(host, "a stranger").items} == {
+    assert {
+        entry.id: entry.reason for entry in ask(host, "a stranger", candidates=["known", "rare", "tagged"]).items
+    } == {
         "known": "rated 4.4 on average by 5 people",
         "rare": "rated by 1 person",
         "tagged": "not rated yet",

@@ -80,7 +80,7 @@ class FeedbackDomain(FeedbackLists):
         while schedule["rescale_at"] < schedule["values"] + len(places):
             place = places[schedule["rescale_at"] - schedule["values"]]
             self._ingest(steps[done:place])
-            self.feedback.rescale(steps["value"][place])
+            self.feedback.rescale(steps[place : place + 1])
             self._ingest(steps[place : place + 1])
             self._fit_if_infant(int(schedule["rescale_at"]))
             schedule["rescale_at"] += 1 + min(schedule["rescale_at"] // 16, 100_000)

@@ -53,7 +53,7 @@ class Follows(Domain):
 
     def learn(self, start: int, stop: int, clock: int) -> None:
         if stop > start:
-            self.models.ingest(ingest_loop, self.graph.arrays, (self.graph.follows.arrays, self._steps[start:stop]))
+            self.models.ingest(ingest_loop, self.graph.arrays, self.graph.intake(self._steps[start:stop]))
 
     def barred(self, wanted: Filter) -> Array:
         return self.graph.hidden.data[: self.vocabulary.index.size]

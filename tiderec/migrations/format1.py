@@ -10,7 +10,6 @@ import numpy as np
 from tiderec.domains import Domain
 from tiderec.domains.follows import Follows
 from tiderec.domains.purchases import Purchases
-from tiderec.people.store import recast
 from tiderec.schema import settings as configuration
 from tiderec.schema.kinds import Kind
 from tiderec.state.clock import WITNESSES
@@ -18,7 +17,7 @@ from tiderec.state.columns import Column, ColumnStore
 from tiderec.state.cuts import stamp_of
 from tiderec.state.edges import EDGE, FOLLOWERS, FOLLOWING
 from tiderec.state.graph import Graph
-from tiderec.state.manifest import Layout, Manifest, StoredModel
+from tiderec.state.manifest import Layout, Manifest, StoredModel, recast
 from tiderec.state.ragged import SPAN, Ragged, spread_out
 from tiderec.state.records import HEAD, STORED_LINE, Parts, tag_of
 from tiderec.state.shop import Shop

@@ -16,11 +16,11 @@ from tiderec.migrations import format1
 from tiderec.people.impressions import CarriedSums, Sights
 from tiderec.people.people import Parcel, parcel_event
 from tiderec.people.purchases import Orders, in_order_of_purchase
-from tiderec.people.store import recast
 from tiderec.schema.arms import arm_of
 from tiderec.schema.events import Event
 from tiderec.state.columns import Column, ColumnStore
 from tiderec.state.keys import as_spans, key_of, keys_of
+from tiderec.state.manifest import recast
 from tiderec.state.records import HEAD, LINE, STORED_LINE, ItemList, Parts, take_apart
 from tiderec.state.responses.fatigue import WITHIN_VISIT
 from tiderec.state.seen_ids import SeenIds

@@ -10,12 +10,13 @@ import numpy as np
 from tiderec.compiled.numerics import Array
 from tiderec.domains.export import Export, Note, Rows, ids, in_parts
 from tiderec.experiments.record import CLICK
-from tiderec.people.store import Facts, ShopStore, count_equal, fact_hashes, recast
+from tiderec.people.store import Facts, ShopStore, count_equal, fact_hashes
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event, format_time
 from tiderec.schema.kinds import Kind
 from tiderec.state.history import ENTRY, History
 from tiderec.state.keys import key_of, keys_of
+from tiderec.state.manifest import recast
 from tiderec.state.variants import variants_of
 
 

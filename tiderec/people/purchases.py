@@ -10,11 +10,12 @@ from tiderec.compiled.jit import kernel
 from tiderec.compiled.numerics import Array
 from tiderec.domains.export import Export, Note, Rows, ids
 from tiderec.domains.shop_export import everyones_lines, facts_of_lines
-from tiderec.people.store import Facts, ShopStore, recast
+from tiderec.people.store import Facts, ShopStore
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import RANGES, format_time
 from tiderec.schema.kinds import Kind
 from tiderec.state.keys import keys_of
+from tiderec.state.manifest import recast
 from tiderec.state.records import LINE, STORED_LINE, ItemList
 from tiderec.state.refunds import apply_all, is_part_cell, is_refund_cell, refunds_of
 from tiderec.state.shop import ShopArrays

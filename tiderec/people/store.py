@@ -106,14 +106,6 @@ class ShopStore(PersonalStore):
         return self.purchases.shop
 
 
-def recast(rows: Array, dtype: np.dtype) -> Array:
-    """The rows in another layout. A field that they lack is 0."""
-    cast = np.zeros(len(rows), dtype)
-    for name in set(rows.dtype.names or ()) & set(dtype.names or ()):
-        cast[name] = rows[name]
-    return cast
-
-
 def count_equal(held: Array, asked: Array) -> Array:
     """How often each of the asked numbers occurs among the held ones."""
     held = np.sort(held)

@@ -30,6 +30,7 @@ from tiderec.state.influence import (
     count_people,
     daily_acts,
     is_one_person,
+    repeats_in,
     weigh,
 )
 from tiderec.state.prices import add_listed_price, add_paid_price
@@ -150,9 +151,9 @@ def _take(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) 
         _take_facts(shop, ingest, stated, step)
     ingest.outdated[0].is_listing = step.kind == Kind.ITEM.value
     if shop.responses.lists.written[0] and IS_RESPONSE[step.kind]:
-        count_response(shop, step, up_to(step.clock, step.time))
+        count_response(shop, ingest.paces, step, up_to(step.clock, step.time))
     if step.kind == Kind.SHOWN.value:
-        count_list(shop, ingest.intake, ingest.facts.product, step, up_to(step.clock, step.time))
+        count_list(shop, ingest, step, up_to(step.clock, step.time))
     elif step.kind == Kind.ITEM.value:
         shop.doubted[step.item] = False
         if step.price == ingest.facts.price[step.item] and not step.variant:
@@ -204,7 +205,7 @@ def remember_browsing(paces: PaceArrays, history: HistoryArrays, step: Record, t
     """Adds a view or a cart to its history, and returns how much it counts for everyone else."""
     is_cart = step.kind == Kind.CART.value
     act = Act.CART.value if is_cart else Act.VIEW.value
-    weight = weigh(paces, history, step, time, act)
+    weight = weigh(paces, step.user, time, act, 1, repeats_in(history, step, time, act))
     if daily_acts(paces, step.user, act) <= MAX_DAILY_KEPT:
         remember(history, step, time, 0.0 if is_cart else 1.0, np.nan, weight < LEAST_HEARD)
     return weight
@@ -223,7 +224,8 @@ def _vet(shop: ShopArrays, ingest: IngestArrays, item: int) -> None:
 @inline
 def _buy(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
     time = up_to(step.clock, step.time)
-    weight = weigh(ingest.paces, shop.history, step, time, Act.PURCHASE.value)
+    repeats = repeats_in(shop.history, step, time, Act.PURCHASE.value)
+    weight = weigh(ingest.paces, step.user, time, Act.PURCHASE.value, 1, repeats)
     if step.slot:
         _add_line(shop, ingest, step, weight)
     if weight > 0:

@@ -7,10 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.compiled.jit import inline
-from tiderec.compiled.numerics import Array, Record, f32
+from tiderec.compiled.numerics import Array, Record, f32, i64
 from tiderec.compiled.observers import Hook
 from tiderec.compiled.references import by_reference
 from tiderec.state.columns import ColumnStore, view
+from tiderec.state.influence import (
+    ANY_ACT,
+    LEAST_HEARD,
+    LEAST_PEOPLE,
+    REPEAT_MS,
+    PaceArrays,
+    Paces,
+    weigh,
+    within_shares,
+)
 from tiderec.state.relations import BY_OTHER, BY_USER, Relation, RelationArrays, put
 from tiderec.state.scale import SCALE, measure
 from tiderec.state.top_rows import TopRows, new_top_rows, promote
@@ -33,14 +43,20 @@ STEP = np.dtype(
         ("millisecond", "<u4"),
     ]
 )
-Change = tuple[Record, float, float]
+Change = tuple[Record, float, float, bool]
+"""A step, its cell's value before and after, and whether it may teach anything that is shared."""
+
+_MOST_REPEATS = 1000
 _SCALE_SAMPLE = 16_384
+_NO_STEPS = np.zeros(0, STEP)
 
 
 @by_reference
 class FeedbackArrays(NamedTuple):
     matrices: tuple[RelationArrays, RelationArrays, RelationArrays]  # by relation
     others_visible: tuple[Array, Array, Array]
+    user_keys: Array
+    paces: PaceArrays
     users_visible: Array
     words_visible: Array
     top: TopRows  # the items with the most raters or visitors
@@ -63,6 +79,7 @@ class Feedback:
         self.links = Relation(f"{name}.links", self.users, self.linked)
         self.tags = Relation(f"{name}.tags", self.users, self.items)
         self.relations = self.values, self.links, self.tags
+        self._paces = Paces(columns, f"{name}.paces")
         self._top = new_top_rows(columns, f"{name}.leaders")
         self.scale = columns.column(f"{name}.scale", SCALE, length=1).data
         if not self.scale["spread"][0]:
@@ -73,6 +90,8 @@ class Feedback:
         return FeedbackArrays(
             (self.values.arrays, self.links.arrays, self.tags.arrays),
             (self.items.visible.data, self.linked.visible.data, self.items.visible.data),
+            self.users.keys,
+            self._paces.arrays,
             self.users.visible.data,
             self.words.visible.data,
             TopRows(*(column.data for column in self._top)),
@@ -86,11 +105,18 @@ class Feedback:
             if len(own := np.flatnonzero(steps["relation"] == number)):
                 steps["cell"][own] = relation.place(*(steps[field][own] for field in ("user", "other", "label")))
 
-    def rescale(self, *coming: float) -> None:
-        """Measures the scale on an even sample of the values, and on any that are about to join them."""
+    def rescale(self, coming: Array = _NO_STEPS) -> None:
+        """Measures the scale on an even sample of the values, and on any steps that are about to join them."""
         cells = self.values.cells[:: len(self.values.cells) // _SCALE_SAMPLE + 1]
-        values = cells["value"][cells["ends"][:, BY_USER] > 0]
-        self.scale[0] = measure(np.append(values, coming), self.counts)
+        users = cells["ends"][:, BY_USER]
+        values = np.append(cells["value"][users > 0], coming["value"])
+        users = np.append(users[users > 0], coming["user"])
+        kept = within_shares(users)
+        self.scale[0] = measure(values[kept], users[kept], self.counts)
+
+    def may_list(self, items: Array) -> Array:
+        """Those of the items that enough people have rated or visited to be listed to others."""
+        return items[self.values.heads(BY_OTHER)["count"][items] >= LEAST_PEOPLE]
 
     def steps_for(self, relation: int, cells: Array) -> Array:
         """Returns the steps that would make these cells again."""
@@ -115,6 +141,7 @@ class Feedback:
             words = np.setdiff1d(tags["label"], self.tags.cells["label"])
         for word in words.tolist():
             self.words.erase(word)
+        self._paces.forget(self.users.keys.item(user))
         self.users.erase(user)
         self.rescale()
 
@@ -138,12 +165,32 @@ def apply_step(feedback: FeedbackArrays, step: Record) -> tuple[float, float]:
     return before, after
 
 
+@inline
+def _is_heard(feedback: FeedbackArrays, step: Record) -> bool:
+    """Weighs a step before it is applied. A count that grows is one act, since it weighs by its logarithm."""
+    cell = feedback.matrices[step.relation].cells[step.cell]
+    is_known = cell.ends[BY_USER] > 0
+    time = _time_of(step)
+    if not feedback.counts:
+        is_repeat = is_known and time - _time_of(cell) < REPEAT_MS
+        cell.repeats = min(cell.repeats + 1, _MOST_REPEATS) if is_repeat else 0
+    acts = i64(not (is_known and feedback.counts))
+    user = feedback.user_keys[step.user]
+    return weigh(feedback.paces, user, time, ANY_ACT, acts, float(cell.repeats)) >= LEAST_HEARD
+
+
+@inline
+def _time_of(dated: Record) -> int:
+    return i64(dated.second) * 1000 + i64(dated.millisecond)
+
+
 def ingest_loop(observe: Hook) -> Callable[..., None]:
-    """Models see each step just after it is applied, with its cell's value before and after."""
+    """Models see each step just after it is applied, as a `Change`."""
 
     def ingest(feedback: FeedbackArrays, steps: Array, models: tuple) -> None:
         for step in steps:
+            is_heard = _is_heard(feedback, step)
             before, after = apply_step(feedback, step)
-            observe(feedback, (step, before, after), models)
+            observe(feedback, (step, before, after, is_heard), models)
 
     return ingest

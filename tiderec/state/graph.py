@@ -17,6 +17,7 @@ from tiderec.schema.kinds import Kind
 from tiderec.state.columns import ColumnStore, view
 from tiderec.state.cuts import CutArrays, Cuts, cut_between, last_cut, stamp_of
 from tiderec.state.edges import EDGE, FOLLOWERS, FOLLOWING, FollowArrays, FollowIndex, follow_of, link, unlink
+from tiderec.state.influence import ANY_ACT, LEAST_HEARD, REPEAT_MS, PaceArrays, Paces, weigh, within_shares
 from tiderec.state.keys import key_of, keys_of
 from tiderec.state.ragged import SPAN, Ragged, RaggedArrays, cells_of, size_of
 from tiderec.state.top_rows import TopRows, new_top_rows, promote
@@ -49,6 +50,14 @@ class GraphArrays(NamedTuple):
     visible: Array  # the last account that an event has named
 
 
+class Intake(NamedTuple):
+    """Steps to take in, with the arrays that only this needs, and that no list therefore loads."""
+
+    index: FollowArrays
+    paces: PaceArrays
+    steps: Array
+
+
 class Graph:
     """Owns the arrays of a `GraphArrays`."""
 
@@ -61,6 +70,7 @@ class Graph:
         )
         self.follows = FollowIndex(columns)
         self.cuts = Cuts(columns)
+        self._paces = Paces(columns, "graph.paces")
         self.hidden = self.accounts.column("unavailable", bool)
         self.hidden_stamps = self.accounts.column("unavailable-stamps", np.int64)
         self._mutual = self.accounts.column("mutual", np.int32)
@@ -77,6 +87,9 @@ class Graph:
         )
         top = TopRows(*(column.data for column in self._top))
         return GraphArrays(*edges, self._mutual.data, top, self.accounts.keys, self.accounts.visible.data)
+
+    def intake(self, steps: Array) -> Intake:
+        return Intake(self.follows.arrays, self._paces.arrays, steps)
 
     def steps_of(self, batch: Batch, nameless: Array) -> Array:
         """Enrols the accounts, but not the target of an event that is marked `nameless`."""
@@ -119,7 +132,7 @@ class Graph:
         """Applies steps to the graph, with no model looking on."""
         if len(steps):
             self.make_room(steps)
-            compile_loop(ingest_loop, ())(self.arrays, (self.follows.arrays, steps), ())
+            compile_loop(ingest_loop, ())(self.arrays, self.intake(steps), ())
 
     def cells_of(self, lists: Ragged) -> tuple[Array, Array]:
         """Every edge of these lists, with the account whose list it is in."""
@@ -141,13 +154,19 @@ class Graph:
         return steps[np.argsort(steps["time"], kind="stable")]
 
     def edges(self) -> tuple[Array, Array]:
-        """A copy of the graph as compressed rows: where each account's followees start, and the followees."""
-        sizes, edges = self.following.gather(np.arange(self.accounts.known))
-        return np.concatenate([[0], np.cumsum(sizes)]), np.ascontiguousarray(edges["account"])
+        """A copy of the graph as compressed rows: where each account's followees start, and the followees.
+
+        It is for refits, so no account has more than its share of the follows.
+        """
+        users, edges = self.cells_of(self.following)
+        kept = within_shares(users)
+        starts = users[kept].searchsorted(np.arange(self.accounts.known + 1))
+        return starts, np.ascontiguousarray(edges["account"][kept])
 
     def wipe(self, name: str) -> None:
         """Takes out an account with its id, and all that was done by or to it."""
         self.cuts.wipe(key_of(name.encode()))
+        self._paces.forget(key_of(name.encode()))
         if account := self.accounts.row(name):
             _cut_off(self.arrays, self.follows.arrays, account)
             self.accounts.erase(account)
@@ -209,11 +228,20 @@ def _hide(graph: GraphArrays, step: Record) -> None:
         graph.hidden[step.user] = not step.available
 
 
-def ingest_loop(observe: Hook) -> Callable[..., None]:
-    """Models see each new follow just before the graph takes it in."""
+@inline
+def _is_heard(graph: GraphArrays, paces: PaceArrays, step: Record) -> bool:
+    """Weighs a new follow. One that undoes a recent unfollow is at least the id's third act on that account."""
+    user = graph.keys[step.user]
+    cut = last_cut(graph.cuts, user, step.target_key)
+    repeats = 2.0 if cut and step.stamp - cut < REPEAT_MS else 0.0
+    return weigh(paces, user, step.time, ANY_ACT, 1, repeats) >= LEAST_HEARD
 
-    def ingest(graph: GraphArrays, events: tuple[FollowArrays, Array], models: tuple) -> None:
-        index, steps = events
+
+def ingest_loop(observe: Hook) -> Callable[..., None]:
+    """Models see each new follow just before the graph takes it in, unless `influence` mutes it."""
+
+    def ingest(graph: GraphArrays, intake: Intake, models: tuple) -> None:
+        index, paces, steps = intake
         for step in steps:
             if step.kind == Kind.ACCOUNT.value:
                 _hide(graph, step)
@@ -222,7 +250,8 @@ def ingest_loop(observe: Hook) -> Callable[..., None]:
             elif step.stamp >= last_cut(graph.cuts, graph.keys[step.user], step.target_key):
                 follow = follow_of(index, step.user, step.target)
                 if not follow.stamp:
-                    observe(graph, step, models)
+                    if _is_heard(graph, paces, step):
+                        observe(graph, step, models)
                     _follow(graph, index, step)
                 follow.stamp = max(follow.stamp, step.stamp)
             reveal(graph.visible, max(step.user, step.target))

@@ -1,8 +1,8 @@
-"""The one rule that bounds what an id adds to anything shared, be it by a view, a cart or a purchase.
+"""The one rule that bounds what an id adds to anything shared, whatever the kind of event.
 
-An id's first act on an item counts 1, and its nth within twelve hours 1 / n². Nothing counts while the id acts faster
-than a person could, or does so much of the shop's trade that it must be many people's, such as a till's "guest".
-The rule reads only shared state, so every worker gives an event the same weight.
+An id's first act on a thing counts 1, and its nth within twelve hours 1 / n². Nothing counts while the id acts faster
+than a person could, or has more than its share of everyone's acts, as a bot or a till's "guest" has. `weigh` applies
+this to an event as it comes, and `within_shares` to what is held. Both go by the id's own acts and by shared totals.
 """
 
 import math
@@ -19,10 +19,11 @@ from tiderec.state.history import HistoryArrays, latest_of
 
 MAX_DAILY_ACTS = 500
 MAX_DAILY_KEPT = 5000  # views or carts. Further ones would only push other people's out of the history
-LEAST_HEARD = 0.2  # the weight below which an entry is left out of what others did around an item
-_REPEAT_MS = DAY_MS // 2
+LEAST_HEARD = 0.2  # where an act must count wholly or not at all, the weight from which it counts
+LEAST_PEOPLE = 2  # who have rated or visited an item, before it is listed. What only one has named may be private
+REPEAT_MS = DAY_MS // 2
 _MEMORY_MS = 28 * DAY_MS
-# An id is taken for many people's with all of these: acts, a share of everyone's, and a multiple of the mean id's.
+# An id's share is the most of these: so many acts, a part of everyone's, and a multiple of the mean id's.
 _LEAST_ACTS = 50
 _LEAST_SHARE = 0.04
 _LEAST_MULTIPLE = 8
@@ -48,6 +49,12 @@ class Act(IntEnum):
     VIEW = 0
     CART = 1
     PURCHASE = 2
+    SHOWING = 3  # of one entry of a list
+    CHOICE = 4  # of such an entry
+
+
+ANY_ACT = 0
+"""Follows, ratings and sites each have a table of their own, in which all acts are counted together."""
 
 
 class PaceArrays(NamedTuple):
@@ -62,10 +69,10 @@ class Paces:
     never too high, and the table holds too little of a key to name anyone.
     """
 
-    def __init__(self, columns: ColumnStore) -> None:
+    def __init__(self, columns: ColumnStore, name: str, acts: int = 1) -> None:
         self.columns = columns
-        self._cells = columns.column("paces", _PACE, (len(Act),), _CELLS)
-        self._totals = columns.column("paces.totals", _TOTAL, length=len(Act))
+        self._cells = columns.column(name, _PACE, (acts,), _CELLS)
+        self._totals = columns.column(f"{name}.totals", _TOTAL, length=acts)
 
     @view
     def arrays(self) -> PaceArrays:
@@ -98,54 +105,87 @@ def is_one_person(paces: PaceArrays, user: int, act: int) -> bool:
     return cell.tag != _tag_of(user) or (cell.daily <= MAX_DAILY_ACTS and not cell.is_shared)
 
 
-@jitable
-def weigh(paces: PaceArrays, history: HistoryArrays, step: Record, time: int, act: int) -> float:
-    """Counts an act that is about to enter this history at this time, and returns its weight."""
-    _count(paces, step.user, time, act)
-    return _novelty(history, step, time, act) if is_one_person(paces, step.user, act) else 0.0
+@inline
+def novelty(repeats: float) -> float:
+    """What an act counts for, if the id has done the same thing so many times already."""
+    return 1.0 / (1 + repeats) ** 2
 
 
 @inline
-def _count(paces: PaceArrays, user: int, time: int, act: int) -> None:
+def share_of(acts: float, ids: float) -> float:
+    """The most that one id may do, where so many ids do so many acts."""
+    return max(acts * max(_LEAST_SHARE, _LEAST_MULTIPLE / max(ids, 1)), _LEAST_ACTS)
+
+
+@jitable
+def weigh(paces: PaceArrays, user: int, time: int, act: int, count: int, repeats: float) -> float:
+    """Counts so many acts by the id with this key, and returns the weight of each."""
+    _count(paces, user, time, act, count)
+    return novelty(repeats) if is_one_person(paces, user, act) else 0.0
+
+
+def within_shares(users: Array) -> Array | slice:
+    """Given whose each held act is, returns an index that leaves out any id's oldest acts beyond its share."""
+    counts = np.bincount(users)
+    others = np.count_nonzero(counts) - 1
+    share = int(share_of(len(users) - counts.max(initial=0), others))
+    if others < 1 or counts.max() <= share:
+        return slice(None)
+    is_kept = np.ones(len(users), bool)
+    for user in np.flatnonzero(counts > share).tolist():
+        is_kept[np.flatnonzero(users == user)[:-share]] = False
+    return is_kept
+
+
+@inline
+def _count(paces: PaceArrays, user: int, time: int, act: int, count: int) -> None:
     cell = _cell_of(paces, user, act)
     total = paces.totals[act]
     is_new_instant = time != cell.time
     left = 1.0
     if time > total.clock:
-        faded = math.exp((total.clock - time) / _MEMORY_MS)
+        faded = _left_after((time - total.clock) * (1 / _MEMORY_MS))
         total.acts *= faded
         total.ids *= faded
         total.clock = time
     if is_new_instant:
-        left = math.exp(-abs(time - cell.time) / _MEMORY_MS)
+        left = _left_after(abs(time - cell.time) * (1 / _MEMORY_MS))
         cell.monthly *= left
-        cell.daily *= math.exp(-abs(time - cell.time) / DAY_MS)
+        cell.daily *= _left_after(abs(time - cell.time) * (1 / DAY_MS))
         cell.time = time
-    total.acts += 1
+    total.acts += count
     if cell.tag != _tag_of(user):
-        total.ids += 1
-        cell.monthly = max(cell.monthly - 1, 0)
-        cell.daily = max(cell.daily - 1, 0)
+        total.ids += count > 0
+        cell.monthly = max(cell.monthly - count, 0)
+        cell.daily = max(cell.daily - count, 0)
         if cell.monthly == 0:
             cell.tag = _tag_of(user)
             cell.is_shared = False
-            cell.monthly = cell.daily = 1
+            cell.monthly = cell.daily = count
         return
     total.ids += 1 - left
-    if is_new_instant:  # so that one large basket is not taken for many people's
-        least = total.acts * max(_LEAST_SHARE, _LEAST_MULTIPLE / max(total.ids, 1))
-        cell.is_shared = cell.monthly >= max(least, _LEAST_ACTS)
-    cell.monthly += 1
-    cell.daily += 1
+    if is_new_instant or act != Act.PURCHASE.value:  # so that one large basket is not taken for many people's
+        cell.is_shared = cell.monthly >= share_of(total.acts, total.ids)
+    cell.monthly += count
+    cell.daily += count
 
 
 @inline
-def _novelty(history: HistoryArrays, step: Record, time: int, act: int) -> float:
-    """An item that comes twice at one instant counts once. A purchase that has been refunded is not repeated."""
+def _left_after(lifetimes: float) -> float:
+    """What is left of a fading count. Most gaps are so short that the exponential would be wasted on them."""
+    return 1 - lifetimes if lifetimes < 0.01 else math.exp(-lifetimes)
+
+
+@jitable
+def repeats_in(history: HistoryArrays, step: Record, time: int, act: int) -> float:
+    """How often an act that is about to enter this history has been done in the last twelve hours.
+
+    A purchase that has been refunded is left out. An act that comes twice at one instant counts only once.
+    """
     place = latest_of(history, step.user)
     repeats = refunds = 0
     for _ in range(MAX_DAILY_ACTS):
-        if place < 0 or history.entries[place].time <= time - _REPEAT_MS:
+        if place < 0 or history.entries[place].time <= time - REPEAT_MS:
             break
         entry = history.entries[place]
         place = i64(history.nodes[place].older)
@@ -155,9 +195,9 @@ def _novelty(history: HistoryArrays, step: Record, time: int, act: int) -> float
             refunds += act == Act.PURCHASE.value
         elif entry.quantity == 0 if act == Act.CART.value else entry.quantity > 0:
             if entry.time == time and not refunds:
-                return 0.0
+                return math.inf
             repeats += 1
-    return 1.0 / (1 + max(repeats - refunds, 0)) ** 2
+    return float(max(repeats - refunds, 0))
 
 
 @jitable

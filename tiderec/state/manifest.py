@@ -74,11 +74,18 @@ def convert(stored: Array, old: Layout, new: Layout) -> Array:
     shared = [_shared_places(before, after) for before, after in zip(old.shape, new.shape, strict=True)]
     source: Any = (slice(None), *np.ix_(*(places for places, _ in shared)))
     target: Any = (slice(None), *np.ix_(*(places for _, places in shared)))
-    if rows.dtype.names is None:
-        rows[target] = stored[source]
-    for name in set(rows.dtype.names or ()) & set(stored.dtype.names or ()):
-        rows[name][target] = stored[name][source]
+    rows[target] = recast(stored[source], rows.dtype)
     return rows
+
+
+def recast(rows: Array, dtype: np.dtype) -> Array:
+    """Returns the rows with another type. Fields are matched by name, and one that the rows lack is 0."""
+    if dtype.names is None:
+        return rows.astype(dtype)
+    cast = np.zeros(rows.shape, dtype)
+    for name in set(rows.dtype.names or ()) & set(dtype.names):
+        cast[name] = rows[name]
+    return cast
 
 
 def _shared_places(old: Any, new: Any) -> tuple[list[int], list[int]]:

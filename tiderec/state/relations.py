@@ -23,7 +23,8 @@ CELL = np.dtype(
         ("newer", "<i4", 2),
         ("label", "<i4"),  # a tag
         ("second", "<u4"),  # when it last changed, in epoch seconds; 0 if that is not known
-        ("millisecond", "<u4"),  # within that second
+        ("millisecond", "<u2"),  # within that second
+        ("repeats", "<u2"),  # how often it has been replaced, each time within twelve hours of the last
     ]
 )
 HEAD = np.dtype([("latest", "<i4"), ("count", "<i4"), ("total", "<f8")])

@@ -9,17 +9,24 @@ from tiderec.compiled.numerics import Array, Record
 
 SCALE = np.dtype([("low", "<f8"), ("high", "<f8"), ("mean", "<f8"), ("spread", "<f8"), ("in_logs", "<i8")])
 _FURTHEST_SPREADS = 8.0
+_LEAST_JUDGES = 8  # people, before what only one of them gives is taken for a stray
 
 
-def measure(values: Array, in_logs: bool) -> tuple[float, float, float, float, bool]:
-    """A `SCALE`. Strays, such as a 55 typed for a 5, are left out, so long as they are under one in a hundred."""
+def measure(values: Array, users: Array, in_logs: bool) -> tuple[float, float, float, float, bool]:
+    """Returns the `SCALE` of these values, which these users gave.
+
+    Strays, such as a 55 typed for a 5, are left out, if they are under one in a hundred or are all one person's.
+    """
     if not len(values):
         return 0.0, 0.0, 0.0, 1.0, in_logs
-    values = np.sort(np.log(values) if in_logs else values).astype(float)
-    low, high = values[len(values) // 100], values[-1 - len(values) // 100]
+    values = (np.log(values) if in_logs else values).astype(float)
+    low, high = np.sort(values)[[len(values) // 100, -1 - len(values) // 100]]
+    if np.count_nonzero(np.bincount(users)) >= _LEAST_JUDGES:
+        low = max(low, values[users != users[values.argmin()]].min())
+        high = min(high, values[users != users[values.argmax()]].max())
     if high > low:
         values = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
-    return values[0], values[-1], values.mean(), values.std() if values[-1] > values[0] else 1.0, in_logs
+    return values.min(), values.max(), values.mean(), values.std() if np.ptp(values) else 1.0, in_logs
 
 
 @inline

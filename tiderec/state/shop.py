@@ -11,7 +11,7 @@ from tiderec.state.catalogue import Catalogue, CatalogueArrays, blank_earlier
 from tiderec.state.columns import ColumnStore, view
 from tiderec.state.content import Content, ContentArrays
 from tiderec.state.history import History, HistoryArrays
-from tiderec.state.influence import PaceArrays, Paces
+from tiderec.state.influence import Act, PaceArrays, Paces
 from tiderec.state.records import RecordLayout
 from tiderec.state.responses.arrays import Intake, ResponseArrays, Responses
 from tiderec.state.shopper_cache import ShopperCache
@@ -86,7 +86,7 @@ class Shop:
         layout = RecordLayout()
         self.cache = ShopperCache(columns, self.catalogue, settings.lines_per_user, layout)
         self.state = columns.column("shop", STATE, length=1)
-        self.paces = Paces(columns)
+        self.paces = Paces(columns, "paces", len(Act))
         self.outdated = columns.column("outdated", _OUTDATED, length=1)
         self.doubted = items.column("doubted", np.bool_)
         self.open_slots = np.zeros(MAX_OPEN_BASKETS, np.int32)

@@ -14,13 +14,13 @@ from tiderec.schema.settings import Settings
 from tiderec.state.columns import Column
 from tiderec.state.feedback import Feedback
 from tiderec.state.hits import HitRecord
+from tiderec.state.influence import within_shares
 from tiderec.state.relations import BY_OTHER, BY_USER
 from tiderec.state.scale import restored
 from tiderec.state.vocabulary import Vocabulary
 
 INFANCY_CELLS = 1000  # until there are so many, a model is fitted often, and in the stream
 _CROWD = 5  # an average of fewer ratings would give too much away
-_LEAST_VISITORS = 2  # of a listed site. An address that only one person has visited may be private
 _POPULARITY_WEIGHT = 0.2  # beside the walk's 1
 # What one standard deviation of predicted value adds to the log of a chance:
 _RATING_WEIGHT = 2.0
@@ -62,10 +62,9 @@ class FeedbackModel(Model):
     def eligible(self, request: Resolved, rows: Array) -> Array:
         if request.has_candidates:
             return rows
-        if self.feedback.counts:
-            rows = rows[self.feedback.values.heads(BY_OTHER)["count"][rows] >= _LEAST_VISITORS]
+        rows = self.feedback.may_list(rows)
         seen = self.feedback.values.latest(request.user)["row"]
-        return rows[(self.vocabulary.keys[rows] != 0) & ~np.isin(rows, seen, kind="table")]
+        return rows[~np.isin(rows, seen, kind="table")]
 
     def retrieve(self, request: Resolved) -> Array:
         """The k items that best combine a high prediction with the chance that the user meets them at all."""
@@ -128,8 +127,10 @@ class FeedbackModel(Model):
 
     def refit_inputs(self) -> Arrays:
         feedback = self.feedback
-        inputs = {"values": feedback.values.pairs(), "links": feedback.links.pairs(), "scale": feedback.scale.copy()}
-        inputs["tags"] = feedback.tags.cells[feedback.tags.cells["label"] > 0]
+        tags = feedback.tags.cells[feedback.tags.cells["label"] > 0]
+        held = {"values": feedback.values.pairs(), "links": feedback.links.pairs(), "tags": tags}
+        inputs = {name: cells[within_shares(cells["ends"][:, BY_USER])] for name, cells in held.items()}
+        inputs["scale"] = feedback.scale.copy()
         for name, (vocabulary, column) in self._tables.items():
             inputs[f"table.{name}"] = _copy(column.data[: vocabulary.known])
         return inputs | {"edition": self._edition.copy()}

@@ -86,7 +86,7 @@ class LogNormal(Social):
 
 @inline
 def _observe(feedback: FeedbackArrays, change: Change, model: tuple[Array, Array, int]) -> None:
-    step, before, after = change
+    step, before, after, is_heard = change
     users, items, seed = model
     scale = feedback.scale[0]
     start_row(users, step.user)
@@ -98,7 +98,7 @@ def _observe(feedback: FeedbackArrays, change: Change, model: tuple[Array, Array
         user = users[step.user]
         item = items[step.other]
         expected = total(load(user.mean) * load(item.mean)) if isnan(before) else standardised(scale, before)
-        observe(user, item, standardised(scale, after) - expected, isnan(before))
+        observe(user, item, standardised(scale, after) - expected, isnan(before), is_heard)
 
 
 @kernel

@@ -61,8 +61,11 @@ def set_first_priors(users: Array, items: Array) -> None:
 
 
 @inline
-def observe(user: Record, item: Record, surprise: float, is_new: bool) -> None:
-    """Takes a Kalman step for a user and an item. Whichever is less certain moves more."""
+def observe(user: Record, item: Record, surprise: float, is_new: bool, is_heard: bool) -> None:
+    """Takes a Kalman step for a user and an item. Whichever is less certain moves more.
+
+    The item moves only if the observation `is_heard`.
+    """
     taste = load(user.mean)
     traits = load(item.mean)
     user_gain = traits / load(user.precision)
@@ -72,9 +75,11 @@ def observe(user: Record, item: Record, surprise: float, is_new: bool) -> None:
     item_variance = total(item_gain * taste)
     step = surprise / (noise + user_variance + item_variance)
     add(user.mean, step * user_gain)
-    add(item.mean, step * item_gain)
+    if is_heard:
+        add(item.mean, step * item_gain)
     if is_new:
         add(user.precision, traits * traits / (noise + item_variance))
+    if is_new and is_heard:
         add(item.precision, taste * taste / (noise + user_variance))
 
 

@@ -144,26 +144,29 @@ def _learn_rating(
 
 @inline
 def observe(feedback: FeedbackArrays, change: Change, model: tuple[Tables, Terms, Array, int]) -> None:
-    """Takes back the terms of the cell's old value, and adds those of its new one."""
-    step, before, after = change
+    """Takes back the terms of the cell's old value, and adds those of its new one. A muted step only begins rows."""
+    step, before, after, is_heard = change
     tables, terms, scratch, seed = model
     graph = feedback.matrices[LINKS]
     _begin(tables.users, step.user, 4 * seed)
     if step.relation == LINKS:
         _begin(tables.users, step.other, 4 * seed)
         _begin(tables.trustees, step.other, 4 * seed + 1)
-        _learn_link(graph, tables, terms, step, before, after)
+        if is_heard:
+            _learn_link(graph, tables, terms, step, before, after)
     elif step.relation == VALUES:
         _begin(tables.items, step.other, 4 * seed + 2)
         friends = scratch[: min(graph.heads[BY_USER][step.user].count, len(scratch))]
         copy_latest(graph, step.user, friends)
-        _learn_rating(feedback.scale[0], tables, terms, step, before, after, friends)
+        if is_heard:
+            _learn_rating(feedback.scale[0], tables, terms, step, before, after, friends)
     elif isnan(before):
         _begin(tables.items, step.other, 4 * seed + 2)
         _begin(tables.tags, step.label, 4 * seed + 3)
-        _tag_terms(tables, terms, step.user, step.other, step.label)
-        _descend(tables.tags[step.label], terms)
-        _descend(tables.items[step.other], terms)
+        if is_heard:
+            _tag_terms(tables, terms, step.user, step.other, step.label)
+            _descend(tables.tags[step.label], terms)
+            _descend(tables.items[step.other], terms)
     _descend(tables.users[step.user], terms)
 
 

@@ -73,7 +73,8 @@ class Pfm(FeedbackModel):
         share = cls.visit_share(settings)
         visits = inputs["values"].copy()
         searches = inputs["links"][: None if share < 1 else 0]
-        visits["value"] /= math.exp(inputs["scale"]["mean"][0])
+        scale = inputs["scale"][0]
+        visits["value"] = np.minimum(visits["value"], math.exp(scale["high"])) / math.exp(scale["mean"])
 
         def held_out_error(shape: float) -> float:
             trial = Sides(*map(np.zeros_like, sides))
@@ -151,17 +152,20 @@ def _gather(sums: Array, side: Array, others: Array, pairs: Array, end: int, wei
 
 @inline
 def _observe(feedback: FeedbackArrays, change: Change, model: tuple[Sides, float]) -> None:
-    step, before, _ = change
+    step, before, after, is_heard = change
     sides, visit_share = model
     typical = math.exp(feedback.scale[0].mean)
     is_new = isnan(before)
     is_visit = step.relation == VALUES
     others = sides.sites if is_visit else sides.queries
-    count, weight = (step.value / typical, visit_share) if is_visit else (step.value, 1 - visit_share)
+    most = math.exp(feedback.scale[0].high)  # or one id could give a site any count
+    visits = min(after, most) - (0.0 if is_new else min(before, most))
+    count, weight = (visits / typical, visit_share) if is_visit else (step.value, 1 - visit_share)
     taste = _factors(sides.users, step.user)
     traits = _factors(others, step.other)
     _claim(sides.users[step.user], taste, traits, count, is_new, weight)
-    _claim(others[step.other], traits, taste, count, is_new, 1.0)
+    if is_heard:
+        _claim(others[step.other], traits, taste, count, is_new, 1.0)
 
 
 @kernel

@@ -37,7 +37,9 @@ class RatedAlike(Model):
         return True
 
     def eligible(self, request: Resolved, rows: Array) -> Array:
-        return rows[self.vocabulary.keys[rows] != 0] if len(request.items) else rows[:0]
+        if not len(request.items):
+            return rows[:0]
+        return rows[self.vocabulary.keys[rows] != 0] if request.has_candidates else self._feedback.may_list(rows)
 
     def score(self, request: Resolved, rows: Array) -> Array:
         values = self._feedback.values

@@ -31,7 +31,7 @@ SHOWING = np.dtype(
         ("lesson", "<i8"),  # the number of its lesson, from 1, or 0
         ("size", "<i4"),
         ("slot", "<i4"),
-        ("load", "<f4"),  # how much its user had lately been shown and had chosen
+        ("is_muted", "<i4"),  # whether it adds nothing to the rates: see `influence`
     ]
 )
 LISTED = np.dtype([("key", "<i8"), ("item", "<i8")])

@@ -1,8 +1,7 @@
 """Counts each list as it is shown, and each choice and sale as it follows.
 
 An entry is chosen when it is clicked, or is put in the cart or bought during the same visit. A click on something that
-was not shown counts for nothing here. Neither does an id's second choice of one item, and all that an id does counts
-for less and less once it has done more than people do.
+was not shown counts for nothing here. Showings and choices are weighed by `influence`, as every other act is.
 """
 
 import math
@@ -10,11 +9,12 @@ import math
 import numpy as np
 
 from tiderec.compiled.jit import inline, jitable
-from tiderec.compiled.numerics import Array, Record, f32, i64
+from tiderec.compiled.numerics import Record, f32, i64
 from tiderec.schema.events import DAY_MS
 from tiderec.schema.kinds import Kind
 from tiderec.state.history import latest_of, remember
-from tiderec.state.responses.arrays import KEPT_LESSONS, KEPT_LISTS, MAX_PLACES, SHELF_ITEMS, Intake, ResponseArrays
+from tiderec.state.influence import Act, PaceArrays, novelty, weigh
+from tiderec.state.responses.arrays import KEPT_LESSONS, KEPT_LISTS, MAX_PLACES, SHELF_ITEMS, ResponseArrays
 from tiderec.state.responses.fatigue import (
     PATIENCE,
     VISIT_MS,
@@ -42,7 +42,7 @@ from tiderec.state.responses.reading import (
 )
 from tiderec.state.responses.signals import find_mark, write_order_signals
 from tiderec.state.responses.trail import READ_ENTRIES, Trail, trace_of
-from tiderec.state.shop import ShopArrays
+from tiderec.state.shop import IngestArrays, ShopArrays
 
 IS_RESPONSE = np.array([kind in (Kind.CLICK, Kind.CART, Kind.PURCHASE) for kind in Kind])
 LESSON_MS = 10 * 60_000  # for which a lesson waits for its choices
@@ -54,24 +54,21 @@ _SLOT_DOUBT = 1.0
 _MOST_EXPECTED = 0.5  # of one entry
 _ANSWER_MS = 7 * DAY_MS  # within which a click or a sale follows from a list
 
-_FREE_LOAD = 400.0  # entries, in about a week
-_LOAD_HALF_LIFE_MS = 7 * DAY_MS
-_CHOICE_LOAD = 20.0
-_FREE_LESSONS = 6.0  # of one id
+_TIRING_SHOWINGS = 8  # of an item to one person. Each says something new of fatigue, so none is a repeat
 _DENSE_LESSONS = 8000  # lists, beyond which the share that become lessons falls with the root of their number
 _LEAST_LESSON_SHARE = 0.02
 
 
 @inline
-def _weight_beyond(amount: float, free: float) -> float:
-    """1 up to the free amount. It then falls so fast that all that follows weighs no more than that did."""
-    return min(free / max(amount, 1.0), 1.0) ** 2
+def _items_weight(entry: Record) -> float:
+    """What one more showing of an item to the same person says of the item."""
+    return 0.0 if entry.was_chosen else novelty(float(entry.earlier))
 
 
 @inline
-def _items_weight(entry: Record) -> float:
-    """What one more showing of an item to the same person says of the item."""
-    return 0.0 if entry.was_chosen else _weight_beyond(entry.earlier + 1.0, 2.0)
+def _habits_weight(entry: Record) -> float:
+    """What it says of how people treat what they have seen before."""
+    return novelty(max(entry.earlier + 1.0 - _TIRING_SHOWINGS, 0.0))
 
 
 @inline
@@ -89,19 +86,21 @@ def usual_attention(place: int) -> float:
 
 
 @jitable
-def count_list(shop: ShopArrays, intake: Intake, products: Array, step: Record, time: int) -> None:
-    """`products` has, by item, the row that it is learned under, or 0 for its own."""
+def count_list(shop: ShopArrays, ingest: IngestArrays, step: Record, time: int) -> None:
+    """Keeps a list that has been shown, and counts a look at each of its entries."""
     responses = shop.responses
+    intake = ingest.intake
+    products = ingest.facts.product
     trail = intake.trail
     listed = intake.listed[step.listed[0] : min(step.listed[1], step.listed[0] + MAX_PLACES)]
     read_trail(shop, trail, step.user, time)
-    load = _load(responses, trail.sums[0].latest_list, time) + max(len(listed), LEAST_ENTRIES)
     showing = responses.showings[responses.lists.written[0] % KEPT_LISTS]
     remember(responses.lists, step, time, 1.0, math.nan, False)
     showing.first = responses.counts[0].entries
     showing.size = len(listed)
     showing.slot = step.placement
-    showing.load = load
+    looks = max(len(listed), LEAST_ENTRIES)
+    showing.is_muted = weigh(ingest.paces, step.user, time, Act.SHOWING.value, looks, 0.0) == 0
     showing.lesson = 0
     responses.counts[0].entries += len(listed)
     for place in range(len(listed)):
@@ -110,18 +109,12 @@ def count_list(shop: ShopArrays, intake: Intake, products: Array, step: Record, 
         entry.key = listed[place].key
         entry.item = products[item] if products[item] else item
         _begin_entry(shop, trail, entry, time)
+    if showing.is_muted:
+        return
     if len(listed) > 1 and _may_teach(responses, time):
         _write_lesson(shop, trail, showing, time)
     for place in range(len(listed)):
         _count_look(shop, showing, place, time)
-
-
-@inline
-def _load(responses: ResponseArrays, latest: int, time: int) -> float:
-    if latest < 0:
-        return 0.0
-    gap = max(time - responses.lists.entries[latest].time, 0)
-    return responses.showings[latest].load * 0.5 ** (gap / _LOAD_HALF_LIFE_MS)
 
 
 @inline
@@ -143,7 +136,6 @@ def _count_look(shop: ShopArrays, showing: Record, place: int, time: int) -> Non
     responses = shop.responses
     entry = entry_of(responses, showing, place)
     item = i64(entry.item)
-    weight = _weight_beyond(showing.load, _FREE_LOAD)
     settings = _rates_of_setting(responses, showing, place)
     kinds = _rates_of_kind(shop, item, time)
     own = responses.items[item]
@@ -156,13 +148,12 @@ def _count_look(shop: ShopArrays, showing: Record, place: int, time: int) -> Non
         expected *= choice_lift(rate, time, POOL_DOUBT) if item else f32(1)
     entry.expected = min(expected / choice_lift(responses.familiarities[entry.familiarity], time, POOL_DOUBT), 1.0)
 
-    _expect(responses.slots[showing.slot], time, _SLOT_DOUBT, weight * expected)
+    _expect(responses.slots[showing.slot], time, _SLOT_DOUBT, expected)
     for rate in settings:
-        _expect(rate, time, POOL_DOUBT, weight * expected)
-    weight *= _weight_beyond(entry.earlier + 1.0, 8.0)
-    learn_fatigue(responses.fatigue[0], entry.excess, weight * min(expected, 1.0), 0.0)
+        _expect(rate, time, POOL_DOUBT, expected)
+    learn_fatigue(responses.fatigue[0], entry.excess, _habits_weight(entry) * min(expected, 1.0), 0.0)
     if item:
-        weight = _weight_beyond(showing.load, _FREE_LOAD) * _items_weight(entry)
+        weight = _items_weight(entry)
         _expect(own, time, ITEM_DOUBT, weight * min(expected, _MOST_EXPECTED * choice_lift(own, time, ITEM_DOUBT)))
         for rate in kinds:
             _expect(rate, time, POOL_DOUBT, weight * _share_for_pools(own) * expected)
@@ -193,7 +184,7 @@ def _expect(rate: Record, time: int, doubt: float, expected: float) -> None:
 
 
 @jitable
-def count_response(shop: ShopArrays, step: Record, time: int) -> None:
+def count_response(shop: ShopArrays, paces: PaceArrays, step: Record, time: int) -> None:
     """Counts a click, a cart or a purchase for the list that it followed from, if there is one."""
     responses = shop.responses
     latest = latest_of(responses.lists, step.user)
@@ -206,11 +197,11 @@ def count_response(shop: ShopArrays, step: Record, time: int) -> None:
     showing = responses.showings[at]
     entry = entry_of(responses, showing, place)
     shown_time = responses.lists.entries[at].time
-    weight = _weight_beyond(max(showing.load, responses.showings[latest].load), _FREE_LOAD)
+    choices = i64(not entry.is_chosen)
+    weight = 0.0 if showing.is_muted else weigh(paces, step.user, time, Act.CHOICE.value, choices, 0.0)
     if not entry.is_chosen:
         entry.is_chosen = True
         _count_choice(shop, showing, place, shown_time, weight)
-        responses.showings[latest].load += _CHOICE_LOAD
         if not entry.item:  # it was unknown when it was shown, so only the visitor's trail may learn of it
             entry.item = step.item
             entry.is_sold = True
@@ -249,12 +240,12 @@ def _count_choice(shop: ShopArrays, showing: Record, place: int, time: int, weig
     responses = shop.responses
     entry = entry_of(responses, showing, place)
     item = i64(entry.item)
-    if showing.lesson > max(responses.counts[0].lessons - KEPT_LESSONS, 0):
+    if weight > 0 and showing.lesson > max(responses.counts[0].lessons - KEPT_LESSONS, 0):
         responses.lessons[showing.lesson % KEPT_LESSONS].chosen[place] = True
     responses.slots[showing.slot].choices += weight
     for rate in _rates_of_setting(responses, showing, place):
         rate.choices += weight
-    learn_fatigue(responses.fatigue[0], entry.excess, 0.0, weight * _weight_beyond(entry.earlier + 1.0, 8.0))
+    learn_fatigue(responses.fatigue[0], entry.excess, 0.0, weight * _habits_weight(entry))
     if not item:
         return
     weight *= _items_weight(entry)
@@ -334,10 +325,12 @@ def _write_lesson(shop: ShopArrays, trail: Trail, showing: Record, time: int) ->
     lesson = responses.lessons[number]
     lesson.time = time
     lesson.size = showing.size
-    lesson.weight = _weight_beyond(trail.sums[0].lists + 1.0, _FREE_LESSONS) * _weight_beyond(showing.load, _FREE_LOAD)
+    lesson.weight = 0
     items = lesson.items[: showing.size]
     for place in range(len(items)):
-        items[place] = entry_of(responses, showing, place).item
+        entry = entry_of(responses, showing, place)
+        items[place] = entry.item
+        lesson.weight += _habits_weight(entry) / len(items)
     mark = find_mark(trail, items)
     tiring = math.log(factor_of(responses.fatigue[0].shift))
     for place in range(len(items)):

@@ -113,7 +113,7 @@ def read_trail(shop: ShopArrays, trail: Trail, user: int, time: int) -> None:
     clear(trail.items)
     clear(trail.categories)
     sums = trail.sums[0]
-    sums.lists = sums.events = sums.choices = sums.repeats = sums.depth = 0
+    sums.events = sums.choices = sums.repeats = sums.depth = 0
     _read_events(shop, shop.view_history, trail, user, time, True)
     _read_events(shop, shop.history, trail, user, time, False)
     _read_lists(shop, trail, user, time)
@@ -153,8 +153,7 @@ def _read_events(shop: ShopArrays, history: HistoryArrays, trail: Trail, user: i
 @inline
 def _read_lists(shop: ShopArrays, trail: Trail, user: int, time: int) -> None:
     responses = shop.responses
-    sums = trail.sums[0]
-    at = sums.latest_list = latest_of(responses.lists, user)
+    at = latest_of(responses.lists, user)
     read = 0
     while at >= 0 and read < READ_ENTRIES and is_held(responses, responses.showings[at]):
         showing = responses.showings[at]
@@ -162,7 +161,6 @@ def _read_lists(shop: ShopArrays, trail: Trail, user: int, time: int) -> None:
         for place in range(showing.size if shown_time <= time else 0):
             _read_entry(shop, trail, entry_of(responses, showing, place), place, shown_time)
         read += max(showing.size, LEAST_ENTRIES)
-        sums.lists += 1
         at = i64(responses.lists.nodes[at].older)
 
 

@@ -36,8 +36,6 @@ TRACE = np.dtype(
 )
 _SUMS = np.dtype(
     [
-        ("lists", "<i8"),
-        ("latest_list", "<i8"),  # its place in the ring, or -1
         ("events", "<f4"),
         ("choices", "<f4"),
         ("repeats", "<f4"),  # choices of an item that they had chosen before

@@ -19,6 +19,7 @@ from tiderec.models.follows.ranker.walks import (
     Reach,
     Tally,
     Walk,
+    excess_following,
     new_reach,
     place_of,
     visit,
@@ -41,13 +42,12 @@ from tiderec.schema.settings import Settings
 from tiderec.state.columns import view
 from tiderec.state.graph import Graph, GraphArrays
 from tiderec.state.hits import HitRecord, Hits, record_hit
+from tiderec.state.influence import LEAST_HEARD, novelty
 from tiderec.state.ragged import size_of
 
 _NEARBY = 256
 _NEARBY_IN_TRAINING = 128
 _LATELY = 256  # accounts at either end of the latest follows
-_MASS_RATIO = 15  # a mass follower follows more than this many times its followers, plus _MASS_FOLLOWS
-_MASS_FOLLOWS = 50
 _MASS_PENALTY = f32(4)  # in log odds, for each doubling of the excess
 
 
@@ -56,7 +56,7 @@ class Workspace(NamedTuple):
     net: Network
     reach: Reach
     candidates: Candidates
-    lately: Array  # a ring; its last cell counts the entries
+    lately: Array  # a ring of pairs, each a follower and a followee. Its last cell counts the entries
     learner: Learner
     contest: Array
 
@@ -154,13 +154,7 @@ def _score_rows(graph: GraphArrays, work: Workspace, user: int, second: int, row
     compute_features(graph, work.reach, user, second, rows, work.net.features)
     score_features(work.net, weights, len(rows))
     for at in range(len(rows)):
-        work.net.scores[at] -= _MASS_PENALTY * fast_log2(max(_excess(graph, rows[at]), f32(1)))
-
-
-@inline
-def _excess(graph: GraphArrays, account: int) -> float:
-    """Returns a ratio that is above 1 for a mass follower: an account that follows far more than follow it."""
-    return f32(size_of(graph.following, account)) / f32(_MASS_RATIO * size_of(graph.followers, account) + _MASS_FOLLOWS)
+        work.net.scores[at] -= _MASS_PENALTY * fast_log2(max(excess_following(graph, rows[at]), f32(1)))
 
 
 @inline
@@ -168,14 +162,16 @@ def _observe(graph: GraphArrays, step: Record, model: tuple[Workspace, Hits, Pac
     work, hits, pace = model
     if may_train(work.learner, pace):
         _train(graph, work, hits, step)
-    if _excess(graph, step.user) > 1:  # a mass follower makes nobody look sought after
-        return
     now = waves_at(step.time // 1000)
+    repeats = 0
+    for at in range(0, _LATELY, 2):
+        repeats += work.lately[at] == step.user
     for account in (step.user, step.target):
         events = size_of(graph.following, account) + size_of(graph.followers, account)
         note_hour(work.reach.hours[account], now, events)
-        work.lately[work.lately[_LATELY] % _LATELY] = account
-        work.lately[_LATELY] += 1
+        if novelty(float(repeats)) >= LEAST_HEARD:  # or a few dozen follows by one id would be all that is recent
+            work.lately[work.lately[_LATELY] % _LATELY] = account
+            work.lately[_LATELY] += 1
 
 
 @jitable

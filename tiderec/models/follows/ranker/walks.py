@@ -24,6 +24,8 @@ _FOLLOWERS = 1024  # of the user's newest, that are noticed
 _FOLLOWEES = 8192
 _EDGES_A_LINE = 8  # that fit in one line of the cache
 _AHEAD = 16  # accounts whose rows are fetched before they are needed
+_MASS_RATIO = 15  # a mass follower follows more than this many times its followers, plus _MASS_FOLLOWS
+_MASS_FOLLOWS = 50
 MAX_REACHED = 4 * _EDGES + _PEERS * _PEER_EDGES + 2 * _CIRCLE * _CIRCLE_EDGES + _FOLLOWERS + _FOLLOWEES + 2048
 
 WALKS = (  # from a user u to an account v
@@ -68,6 +70,12 @@ def new_reach(places: Array, hours: Array) -> Reach:
     state = np.zeros(1, _STATE)
     path = np.zeros(_EDGES, np.int32)
     return Reach(places, accounts, tallies, tallies.ravel(), state, path, hours)
+
+
+@inline
+def excess_following(graph: GraphArrays, account: int) -> float:
+    """Returns a ratio that is above 1 for a mass follower: an account that follows far more than follow it."""
+    return f32(size_of(graph.following, account)) / f32(_MASS_RATIO * size_of(graph.followers, account) + _MASS_FOLLOWS)
 
 
 @inline
@@ -123,15 +131,15 @@ def walk(graph: GraphArrays, reach: Reach, candidates: Candidates, user: int) ->
         reach.accounts[visit(reach, edge.account)].followed = 1
     out = newest(graph.following, user, _NEIGHBOURS)
     into = newest(graph.followers, user, _NEIGHBOURS)
-    _spread(reach, out, graph.following, Walk.friend_of_friend)
-    _spread(reach, out, graph.followers, Walk.same_followee)
-    _spread(reach, into, graph.following, Walk.same_follower)
-    _spread(reach, into, graph.followers, Walk.fan_of_fan)
+    _spread(graph, reach, out, graph.following, Walk.friend_of_friend)
+    _spread(graph, reach, out, graph.followers, Walk.same_followee)
+    _spread(graph, reach, into, graph.following, Walk.same_follower)
+    _spread(graph, reach, into, graph.followers, Walk.fan_of_fan)
     _find_peers(graph, reach, candidates, user)
     for peer in candidates.rows[: candidates.size[0]]:
         _fetch(graph.following, peer, _PEER_EDGES)
     for peer in candidates.rows[: candidates.size[0]]:
-        _spread_from(reach, graph.following, peer, _PEER_EDGES, Walk.peers_follow, f32(1))
+        _spread_from(graph, reach, graph.following, peer, _PEER_EDGES, Walk.peers_follow, f32(1))
     _find_circle(graph, reach, candidates, user)
     for member in candidates.rows[: candidates.size[0]]:
         _fetch(graph.following, member, _CIRCLE_EDGES)
@@ -139,7 +147,7 @@ def walk(graph: GraphArrays, reach: Reach, candidates: Candidates, user: int) ->
     for member in candidates.rows[: candidates.size[0]]:
         closeness = _closeness(graph, reach, place_of(reach, member))
         for lists in (graph.following, graph.followers):
-            _spread_from(reach, lists, member, _CIRCLE_EDGES, Walk.circle, closeness)
+            _spread_from(graph, reach, lists, member, _CIRCLE_EDGES, Walk.circle, closeness)
 
 
 @inline
@@ -150,18 +158,22 @@ def _fetch(lists: RaggedArrays, account: int, most: int) -> None:
 
 
 @inline
-def _spread(reach: Reach, first_hops: Array, lists: RaggedArrays, walk: int) -> None:
+def _spread(graph: GraphArrays, reach: Reach, first_hops: Array, lists: RaggedArrays, walk: int) -> None:
     most = _EDGES // max(len(first_hops), 32)
     for edge in first_hops:
         _fetch(lists, edge.account, most)
     for edge in first_hops:
         reach.state[0].cut_short |= size_of(lists, edge.account) > most
-        _spread_from(reach, lists, edge.account, most, walk, f32(1))
+        _spread_from(graph, reach, lists, edge.account, most, walk, f32(1))
 
 
 @jitable
-def _spread_from(reach: Reach, lists: RaggedArrays, via: int, most: int, walk: int, strength: float) -> None:
-    """Adds a path to each of the accounts that `via` has most lately been linked with."""
+def _spread_from(
+    graph: GraphArrays, reach: Reach, lists: RaggedArrays, via: int, most: int, walk: int, strength: float
+) -> None:
+    """Adds a path to each of the accounts that `via` has most lately been linked with, unless it is a mass follower."""
+    if excess_following(graph, via) > 1:
+        return
     edges = newest(lists, via, most)
     followed = 0
     free = reach.state[0].places  # in a register, since each step waits for the last
