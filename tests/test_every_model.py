@@ -35,8 +35,8 @@ class Subject(NamedTuple):
         return host
 
     def debut(self, thing, on):
-        """The fewest events that make a thing fit to be listed. A site needs a second visitor."""
-        return [self.act(user, thing, on) for user in (["u3", "u7"] if self.family == "sites" else ["u3"])]
+        """The fewest events that make a thing fit to be listed. A site or a rated item needs a second person."""
+        return [self.act(user, thing, on) for user in (["u3", "u7"] if self.family in ("ratings", "sites") else ["u3"])]
 
     def thing(self, number):
         return f"u{number}" if self.family == "follows" else f"i{number}"

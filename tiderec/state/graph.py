@@ -53,7 +53,7 @@ class GraphArrays(NamedTuple):
 class Intake(NamedTuple):
     """Steps to take in, with the arrays that only this needs, and that no list therefore loads."""
 
-    index: FollowArrays
+    follows: FollowArrays
     paces: PaceArrays
     steps: Array
 

@@ -127,7 +127,7 @@ def weigh(paces: PaceArrays, user: int, time: int, act: int, count: int, repeats
 def within_shares(users: Array) -> Array | slice:
     """Given whose each held act is, returns an index that leaves out any id's oldest acts beyond its share."""
     counts = np.bincount(users)
-    others = np.count_nonzero(counts) - 1
+    others = int(np.count_nonzero(counts)) - 1
     share = int(share_of(len(users) - counts.max(initial=0), others))
     if others < 1 or counts.max() <= share:
         return slice(None)
