@@ -134,7 +134,10 @@ def test_an_erased_user_is_nowhere(tmp_path):
         server.post(buy(PERSON, "i9", 62), *(follow(f"u{n}", "newcomer", 62) for n in range(120)))
         first_list(events, lambda one: one["user"] == "u110" and PERSON in json.dumps(one, ensure_ascii=False))
         server.post(command("rating", 62, user="u2", item="film", value=3))
-        first_list(events, lambda one: one["user"] == "u2" and one["feed"] == "ratings" and "Qx7" in json.dumps(one))
+        server.post(command("rating", 62, user="u3", item="play", value=3))
+        assert [
+            one["id"] for one in first_list(events, lambda one: one["feed"] == "ratings" and one["items"])["items"]
+        ] == ["film"]
         server.http.post("events", json={"type": "purchase", "user": PERSON})
         export = server.get("users", PERSON)
         assert (export["purchases"], len(export["following"]), len(export["followers"])) == (7, 20, 100)
