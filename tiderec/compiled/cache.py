@@ -63,7 +63,9 @@ class KernelCache(caching.NullCache):
     def save_overload(self, argument_types: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # it holds addresses of this process
             return
-        body = serialize.dumps(compiled._reduce())
+        # Callees' environments go unused without Python objects, and loading them would import much of SciPy.
+        *parts, _environments = compiled._reduce()
+        body = serialize.dumps((*parts, ()))
         with suppress(OSError):
             _prepare_folder()
             with NamedTemporaryFile(dir=_folder(), delete=False) as draft:
