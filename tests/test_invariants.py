@@ -71,7 +71,6 @@ def test_publishing_changes_no_answer(straight):
 def test_records_stay_cached_only_while_commits_show_them_in_use():
     host = trained([buy(f"u{user}", "tea", 0) for user in range(1000)], cache_mb=0.5, models__products="top-pop")
     cache = host.engine._domains["products"].cache
-    assert host.engine.is_full()
     host.commit()
     assert len(cache.names) > 1000 and not host.engine.is_full()
     feed(host, [buy("u1", "jam", 1)])

@@ -19,7 +19,7 @@ from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Settings
 from tiderec.state.columns import ColumnStore
 from tiderec.state.sign_ins import SignIns
-from tiderec.state.store import Changes, MemoryStore
+from tiderec.state.store import Changes, MemoryStore, SortedChanges
 from tiderec.state.timelines import END_OF_TIME
 from tiderec.state.vocabulary import Vocabulary
 
@@ -199,8 +199,16 @@ class Domain(ABC):
     # Saving
 
     def changes(self) -> Changes:
-        """What must be saved besides columns."""
+        """What must be saved besides columns and records."""
         return {}
+
+    def changed_records(self) -> SortedChanges:
+        """The users' own records that have changed, if the domain keeps any."""
+        return iter(())
+
+    def records_needed(self, batch: Batch) -> list[bytes]:
+        """The keys of the records that these events would have the domain read from the store."""
+        return []
 
     def committed(self) -> None:  # noqa: B027
         """Tells the domain that its changes are in the store, so that it may drop caches."""

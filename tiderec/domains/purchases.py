@@ -31,7 +31,7 @@ from tiderec.state.history import by_shopper
 from tiderec.state.keys import keys_of
 from tiderec.state.shop import Shop
 from tiderec.state.statements import NOTHING_STATED
-from tiderec.state.store import LOCAL, Changes
+from tiderec.state.store import LOCAL, Changes, SortedChanges
 
 _OPEN_BASKETS = LOCAL + b"open-baskets"
 _POOLED = "pooled:"  # the scope of what a refit has recounted
@@ -90,7 +90,7 @@ class Purchases(ShopLists):
         steps["user"] = keys_of(text, rows["user"])
         steps["via"] = rows["via"]
         is_browsing = IS_BROWSING[rows["kind"]]
-        steps["slot"] = self.cache.admit(text, rows["user"] * ~(remote | is_browsing)[:, None])
+        steps["slot"] = self.cache.admit(text, rows["user"], steps["user"] * ~(remote | is_browsing))
         if is_browsing.any():
             self.shop.views.name(text, rows["user"][is_browsing])
         self._stated = self.catalogue.prepare(batch, steps)
@@ -118,8 +118,7 @@ class Purchases(ShopLists):
         """Shoppers go by their keys here, since the history holds no ids."""
         users, starts, lines = by_shopper(entries)
         firsts = np.arange(len(users), dtype=np.int32) * 8
-        slots = self.cache.admit(users.view(np.uint8), np.stack([firsts, firsts + 8], axis=1))
-        self.cache.arrays.keys[slots] = users  # so that a person who shops again is not taken for a second
+        slots = self.cache.admit(users.view(np.uint8), np.stack([firsts, firsts + 8], axis=1), users)
         carts = entries[(entries["quantity"] == 0) & (entries["user"] != 0)]
         owners = np.repeat(np.arange(len(users)), np.diff(starts))
         parts = {Kind.VIEW: views[views["user"] != 0], Kind.CART: carts, Kind.PURCHASE: lines}
@@ -254,7 +253,13 @@ class Purchases(ShopLists):
 
     def changes(self) -> Changes:
         self.shop.tidy()
-        return self.cache.changes() | {_OPEN_BASKETS: msgspec.json.encode(self._open_names())}
+        return {_OPEN_BASKETS: msgspec.json.encode(self._open_names())}
+
+    def changed_records(self) -> SortedChanges:
+        return self.cache.changes()
+
+    def records_needed(self, batch: Batch) -> list[bytes]:
+        return self.cache.missing(batch.text, batch.rows["user"][batch.rows["kind"] == Kind.PURCHASE.value])
 
     def is_full(self) -> bool:
         return self.cache.is_full(self.settings.cache_mb * 2**20)

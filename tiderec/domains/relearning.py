@@ -47,7 +47,7 @@ class Relearning:
         copy = self._new_domain(ColumnStore(MemoryStore(), plain.seed), plain)
         copy.shop.mirror(self._shop)
         return {
-            _SCOPE + "pages": np.frombuffer(msgspec.msgpack.encode(copy.columns.changes()), np.uint8),
+            _SCOPE + "pages": np.frombuffer(msgspec.msgpack.encode(dict(copy.columns.changes())), np.uint8),
             _SCOPE + "entries": self._shop.history.copy(_MOST_EVENTS),
             _SCOPE + "views": self._shop.views.history.copy(_MOST_EVENTS),
             _SCOPE + "outdated": self._shop.outdated.data["events"][:1].copy(),

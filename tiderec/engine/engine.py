@@ -28,7 +28,7 @@ from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Recommendations
 from tiderec.schema.settings import Settings
 from tiderec.state.manifest import MANIFEST_KEY
-from tiderec.state.store import COUNTERS_KEY, Changes, Source
+from tiderec.state.store import COUNTERS_KEY, Changes, SortedChanges, Source, merged
 
 log = logging.getLogger(__name__)
 
@@ -271,15 +271,24 @@ class Engine(RoutedViews):
 
     def changes(self) -> Changes:
         """What has changed since the last commit. Write it all in one batch, then call `committed`."""
+        self._source.changes = dict(self.sorted_changes({}))  # for questions that are put during the write
+        return dict(self._source.changes)
+
+    def sorted_changes(self, extra: Changes) -> SortedChanges:
+        """The same together with `extra`, for a driver that puts no question until it has committed."""
         changes = dict(self._source.changes)
         for family, domain in self._domains.items():
             changes |= domain.changes() | self._refits[family].changes()
-        changes |= self.ledger.changes() | self._columns.changes()
+        changes |= self.ledger.changes()
+        pages = self._columns.changes()
         changes[COUNTERS_KEY] = msgspec.json.encode(self.counters)
         changes[MANIFEST_KEY] = msgspec.json.encode(self._columns.manifest)
         changes |= self._publisher.timers.changes() if "_publisher" in vars(self) else {}
-        self._source.changes = changes  # for questions that are put during the write
-        return dict(changes)
+        return merged(changes | extra, pages, *(domain.changed_records() for domain in self._domains.values()))
+
+    def records_needed(self, batch: Batch) -> list[bytes]:
+        """The keys that applying these events would read from the source, for a driver that fetches ahead."""
+        return [key for domain in self._domains.values() for key in domain.records_needed(batch)]
 
     def committed(self) -> None:
         self._source.changes = {}

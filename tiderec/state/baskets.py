@@ -38,6 +38,7 @@ from tiderec.state.refunds import add_refund, settle
 from tiderec.state.responses.counting import IS_RESPONSE, count_list, count_response
 from tiderec.state.shop import MAX_BASKET_LINES, MAX_OPEN_BASKETS, IngestArrays, ShopArrays
 from tiderec.state.shoppers import (
+    fill_line,
     insert_line,
     open_basket,
     recent_lines,
@@ -254,13 +255,7 @@ def _add_line(shop: ShopArrays, ingest: IngestArrays, step: Record, weight: floa
     head.basket_lines += 1
     head.purchases += 1
     head.is_muted = not is_one_person(ingest.paces, step.user, Act.PURCHASE.value)
-    line = insert_line(shoppers, slot, step.time)
-    line.item = step.item
-    line.variant = step.variant
-    line.quantity = step.quantity
-    line.price = step.price
-    line.weight = weight
-    line.via = step.via
+    fill_line(insert_line(shoppers, slot, step.time), step, weight)
     shoppers.changed[slot] = True
 
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -18,10 +19,10 @@ from tiderec.compiled.memory import aligned_zeros
 from tiderec.compiled.numerics import Array, mix, u64
 from tiderec.state.checksums import add_crc, verify_crc
 from tiderec.state.manifest import Axis, Layout, Manifest, convert
-from tiderec.state.store import SHARED, Changes, Source
+from tiderec.state.store import SHARED, Changes, SortedChanges, Source, merged
 
 PAGE_BYTES = 32_768
-_SPARE = 4  # times its size, that a growing array is given to grow into. Memory costs nothing until it is written to
+_SPARE = 8  # times its size, that a growing array is given to grow into. Memory costs nothing until it is written to
 _NO_BYTES: Array = np.zeros(0, np.uint8)
 View = TypeVar("View")
 
@@ -71,15 +72,14 @@ class ColumnStore:
             state.data[0] = self.seed * 2 + 1
         return state
 
-    def changes(self) -> Changes:
+    def changes(self) -> SortedChanges:
         """The pages that differ from the last time this was called. Columns that nobody has declared are dropped."""
-        changes: Changes = {}
+        dropped: Changes = {}
         for name in self.manifest.columns.keys() - self.by_name.keys():
-            changes |= dict.fromkeys(key for key, _ in self.source.scan(_prefix(name)))
+            dropped |= dict.fromkeys(key for key, _ in self.source.scan(_prefix(name)))
             del self.manifest.columns[name]
-        for column in self.by_name.values():
-            changes |= column.changes()
-        return changes
+        columns = [self.by_name[name] for name in sorted(self.by_name, key=_prefix)]
+        return merged(dropped, chain.from_iterable(column.changes() for column in columns))
 
 
 def _prefix(name: str) -> bytes:
@@ -166,18 +166,17 @@ class Column:
         _checksum_pages(self._bytes.view(np.uint64).reshape(-1, PAGE_BYTES // 8), checksums)
         return checksums
 
-    def changes(self) -> Changes:
+    def changes(self) -> SortedChanges:
         if not self.is_loaded or self._prefix is None:
-            return {}
+            return
         now = self._checksum()
         before = np.zeros_like(now)
         before[: len(self._checksums)] = self._checksums
         self._checksums = now
         pages = self._bytes.reshape(-1, PAGE_BYTES)
-        keys = {page: self._prefix + page.to_bytes(4) for page in np.flatnonzero(now != before).tolist()}
-        return {
-            key: add_crc(key, pages[page].tobytes().rstrip(b"\0")) if now[page] else None for page, key in keys.items()
-        }
+        for page in np.flatnonzero(now != before).tolist():
+            key = self._prefix + page.to_bytes(4)
+            yield key, add_crc(key, pages[page].tobytes().rstrip(b"\0")) if now[page] else None
 
 
 @kernel

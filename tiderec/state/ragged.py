@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.compiled.jit import inline, inline_always, kernel
-from tiderec.compiled.numerics import Array, Record, copy
+from tiderec.compiled.numerics import Array, Record, copy, fill, i64
 from tiderec.state.columns import Column
 
 SPAN = np.dtype([("start", "<i8"), ("size", "<i4"), ("room", "<i4")])
+_LEAST_DENSITY = 0.9  # above it, closing the gaps is not worth the copying
 
 
 class RaggedArrays(NamedTuple):
@@ -19,7 +20,9 @@ class RaggedArrays(NamedTuple):
 class Ragged:
     """Kernels cannot allocate, so `make_room` runs first and appending then never fails."""
 
-    def __init__(self, spans: Column, cells: Column) -> None:
+    def __init__(self, spans: Column, cells: Column, growth: float = 2.0) -> None:
+        """A list that outgrows its room moves to the end, where it gets `growth` times as much."""
+        self._growth = growth
         self.spans = spans
         self.cells = cells
         cells.reserve(1)
@@ -31,7 +34,12 @@ class Ragged:
     @property
     def is_unused(self) -> bool:
         """Whether no list has ever been given room."""
-        return self.spans.data["start"].item(0) <= 1
+        return self.extent <= 1
+
+    @property
+    def extent(self) -> int:
+        """How many cells are in use, with those that lists have moved out of."""
+        return self.spans.data["start"].item(0)
 
     def __getitem__(self, row: int) -> Array:
         start, size, _ = self.spans.data[row].tolist()
@@ -43,10 +51,22 @@ class Ragged:
         rows = np.ascontiguousarray(rows)
         spans = self.spans.data
         plan = np.empty((len(rows), 2), np.int64)
-        moves, stop = _plan_moves(spans, rows, extra, most, plan)
+        moves, stop = _plan_moves(spans, rows, extra, most, self._growth, plan)
         self.cells.reserve(stop)  # even if nothing moves: room that was still blank is not saved
         if moves:
             _move(spans, self.cells.data.view(np.uint8), self.cells.dtype.itemsize, plan[:moves])
+
+    def close_gaps(self) -> None:
+        """Moves the lists together, so that the room that they have left behind is used again."""
+        spans = self.spans.data
+        rows = np.flatnonzero(spans["room"])
+        rooms = spans["room"][rows]
+        if rooms.sum() < _LEAST_DENSITY * self.extent:
+            order = np.argsort(spans["start"][rows])
+            stops = 1 + np.cumsum(rooms[order])
+            plan = np.stack([rows[order], stops - rooms[order]], axis=1)
+            _move(spans, self.cells.data.view(np.uint8), self.cells.dtype.itemsize, plan)
+            spans["start"][0] = stops[-1]
 
     def gather(self, rows: Array) -> tuple[Array, Array]:
         """The sizes of these rows' lists, and their cells end to end."""
@@ -72,7 +92,7 @@ def spread_out(starts: Array, sizes: Array) -> Array:
 
 
 @kernel
-def _plan_moves(spans: Array, rows: Array, extra: Array, most: int, plan: Array) -> tuple[int, int]:
+def _plan_moves(spans: Array, rows: Array, extra: Array, most: int, growth: float, plan: Array) -> tuple[int, int]:
     """Lists (row, new start) for each list that must move, and returns their number and the space then needed."""
     for at in range(len(rows)):
         spans[rows[at]].size += extra[at]
@@ -81,7 +101,7 @@ def _plan_moves(spans: Array, rows: Array, extra: Array, most: int, plan: Array)
     for row in rows:
         span = spans[row]
         if row and min(span.size, most) > span.room:
-            span.room = min(max(span.size, span.room * 2), most)
+            span.room = min(max(span.size, i64(span.room * growth)), most)
             plan[moves, 0] = row
             plan[moves, 1] = stop
             moves += 1
@@ -99,8 +119,8 @@ def _move(spans: Array, cells: Array, cell_bytes: int, plan: Array) -> None:
         start = plan[at, 1]
         old = cells[span.start * cell_bytes : (span.start + span.size) * cell_bytes]
         copy(cells[start * cell_bytes :], old)
-        for byte in range(len(old)):
-            old[byte] = 0  # an erased person must not linger in abandoned space
+        overlap = max(start + span.size - span.start, 0) if start <= span.start else 0
+        fill(old[overlap * cell_bytes :], 0)  # an erased person must not linger in abandoned space
         span.start = start
 
 

@@ -18,7 +18,7 @@ from tiderec.state.records import ItemList
 from tiderec.state.refund_rule import next_refunded
 from tiderec.state.shop import ShopArrays
 from tiderec.state.shopper_cache import ShopperCache
-from tiderec.state.shoppers import ShopperArrays, insert_line, lines_until, list_row, purchases_of
+from tiderec.state.shoppers import ShopperArrays, fill_line, insert_line, lines_until, list_row, purchases_of
 
 MAX_CELLS = 1024  # in a shopper's list; beyond them, the oldest refunds are final
 
@@ -66,13 +66,8 @@ def add_refund(shop: ShopArrays, step: Record) -> None:
     shoppers = shop.shoppers
     slot = i64(step.slot)
     cell = _insert(shoppers, slot, _first_since(refunds_of(shoppers, slot), step.time + 1))
-    cell.time = step.time
-    cell.item = step.item
-    cell.variant = step.variant
-    cell.quantity = step.quantity
+    fill_line(cell, step, _REFUND_MARK)
     cell.price = np.nan
-    cell.weight = _REFUND_MARK
-    cell.via = step.via
     shoppers.heads[slot].refund_time = max(shoppers.heads[slot].refund_time, step.time)
     shoppers.changed[slot] = True
     settle(shop, step)
@@ -145,17 +140,6 @@ def _insert(shoppers: ShopperArrays, slot: int, at: int) -> Record:
     return cells[at]
 
 
-@inline
-def _copy_line(target: Record, line: Record) -> None:
-    target.time = line.time
-    target.item = line.item
-    target.variant = line.variant
-    target.quantity = line.quantity
-    target.price = line.price
-    target.weight = line.weight
-    target.via = line.via
-
-
 @jitable
 def _take_back(shoppers: ShopperArrays, slot: int, place: int) -> None:
     """Applies the refund at this place in the list."""
@@ -171,7 +155,7 @@ def _take_back(shoppers: ShopperArrays, slot: int, place: int) -> None:
         line = lines[at]
         place += 1
         taken = _insert(shoppers, slot, place)
-        _copy_line(taken, line)
+        fill_line(taken, line, line.weight)
         if units < line.quantity:
             taken.quantity = units
             taken.weight = _PART_MARK
@@ -196,6 +180,6 @@ def _give_back(shoppers: ShopperArrays, slot: int, taken: Record) -> None:
                 lines[at].quantity += taken.quantity
                 return
         taken.weight = 0
-    _copy_line(insert_line(shoppers, slot, taken.time), taken)
+    fill_line(insert_line(shoppers, slot, taken.time), taken, taken.weight)
     head.purchases += 1
     head.basket_lines += head.is_open and taken.time == head.basket_time

@@ -3,9 +3,10 @@
 import mmap
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -15,7 +16,7 @@ import rocksdict
 from tiderec.errors import StateError
 from tiderec.state import forks
 from tiderec.state.checksums import add_crc, verify_crc
-from tiderec.state.store import FORMAT
+from tiderec.state.store import FORMAT, SortedChanges, merged
 
 _LARGE_BYTES = 4 * 2**20
 _UNFINISHED = "commit.unfinished"
@@ -202,22 +203,30 @@ class Store:
                 cursor.next()
             cursor.status()
 
-    def write(self, changes: Mapping[bytes, bytes | None], sync: bool = True) -> None:
+    def write(self, changes: Mapping[bytes, bytes | None] | SortedChanges, sync: bool = True) -> None:
         """Writes all of the changes or none. Without `sync` they survive a killed process, but not a power cut."""
+        pairs = merged(changes) if isinstance(changes, Mapping) else changes
         if self._format != FORMAT:  # an older release must not meet anything that this one wrote
-            changes = {**changes, b"format": b"%d" % FORMAT}
+            pairs = merged({b"format": b"%d" % FORMAT}, pairs)
             self._format = FORMAT
+        first = []
+        size = 0
+        for key, value in pairs:
+            first.append((key, value))
+            size += len(value or key)
+            if size > _LARGE_BYTES:
+                break
         with self._explained("write"):
-            if sum(map(len, filter(None, changes.values()))) > _LARGE_BYTES:
-                self._ingest(changes)
+            if size > _LARGE_BYTES:
+                self._ingest(chain(first, pairs))
             else:
-                self._append(changes, sync)
+                self._append(first, sync)
             if sync:
                 self._note_synced(self._db.latest_sequence_number())
 
-    def _append(self, changes: Mapping[bytes, bytes | None], sync: bool) -> None:
+    def _append(self, changes: Iterable[tuple[bytes, bytes | None]], sync: bool) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
-        for key, value in changes.items():
+        for key, value in changes:
             if value is None:
                 batch.delete(key)
             else:
@@ -226,7 +235,7 @@ class Store:
         options.sync = sync
         self._db.write(batch, options)
 
-    def _ingest(self, changes: Mapping[bytes, bytes | None]) -> None:
+    def _ingest(self, changes: SortedChanges) -> None:
         """Adds the changes as one table file, which is as atomic as a batch and saves copying them four times."""
         path = self.folder / _UNFINISHED
         writer = rocksdict.SstFileWriter(self._options)
@@ -234,8 +243,8 @@ class Store:
         options.set_move_files(True)
         try:
             writer.open(str(path))
-            for key in sorted(changes):
-                if (value := changes[key]) is None:
+            for key, value in changes:
+                if value is None:
                     del writer[key]
                 else:
                     writer[key] = value

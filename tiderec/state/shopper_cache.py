@@ -1,30 +1,32 @@
 """Brings shoppers' records from the store into slots while they are in use, and back."""
 
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from itertools import chain, compress, pairwise
 
 import numpy as np
 
-from tiderec.compiled.jit import brief_kernel, inline, kernel, unchecked
-from tiderec.compiled.numerics import Array, Record, copy
+from tiderec.compiled.jit import brief_kernel, kernel, unchecked
+from tiderec.compiled.numerics import Array, copy
 from tiderec.compiled.simd import prefetch
 from tiderec.errors import StateError
-from tiderec.state.checksums import add_crc, verify_crc
+from tiderec.state.checksums import add_crcs, verify_crc
 from tiderec.state.columns import ColumnStore, view
 from tiderec.state.facts import Facts
 from tiderec.state.keys import KeyIndex, as_spans, keys_of, row_of
 from tiderec.state.ragged import SPAN, Ragged, cells_of
 from tiderec.state.records import HEAD, LINE, LISTS, STORED_LINE, ItemList, RecordLayout
-from tiderec.state.shoppers import MAX_OLDER_ITEMS, ShopperArrays, Span, list_row
-from tiderec.state.store import USER, Changes
+from tiderec.state.shoppers import MAX_OLDER_ITEMS, ShopperArrays, Span, copy_line, list_row
+from tiderec.state.store import USER, SortedChanges
 from tiderec.state.variants import label_by_product
 
 _BORROWED = 1  # the slot for a shopper who is asked about but is not cached, so that questions evict nobody
-_LINES_PACKED_AT_ONCE = 100_000  # so that the cache is never copied whole
+_LINES_PACKED_AT_ONCE = 20_000  # so that the cache is never copied whole
 _FETCHED_AT_ONCE = 256
 _SHOPPERS_PER_CHUNK = 128
 _BYTES_TO_FIND = 104  # for each shopper's key, index and name
-_BYTES_TO_COMMIT = 700  # for the objects that a commit makes of each
+_GROWTH = 1.25  # of a list's room; and of all the lists together, before the gaps between them are closed
+_LEAST_CLOSED_LINES = 2**17
+_SLOTS_AHEAD = 4  # whose lines are fetched meanwhile
 _HEAD_BYTES = HEAD.itemsize
 _STORED_LINE_BYTES = STORED_LINE.itemsize
 _EACH_LIST = np.arange(LISTS, dtype=np.int32)
@@ -55,7 +57,8 @@ class ShopperCache:
         self.heads = scratch(HEAD, length=least)
         self._changed = scratch(bool, length=least)
         self.numbers = scratch(np.float32, (self._layout.width,), least)
-        self._lines = Ragged(scratch(SPAN, length=least * LISTS), scratch(LINE))
+        self._lines = Ragged(scratch(SPAN, length=least * LISTS), scratch(LINE), _GROWTH)
+        self._close_gaps_at = _LEAST_CLOSED_LINES
         self._index = KeyIndex(self.columns, None)
         self._index.keys.reserve(least)
         self._index.keys.data[0] = _BORROWED
@@ -77,11 +80,10 @@ class ShopperCache:
     @property
     def _bytes_used(self) -> int:
         per_shopper = self._layout.front.itemsize + LISTS * SPAN.itemsize + _BYTES_TO_FIND
-        return int(self._lines.spans.data["start"][0]) * LINE.itemsize + len(self.names) * per_shopper
+        return self._lines.extent * LINE.itemsize + len(self.names) * per_shopper
 
     def is_full(self, most_bytes: float) -> bool:
-        """Whether the records, or what a commit would make of those that have changed, take more than this."""
-        return max(self._bytes_used, int(np.count_nonzero(self._changed.data)) * _BYTES_TO_COMMIT) > most_bytes
+        return self._bytes_used > most_bytes
 
     def is_worth_keeping(self, most_bytes: float) -> bool:
         """Whether to keep the cache after a commit.
@@ -92,12 +94,11 @@ class ShopperCache:
 
     # For events
 
-    def admit(self, text: Array, spans: Array) -> Array:
-        """The slots of these shoppers, fetching those who are not cached. An empty id gets slot 0."""
-        slots, firsts = self._index.add(keys_of(text, spans))
+    def admit(self, text: Array, spans: Array, keys: Array) -> Array:
+        """The slots of the shoppers with these ids and keys, fetching those who are not cached. Key 0 gets slot 0."""
+        slots, firsts = self._index.add(keys)
         if len(firsts):
-            letters = text.data
-            names = [letters[start:stop].tobytes() for start, stop in spans[firsts].tolist()]
+            names = _cut(text, spans[firsts])
             self.names += names
             for column in (self.heads, self._changed, self.numbers):
                 column.reserve(len(self.names))
@@ -112,11 +113,22 @@ class ShopperCache:
         if found := {at: verify_crc(keys[at], record) for at, record in enumerate(records) if record}:
             self._unpack(slots[list(found)], list(found.values()))
 
+    def missing(self, text: Array, spans: Array) -> list[bytes]:
+        """The keys in the store of those of these shoppers who are not cached."""
+        keys = keys_of(text, spans)
+        absent = np.flatnonzero(self._index.find(keys) == 0)
+        firsts = absent[np.unique(keys[absent], return_index=True)[1]]
+        return [USER + name for name in _cut(text, spans[firsts])]
+
     def admit_names(self, names: Sequence[str]) -> Array:
-        return self.admit(*as_spans(names))
+        text, spans = as_spans(names)
+        return self.admit(text, spans, keys_of(text, spans))
 
     def make_room(self, slots: Array, which: ItemList = ItemList.PURCHASES, most: int | None = None) -> None:
         """Makes room for a further line in this list each time that a slot occurs, up to `most` lines in all."""
+        if self._lines.extent > self._close_gaps_at:
+            self._lines.close_gaps()
+            self._close_gaps_at = max(int(self._lines.extent * _GROWTH), _LEAST_CLOSED_LINES)
         rows = slots[slots > 0] * LISTS + which.value
         self._lines.make_room(rows, most=most or self._lines_per_user + MAX_OLDER_ITEMS)
 
@@ -211,58 +223,58 @@ class ShopperCache:
         items = self._items.index.table, self._items.keys, self._facts.product.data
         while not _restore(self.arrays, slots, sizes, packed, *items):
             rows = (slots[:, None] * LISTS + _EACH_LIST).ravel()
-            self._lines.make_room(rows, sizes + sizes // 8 + 2 * (sizes > 0))  # or the next line would double the room
+            self._lines.make_room(rows, sizes + sizes // 8 + 2 * (sizes > 0))  # or the next line would move the list
 
-    def changes(self) -> Changes:
+    def changes(self) -> SortedChanges:
         slots = np.flatnonzero(self._changed.data)
         self._changed.data[slots] = False
         self._committed = len(slots)
+        slots = np.array(sorted(slots.tolist(), key=self.names.__getitem__), np.int64)
         lots = np.cumsum(self.sizes(slots).sum(axis=1)) // _LINES_PACKED_AT_ONCE
-        changes: Changes = {}
-        for some in np.split(slots, np.flatnonzero(np.diff(lots)) + 1):
-            changes.update(self._pack(some))
-        return changes
+        return chain.from_iterable(map(self._pack, np.split(slots, np.flatnonzero(np.diff(lots)) + 1)))
 
-    def _pack(self, slots: Array) -> Changes:
-        fronts = np.empty(len(slots), self._layout.front)
-        header = self._layout.header
-        fronts["head"] = self.heads.data[slots]
-        fronts["numbers"] = self.numbers.data[slots]
-        fronts["sizes"] = self.sizes(slots)
-        counts = fronts["sizes"].sum(axis=1)
-        stored = np.empty(counts.sum(), STORED_LINE)
-        _stow(self.arrays, slots, self._items.keys, stored)
-        front_bytes = fronts.tobytes()
-        line_bytes = stored.view(np.uint8).data
-        size = fronts.itemsize
-        edges = [0, *(np.cumsum(counts) * _STORED_LINE_BYTES).tolist()]
+    def _pack(self, slots: Array) -> SortedChanges:
+        """Returns these shoppers' records. One without lines is deleted."""
+        header = np.frombuffer(self._layout.header, np.uint8)
+        fronts = np.empty(len(slots), [("header", np.uint8, len(header)), ("front", self._layout.front)])
+        fronts["header"] = header
+        fronts["front"]["head"] = self.heads.data.take(slots)
+        fronts["front"]["numbers"] = self.numbers.data.take(slots, axis=0)
+        fronts["front"]["sizes"] = sizes = self.sizes(slots)
+        counts = sizes.sum(axis=1)
+        edges = np.append(0, np.cumsum(fronts.itemsize + counts * _STORED_LINE_BYTES))
+        packed = np.empty(edges[-1], np.uint8)
+        _stow(self.arrays, slots, self._items.keys, fronts.view(np.uint8).reshape(-1, fronts.itemsize), packed)
+        bodies = packed.tobytes()
         keys = [USER + self.names[slot] for slot in slots.tolist()]
-        return {
-            key: add_crc(key, header + front_bytes[at * size : (at + 1) * size] + line_bytes[edges[at] : edges[at + 1]])
-            if edges[at + 1] > edges[at]
-            else None
-            for at, key in enumerate(keys)
-        }
+        records: list[bytes | None] = [
+            *add_crcs(keys, [bodies[start:stop] for start, stop in pairwise(edges.tolist())])
+        ]
+        for at in np.flatnonzero(counts == 0).tolist():
+            records[at] = None
+        return zip(keys, records, strict=True)
 
 
-@inline
-def _copy_line(target: Record, line: Record, item: int) -> None:
-    target.time = line.time
-    target.quantity = line.quantity
-    target.price = line.price
-    target.weight = line.weight
-    target.via = line.via
-    target.item = item
+def _cut(text: Array, spans: Array) -> list[bytes]:
+    letters = text.data
+    return [letters[start:stop].tobytes() for start, stop in zip(*spans.T.tolist(), strict=True)]
 
 
 @kernel
-def _stow(shoppers: ShopperArrays, slots: Array, keys: Array, stored: Array) -> None:
-    at = 0
-    for slot in slots:
+def _stow(shoppers: ShopperArrays, slots: Array, keys: Array, fronts: Array, packed: Array) -> None:
+    """Writes each slot's front and then its lines, end to end."""
+    for place in range(len(slots)):
+        ahead = slots[min(place + _SLOTS_AHEAD, len(slots) - 1)]
+        prefetch(cells_of(shoppers.lines, list_row(ahead, 0)), 0)
+        copy(packed, fronts[place])
+        packed = packed[fronts.shape[1] :]
         for which in range(LISTS):
-            for line in cells_of(shoppers.lines, list_row(slot, which)):
-                _copy_line(stored[at], line, keys[line.variant or line.item])
-                at += 1
+            lines = cells_of(shoppers.lines, list_row(slots[place], which))
+            stored = packed[: len(lines) * _STORED_LINE_BYTES].view(STORED_LINE)
+            packed = packed[len(lines) * _STORED_LINE_BYTES :]
+            for at in range(len(lines)):
+                line = lines[at]
+                copy_line(stored[at], line, keys[line.variant or line.item], line.weight)
 
 
 @unchecked
@@ -291,6 +303,6 @@ def _restore(
                 prefetch(keys, table[line.item & (len(table) - 1)])
             for at in range(size):
                 row = row_of(table, keys, stored[at].item)
-                _copy_line(lines[at], stored[at], products[row] or row)
+                copy_line(lines[at], stored[at], products[row] or row, stored[at].weight)
                 lines[at].variant = row if products[row] else 0
     return True

@@ -85,6 +85,24 @@ def insert_line(shoppers: ShopperArrays, slot: int, time: int) -> Record:
 
 
 @inline
+def copy_line(line: Record, source: Record, item: int, weight: float) -> None:
+    """Fills all of a line but its variant. A stored line names its item by key, and a cached one by row."""
+    line.time = source.time
+    line.item = item
+    line.quantity = source.quantity
+    line.price = source.price
+    line.weight = weight
+    line.via = source.via
+
+
+@inline
+def fill_line(line: Record, source: Record, weight: float) -> None:
+    """Fills a cached line from an event's step, or from another such line."""
+    copy_line(line, source, source.item, weight)
+    line.variant = source.variant
+
+
+@inline
 def summed_at_once(lines_per_user: int) -> int:
     """How many lines are summed up when a record is full."""
     return lines_per_user // 8

@@ -25,6 +25,20 @@ COUNTERS_KEY = SHARED + b"tally"
 Changes = dict[bytes, bytes | None]
 """Values to write together. None deletes the key."""
 
+SortedChanges = Iterator[tuple[bytes, bytes | None]]
+"""The same in the order of their keys, each made only when it is asked for, so that a commit takes little memory."""
+
+
+def merged(older: Mapping[bytes, bytes | None], *newer: SortedChanges) -> SortedChanges:
+    """Returns the changes of all of these. Where `older` shares a key with another, the newer value holds."""
+    waiting = sorted(older, reverse=True)
+    for key, value in heapq.merge(*newer):
+        while waiting and waiting[-1] <= key:
+            if (first := waiting.pop()) != key:
+                yield first, older[first]
+        yield key, value
+    yield from ((key, older[key]) for key in reversed(waiting))
+
 
 class Source(Protocol):
     """The last commit, which is all that the engine may read."""
@@ -51,8 +65,8 @@ class MemoryStore:
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         return iter(sorted(pair for pair in self.values.items() if pair[0].startswith(prefix)))
 
-    def write(self, changes: Mapping[bytes, bytes | None], sync: bool = True) -> None:
-        for key, value in changes.items():
+    def write(self, changes: Mapping[bytes, bytes | None] | SortedChanges, sync: bool = True) -> None:
+        for key, value in dict(changes).items():
             if value is None:
                 self.values.pop(key, None)
             else:

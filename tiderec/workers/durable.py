@@ -27,9 +27,10 @@ from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event
 from tiderec.schema.lists import Recommendations
 from tiderec.state.rocks import Store
-from tiderec.state.store import LOCAL, Changes, MemoryStore
+from tiderec.state.store import LOCAL, Changes, MemoryStore, SortedChanges
 from tiderec.workers.commits import CommitPolicy
 from tiderec.workers.compaction import Compaction
+from tiderec.workers.fetching import FetchedAhead
 from tiderec.workers.tail import Tail, delete_tail
 
 CLUSTER_KEY = LOCAL + b"cluster"  # present in the folder of a worker
@@ -70,6 +71,7 @@ class DurableEngine:
             overrides = {name: value for name, value in overrides.items() if name not in NO_EXPERIMENT}
         check_models(configuration.build(overrides))  # before any folder is made
         self.store = MemoryStore() if folder is None else Store(folder, read_only)
+        self.source = FetchedAhead(self.store)
         self.refit_thread = RefitThread()
         self.commits = commits or CommitPolicy(math.inf if folder is None else _COMMIT_SECONDS)
         self._journal: list[bytes] = []
@@ -85,7 +87,7 @@ class DurableEngine:
             check_models(self.settings)
             if folder is not None and not read_only:
                 delete_tail(Path(folder))  # of a writer that was killed
-            self.engine = Engine(self.settings, self.store, publish, None if read_only else self.refit_thread)
+            self.engine = Engine(self.settings, self.source, publish, None if read_only else self.refit_thread)
             self.recovered = self._recover()  # under the settings that it was written with
             written_ms = configuration.written_ms(overrides, time.time_ns() // 1_000_000)
             self.settings = self.engine.unless_stale(self.settings, written_ms)
@@ -140,7 +142,7 @@ class DurableEngine:
 
     def commit(self, extra: Mapping[bytes, bytes | None] | None = None) -> None:
         """Writes the state and `extra`, such as the input position, all or nothing. If it fails, close this."""
-        self.write(self.changes(extra or {}))
+        self.write(self.engine.sorted_changes(self._own_changes(extra or {})))
         self.committed()
         if self.should_compact:
             self.compact()
@@ -150,20 +152,23 @@ class DurableEngine:
 
         That driver then calls `committed`, and compacts.
         """
-        changes = self.engine.changes()
-        changes.update(self._obsolete(keeps_backlog=BACKLOG in extra and not self.has_erased))
+        return self.engine.changes() | self._own_changes(extra)
+
+    def _own_changes(self, extra: Mapping[bytes, bytes | None]) -> Changes:
+        changes = self._obsolete(keeps_backlog=BACKLOG in extra and not self.has_erased)
         if self.has_erased:
             changes.update(self._compaction.owe(np.array(self.engine.erasures, np.int64)))
         changes.update(extra)
         return changes
 
-    def write(self, changes: Changes) -> None:
+    def write(self, changes: Changes | SortedChanges) -> None:
         self.store.write(changes, self.tail is None)  # with a tail, the sync follows that
         if self.tail:
             self.tail.flush()
             self.store.sync()
 
     def committed(self) -> None:
+        self.source.forget()  # first, since the engine may now read records again
         self.engine.committed()
         self.commits.restart()
         self._journal = []
@@ -183,6 +188,7 @@ class DurableEngine:
     def close(self) -> None:
         """Drops whatever was not committed."""
         self.refit_thread.shutdown(wait=False, cancel_futures=True)
+        self.source.close()
         try:
             if self.tail:
                 self.tail.close()

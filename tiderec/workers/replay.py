@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -28,6 +29,9 @@ PROGRESS_KEY = LOCAL + b"replay"
 _LISTS_AT_ONCE = 2000
 _STEP_SECONDS = 0.25
 _KEYS = {"lists": {"feed", "version", "items"}, "rejected": {"log", "place", "reason"}, "places": set()}
+
+Compared = tuple[Chunk, np.ndarray]
+"""Rows, and what `Overlap.compare` says of each."""
 
 
 class Progress(msgspec.Struct):
@@ -82,7 +86,7 @@ class Replay:
             whole = [at for at, position in enumerate(self._positions) if position and position.lacks_fingerprints]
             rows = self._reader.chunks(engine.clock or 0, self._wanted, whole=whole)
             compared = read_ahead((chunk, self._overlap.compare(chunk)) for chunk in rows)
-            for step, verdicts in _in_steps(stack.enter_context(closing(compared))):
+            for step, verdicts in _in_steps(self._fetching_ahead(stack.enter_context(closing(compared)))):
                 self._take(step, verdicts)
                 if self._durable.is_commit_due:
                     self._commit()
@@ -94,6 +98,13 @@ class Replay:
                 position.finish()
             self._commit()
         return self.summary
+
+    def _fetching_ahead(self, chunks: Iterator[Compared]) -> Iterator[Compared]:
+        """Passes the chunks on, and has the records of each one's users fetched while the one before is applied."""
+        durable = self._durable
+        for present, following in pairwise(chain(chunks, [None])):
+            durable.source.expect(durable.engine.records_needed(following[0].batch) if following else [])
+            yield cast(Compared, present)
 
     def _new_overlap(self) -> Overlap:
         return Overlap(self._durable.store, None if self._held_until is None else self._held)
@@ -149,7 +160,7 @@ class Replay:
         self._durable.commit(noted | {PROGRESS_KEY: msgspec.json.encode(self._progress)})
 
 
-def _in_steps(chunks: Iterator[tuple[Chunk, np.ndarray]]) -> Iterator[tuple[Chunk, np.ndarray]]:
+def _in_steps(chunks: Iterator[Compared]) -> Iterator[Compared]:
     """Cuts that each take a moment, whatever a row costs, so that commits and the progress bar keep time."""
     size = 256
     for chunk, verdicts in chunks:
