@@ -16,6 +16,7 @@ from tiderec.cli import app
 from tiderec.errors import EventError
 from tiderec.schema.audience import Audience, Prospect, csv_lines, parse_audience
 from tiderec.schema.requests import parse_request
+from tiderec.workers.cluster.subjects import ForAudience
 from tiderec.workers.durable import DurableEngine
 
 SIMPLE = {"models.products": "top-pop"}
@@ -106,7 +107,7 @@ def test_every_worker_of_a_cluster_gives_everyone_once():
         cluster.settle()
     cluster.send(EVENTS[:600])
     cluster.settle()
-    answers = [node.worker.questions.audience(wanted(k=1000)) for node in cluster.nodes.values()]
+    answers = [node.worker.questions.ask(ForAudience(wanted(k=1000))) for node in cluster.nodes.values()]
     cluster.settle()
     first, *others = (json.loads(msgspec.json.encode(one.result(0).rows)) for one in answers)
     assert sorted(row["user"] for row in first) == sorted({event["user"] for event in EVENTS[:600]})

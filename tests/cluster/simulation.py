@@ -20,7 +20,7 @@ from tiderec.stream.codec import encode
 from tiderec.stream.kafka.packing import compress
 from tiderec.stream.kafka.topics import Topics
 from tiderec.stream.kafka.transport import BY_KEY, OffsetGoneError, Record, key_of_event
-from tiderec.workers.cluster.context import Context
+from tiderec.workers.cluster.context import VERSIONS, Context
 from tiderec.workers.cluster.worker import Worker
 
 WALL_MS = 1_800_000_000_000
@@ -94,14 +94,14 @@ class Disk(MemoryStore):
 class Node:
     """One run of a worker's process. It is that worker's log and group."""
 
-    def __init__(self, cluster, name, disk, overrides):
+    def __init__(self, cluster, name, disk, overrides, versions):
         self.cluster, self.name, self.disk = cluster, name, disk
         self.unsent, self._readers, self.records_read = [], {}, 0
         self.fault = None  # how many more calls it makes first, and what then happens
         self.is_paused = self.is_expelled = False
         self.owned, disk.before_write = None, self._call
         run = f"{name}-{cluster.draw.getrandbits(32)}"
-        context = Context(settings.build(overrides), disk, self, lambda: cluster.now, run)
+        context = Context(settings.build(overrides), disk, self, lambda: cluster.now, run, versions)
         self.worker = Worker(context, overrides, Membership(self), cluster.in_background)
 
     def _call(self):
@@ -143,6 +143,11 @@ class Node:
     def poll(self):
         self.deliver(1.0 if self.cluster.draw.random() < 0.7 else 0.5)
 
+    def wait(self):
+        pass
+
+    wake = wait
+
     def reader(self, name):
         return self._readers.setdefault(name, Reader(self))
 
@@ -170,6 +175,9 @@ class Membership:
 
     def report(self, offsets):
         self._node.cluster.reported |= offsets
+
+    def leave(self):
+        self._node.cluster.expel(self._node)
 
 
 class Cluster:
@@ -221,14 +229,18 @@ class Cluster:
 
     # Workers
 
-    def start(self, name, overrides=None):
-        self.nodes[name] = Node(self, name, self.disks[name], self.overrides | (overrides or {}))
+    def start(self, name, overrides=None, versions=VERSIONS):
+        self.nodes[name] = Node(self, name, self.disks[name], self.overrides | (overrides or {}), versions)
         return self.nodes[name]
 
-    def stop(self, name):
+    def stop(self, name, meanwhile=lambda: None):
         node = self.nodes[name]
         node.fault = None
-        node.worker.stop()
+        leaving = node.worker.leave()
+        node.is_paused = True  # so that the others run without it
+        for _ in leaving:
+            meanwhile()
+            self.run(1)
         self._remove(node)
 
     def kill(self, name):

@@ -12,6 +12,7 @@ from tiderec.engine import Engine
 from tiderec.errors import SettingsError, StateError
 from tiderec.schema.events import Event
 from tiderec.workers.backend import UnavailableError
+from tiderec.workers.cluster.subjects import ForList
 
 
 def engines(cluster):
@@ -116,7 +117,8 @@ def test_a_list_or_a_question_that_raises_is_set_aside(monkeypatch):
     cluster = started("a", "b", models__products="top-pop")
     cluster.send(buy(f"u{at}", "tea", 1) for at in range(8))
     cluster.send(command("request", 1, id=user, user=user) for user in ("u3", "u4"))
-    asked = [node.worker.questions.ask("u3", Event("request", 0, user="u3")) for node in cluster.nodes.values()]
+    subject = ForList(Event("request", 0, user="u3"))
+    asked = [node.worker.questions.ask(subject, "u3") for node in cluster.nodes.values()]
     called = cluster.nodes["a"].worker.questions.call(lambda _: 1 / 0)
     cluster.settle()
     assert {one.user for one in cluster.lists()} == {f"u{at}" for at in range(8)} - {"u3"} and answer(cluster, "u4")

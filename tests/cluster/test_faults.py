@@ -2,12 +2,12 @@
 
 from collections import Counter
 
+import msgspec
 import pytest
 
 from tests.cluster.simulation import Cluster
 from tests.worlds import feed, ids, jumble
 from tiderec.schema.batch import Batch
-from tiderec.workers.cluster.context import unpack
 from tiderec.workers.cluster.journal import Entry, Events, JournalState
 from tiderec.workers.durable import DurableEngine
 
@@ -115,7 +115,10 @@ class Witness:
         journal.append = lambda sent_ms, key, value: (self.values.append(value), append(sent_ms, key, value))
 
     def batches(self):
-        journal_state, entries = JournalState(), (unpack(value, Entry) for value in self.values if value)
+        journal_state, entries = (
+            JournalState(),
+            (msgspec.msgpack.decode(value[1:], type=Entry) for value in self.values if value),
+        )
         return [
             Batch.from_bytes(one.batch)
             for one in entries

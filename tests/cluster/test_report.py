@@ -9,11 +9,12 @@ from tests.worlds import command, feed
 from tiderec.schema.arms import NO_EXPERIMENT
 from tiderec.schema.report import Period
 from tiderec.schema.settings import WRITTEN
+from tiderec.workers.cluster.subjects import ForReport
 from tiderec.workers.durable import DurableEngine
 
 
 def assert_reports(cluster, events):
-    reports = [node.worker.questions.report() for node in cluster.nodes.values()]
+    reports = [node.worker.questions.ask(ForReport(Period())) for node in cluster.nodes.values()]
     cluster.settle()
     assert [figures_of(msgspec.to_builtins(one.result(0))) for one in reports] == [expected(events)] * len(reports)
 
@@ -62,7 +63,7 @@ def test_a_worker_with_an_old_config_file_does_not_end_the_experiment():
     cluster.send(events)
     cluster.settle()
     assert_reports(cluster, events)
-    early = cluster.nodes["a"].worker.questions.report(Period(until=events[0]["time"]))
+    early = cluster.nodes["a"].worker.questions.ask(ForReport(Period(until=events[0]["time"])))
     cluster.start("c", NO_EXPERIMENT | {WRITTEN: 3000})
     cluster.settle()
     assert early.result(0).shown == 0 and not cluster.owner("u0").report().is_running

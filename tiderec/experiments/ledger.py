@@ -5,7 +5,7 @@ are exact whenever those are. An event only joins its user's pending sights; the
 before a report or a commit.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -314,21 +314,26 @@ class Ledger:
                     yield
             self._totals = totals
 
-    def totals(self, period: Period = ALL_TIME) -> Totals:
-        if period != ALL_TIME:
-            return self._totals_within(period.since or 0, END_MS if period.until is None else period.until)
+    def totals(self, period: Period = ALL_TIME, is_counted: Callable[[str], bool] | None = None) -> Totals:
+        """Returns the totals of all users, or of those who are counted."""
+        if period != ALL_TIME or is_counted:
+            return self._totals_within(period, is_counted or bool)
         self._settle_all()
         for _ in self.recount():
             pass
         assert self._totals
         return self._totals
 
-    def _totals_within(self, since: int, until: int) -> Totals:
+    def _totals_within(self, period: Period, is_counted: Callable[[str], bool]) -> Totals:
         """It goes through every record. Users stay in their arms, whichever id they came under in the period."""
+        since = period.since or 0
+        until = END_MS if period.until is None else period.until
         totals = Totals()
         for user, record in self.everyone():
             start, stop = record.sights["time"].searchsorted([since, until]).tolist()
-            if start < stop:
+            if period == ALL_TIME and is_counted(user):
+                totals.count(record, self.rules.slots)
+            elif start < stop and is_counted(user):
                 counted = self._summed(user, *within(record, self.bought(user), since, until))
                 totals.count(counted._replace(arms=record.arms), self.rules.slots)
         return totals

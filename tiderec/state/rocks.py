@@ -258,6 +258,10 @@ class Store:
         """The size of the table files, in bytes."""
         return self._db.property_int_value("rocksdb.total-sst-files-size") or 0
 
+    def frozen(self) -> "Store":
+        """Opens the last commit to read, as it will stay whatever is written later."""
+        return Store(self.folder, read_only=True)
+
     def sync(self) -> None:
         """Makes every write so far survive a power cut."""
         with self._explained("write"):

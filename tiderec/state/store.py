@@ -72,6 +72,11 @@ class MemoryStore:
             else:
                 self.values[key] = value
 
+    def frozen(self) -> "MemoryStore":
+        copy = MemoryStore()
+        copy.values = dict(self.values)
+        return copy
+
     def sync(self) -> None:
         pass
 
@@ -85,15 +90,15 @@ class MemoryStore:
 class Overlay:
     """A source with changes on top that have not been written yet."""
 
-    def __init__(self, source: Source, changes: Changes) -> None:
-        self._source = source
+    def __init__(self, base: Source, changes: Changes) -> None:
+        self.base = base
         self.changes = changes
 
     def get(self, key: bytes) -> bytes | None:
-        return self.changes[key] if key in self.changes else self._source.get(key)
+        return self.changes[key] if key in self.changes else self.base.get(key)
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        values = self._source.get_many(keys)
+        values = self.base.get_many(keys)
         return (
             [self.changes.get(key, value) for key, value in zip(keys, values, strict=True)] if self.changes else values
         )
@@ -101,6 +106,6 @@ class Overlay:
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         changes = self.changes
         if not changes:
-            return self._source.scan(prefix)
+            return self.base.scan(prefix)
         ours = sorted((key, value) for key, value in changes.items() if value is not None and key.startswith(prefix))
-        return heapq.merge(ours, (pair for pair in self._source.scan(prefix) if pair[0] not in changes))
+        return heapq.merge(ours, (pair for pair in self.base.scan(prefix) if pair[0] not in changes))

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from threading import Event
 from typing import Any, TypeVar
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, KafkaError, KafkaException, Producer, TopicPartition
@@ -20,6 +21,8 @@ from tiderec.stream.kafka.watchdog import Watchdog
 Result = TypeVar("Result")
 
 _TRY_SECONDS = 2.0
+_SHORTEST_WAIT_SECONDS = 0.005
+_LONGEST_WAIT_SECONDS = 0.05
 _FLUSH_SECONDS = 15.0
 _MISSING_TOPIC_SECONDS = 15.0
 PRODUCER = {
@@ -47,6 +50,9 @@ class ConfluentLog:
         producer = PRODUCER | {"on_delivery": self._undelivered}
         self._public = connect(Producer, kafka, producer | {"allow.auto.create.topics": not kafka.create_topics})
         self._private = connect(Producer, kafka, producer)
+        self._news = Event()
+        self._sent_at = 0.0
+        self._questions = Topics.of(kafka).questions
         self._readers: dict[str, ConfluentReader] = {}
         self._asker = self.reader("offsets").consumer  # it never fetches, so no question queues behind a fetch
 
@@ -125,6 +131,8 @@ class ConfluentLog:
 
     def send(self, topic: str, partition: int, key: bytes | None, value: bytes | None) -> None:
         """What other people read is not compressed, so that they need no codec."""
+        if topic != self._questions:
+            self._sent_at = time.monotonic()
         try:
             if topic in self._internal:
                 self._private.produce(topic, value and compress(value), key, partition)
@@ -171,9 +179,22 @@ class ConfluentLog:
             raise ClusterError(self._failure)
         self._watchdog.check()
 
+    def wait(self) -> None:
+        """The longer the worker has had nothing to write, the longer it waits."""
+        if not self._news.is_set():
+            for reader in self._readers.values():
+                reader.watch()
+            quiet_seconds = time.monotonic() - self._sent_at
+            self._news.wait(min(max(quiet_seconds / 10, _SHORTEST_WAIT_SECONDS), _LONGEST_WAIT_SECONDS))
+        self._news.clear()
+
+    def wake(self) -> None:
+        if not self._news.is_set():
+            self._news.set()
+
     def reader(self, name: str) -> ConfluentReader:
         if name not in self._readers:
-            self._readers[name] = ConfluentReader(self._kafka, self.check_patience)
+            self._readers[name] = ConfluentReader(self._kafka, self.check_patience, self.wake)
         return self._readers[name]
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from threading import Thread
 from typing import Any
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
@@ -44,6 +45,7 @@ class ConfluentGroup:
         self._on_revoke: Callable[[], None] = lambda: None
         self._on_lost = self._on_revoke
         self._has_joined = False
+        self._closing: Thread | None = None
         self._polled_at = time.monotonic()
         self._session_seconds = kafka.session_seconds
         self._reported: Mapping[Place, int] = {}
@@ -98,6 +100,11 @@ class ConfluentGroup:
             with suppress(KafkaException):
                 self._consumer.commit(offsets=[TopicPartition(*place, offset) for place, offset in offsets.items()])
 
-    def close(self) -> None:
+    def leave(self) -> None:
         self._on_revoke = self._on_lost = lambda: None
-        discard(self._consumer).join(_JOINING_SECONDS)
+        self._closing = self._closing or discard(self._consumer)
+
+    def close(self) -> None:
+        self.leave()
+        if self._closing:
+            self._closing.join(_JOINING_SECONDS)

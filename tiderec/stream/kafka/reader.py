@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
@@ -18,6 +19,7 @@ LATEST = OFFSET_END
 """As an offset to read from."""
 
 _SILENCE_SECONDS = 15.0
+_WATCH_SECONDS = 0.1
 _CONSUMER = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
@@ -40,9 +42,15 @@ class ConfluentReader:
     If even that brings nothing, the consumer is replaced by one that goes on from the same offsets.
     """
 
-    def __init__(self, kafka: Kafka, check_patience: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, kafka: Kafka, check_patience: Callable[[], None] = lambda: None, wake: Callable[[], None] = lambda: None
+    ) -> None:
         self._kafka = kafka
         self._check_patience = check_patience
+        self._wake = wake
+        self._watcher = ThreadPoolExecutor(1, "watcher")
+        self._watched: Future | None = None  # the next message, which the watcher's thread is waiting for
+        self._is_wanted = False  # it has been polled without waiting since it was last watched
         self._internal = Topics.of(kafka).internal
         self.consumer = self._connect()
         self._offsets: dict[Place, int] = {}  # of the next record in each place
@@ -55,6 +63,7 @@ class ConfluentReader:
         return connect(Consumer, self._kafka, _CONSUMER | {"group.id": group_id(self._kafka)})  # it never joins
 
     def assign(self, offsets: Mapping[Place, int]) -> None:
+        self._end_watch()
         self.hold(())
         self.consumer.assign([TopicPartition(*place, offset) for place, offset in offsets.items()])
         self._offsets = dict(offsets)
@@ -68,9 +77,28 @@ class ConfluentReader:
         self._held = set(places)
         self._silent -= self._held
 
+    def watch(self) -> None:
+        """Has `wake` called when a message comes. librdkafka cannot wait on several consumers, so a thread does."""
+        if self._is_wanted and self._offsets and self._watched is None:
+            self._watched = self._watcher.submit(self.consumer.poll, _WATCH_SECONDS)
+            self._watched.add_done_callback(lambda _: self._wake())
+        self._is_wanted = False
+
+    def _end_watch(self) -> Any:
+        """Returns the message that the watcher has found, if any."""
+        watched = self._watched
+        self._watched = None
+        return watched.result() if watched else None
+
+    def _first(self, wait_seconds: float) -> Any:
+        self._is_wanted = not wait_seconds
+        if self._watched is None:
+            return self.consumer.poll(wait_seconds)
+        return self._end_watch() if wait_seconds or self._watched.done() else None
+
     def poll(self, most: int, wait_seconds: float) -> list[Record]:
         """Waits only for the first message, which `consume` cannot do."""
-        if (first := self.consumer.poll(wait_seconds)) is None:
+        if (first := self._first(wait_seconds)) is None:
             self._check_patience()
             self._check_silence()
             return []
@@ -91,6 +119,8 @@ class ConfluentReader:
             else:
                 raise_if_final(error)
                 note_wait(error.str())
+        if len(records) == most:
+            self._wake()
         latest = {record.place: record for record in records}
         self._offsets |= {place: last.offset + (not last.is_end) for place, last in latest.items()}
         self._silent -= latest.keys()
@@ -115,6 +145,7 @@ class ConfluentReader:
         silent = self._silent
         held = self._held
         if silent:
+            self._end_watch()
             self.hold(())
             if silent & self._asked:
                 log.info("replacing a consumer that has been silent")
@@ -126,4 +157,5 @@ class ConfluentReader:
         self._silent = self._offsets.keys() - held
 
     def close(self) -> None:
+        self._watcher.shutdown()
         self.consumer.close()

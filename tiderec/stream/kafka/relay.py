@@ -29,10 +29,12 @@ class Relay:
         self._handed_over = Event()
         self._handed_over.set()
         self._has_told = False  # the worker, of any partitions
+        self._wake: Callable[[], None] = lambda: None
 
     def offer(self, record: Record) -> None:
         if len(record.value or b"") <= _MOST_OFFERED_BYTES:
             self.offered[record.place].append(record)
+        self._wake()
 
     def grant(self, partitions: frozenset[int]) -> None:
         self._partitions = partitions
@@ -56,7 +58,11 @@ class Relay:
     def report(self, offsets: Mapping[Place, int]) -> None:
         """The other runtime commits its own."""
 
+    def leave(self) -> None:
+        """The other runtime leaves its group as it stops."""
+
     def wrap(self, log: Log) -> Log:
+        self._wake = log.wake
         return cast(Log, _RelayedLog(log, RelayReader(self.offered, log)))
 
 
@@ -108,8 +114,6 @@ class RelayReader:
                 direct.add(place)
         if (direct := direct | self._stalled()) != self._direct:
             self._read_directly(direct)
-        if not records:
-            time.sleep(wait_seconds)
         return records
 
     def _take_offered(self, place: Place, records: list[Record]) -> bool:

@@ -12,6 +12,7 @@ DEFAULT_PARTITIONS = 12
 _EXPIRING = {"cleanup.policy": "delete"}
 _FLEETING = _EXPIRING | {"retention.ms": DAY_MS, "segment.ms": DAY_MS // 24}
 _INPUT = _EXPIRING | {"message.timestamp.type": "LogAppendTime"}
+_PASSING = _EXPIRING | {"retention.ms": 600_000, "segment.ms": 600_000}
 _COMPACTED = {
     "cleanup.policy": "compact",
     "min.compaction.lag.ms": 3_600_000,
@@ -24,8 +25,8 @@ LOST_WITHOUT = {
     "min.compaction.lag.ms": "a reader who is a little behind may miss a list or an answer that another has followed",
     "max.compaction.lag.ms": "what is erased may stay on the brokers' disks for longer than a day",
     "delete.retention.ms": "an erased id stays in its tombstone for as long as the brokers choose",
-    "retention.ms": "views, an erased person's too, stay for as long as the brokers choose",
-    "segment.ms": "views may stay for longer than a day, since retention leaves the open segment alone",
+    "retention.ms": "views and answers, an erased person's too, stay for as long as the brokers choose",
+    "segment.ms": "views and answers may stay for longer, since retention leaves the open segment alone",
     "segment.bytes": "compaction, which leaves the open segment alone, may come later",
     "min.insync.replicas": "a message may be acknowledged while one broker alone has it",
 }
@@ -41,6 +42,7 @@ class Topics(NamedTuple):
     changelog: str  # users' records, by partition
     snapshots: str  # shared state and refitted models, in chunks
     cluster: str  # the charter, and where the snapshots are
+    questions: str  # what workers ask each other, by the partition of the users
 
     @classmethod
     def of(cls, kafka: Kafka) -> "Topics":
@@ -61,6 +63,7 @@ class Topics(NamedTuple):
             self.changelog: (partitions, _COMPACTED),
             self.snapshots: (1, _COMPACTED),
             self.cluster: (1, _COMPACTED),
+            self.questions: (partitions, _PASSING),
         }
 
 

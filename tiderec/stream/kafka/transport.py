@@ -55,6 +55,12 @@ class Log(Protocol):
     def poll(self) -> None:
         """Raises if something that was sent has been refused."""
 
+    def wait(self) -> None:
+        """Waits a moment, but only until `wake` is called or a reader that has been polled since last time has more."""
+
+    def wake(self) -> None:
+        """Ends the wait that is under way, or else the next one. Any thread may call it."""
+
     def reader(self, name: str) -> Reader:
         """The same one for the same name."""
 
@@ -70,6 +76,9 @@ class Group(Protocol):
 
     def report(self, offsets: Mapping[Place, int]) -> None:
         """Commits offsets, for tools that show a group's lag. No worker reads them."""
+
+    def leave(self) -> None:
+        """Lets the others have our partitions."""
 
 
 def read(reader: Reader, place: Place, offset: int) -> Iterator[list[Record]]:

@@ -31,8 +31,9 @@ from tiderec.workers.cluster.context import wall_ms
 from tiderec.workers.cluster.journal import Events, append
 from tiderec.workers.cluster.notices import notice
 from tiderec.workers.cluster.process import Process
-from tiderec.workers.cluster.questions import PATIENCE_MS
+from tiderec.workers.cluster.questions import PATIENCE_MS, SILENT
 from tiderec.workers.cluster.replica import Replica
+from tiderec.workers.cluster.subjects import ForAudience, ForExport, ForList, ForPage, ForReport, Subject
 from tiderec.workers.metrics import Monitor, Waits
 from tiderec.workers.status import Status, status_of
 from tiderec.workers.ticks import date_undated
@@ -121,10 +122,9 @@ class ClusterBackend:
             worker = self._running.worker
             entry = Events(b"", wall_ms(), wall_ms(), rejected=len(rejects))
             worker.questions.call(lambda _: append(worker.context, entry))
-        with suppress(TimeoutError, UnavailableError):  # they are durable by now, whatever happens here
-            async with asyncio.timeout(_SEEN_SECONDS):
-                while not await self._call(lambda replica: self._has_applied(replica, ends)):
-                    pass
+        applied = self._running.worker.questions.call(lambda _: None, lambda replica: self._has_applied(replica, ends))
+        with suppress(TimeoutError):  # they are durable by now, whatever happens here
+            await asyncio.wait_for(asyncio.wrap_future(applied), _SEEN_SECONDS)
         return Taken()
 
     def _has_applied(self, replica: Replica, ends: Mapping[Place, int]) -> bool:
@@ -132,19 +132,18 @@ class ClusterBackend:
         return all((journal_state.offset(at) or 0) >= end for at, end in ends.items() if at[0] == self._topics.events)
 
     async def answer(self, request: Event) -> Recommendations:
-        one = _decode(await _awaited(self._running.worker.questions.ask(request.user or "", request)))
+        one = await self._ask(ForList(request), request.user or "")
         self.monitor.listed(one)
         return one
 
     async def page(self, page: Page) -> dict[str, Recommendations]:
-        answer = await _awaited(self._running.worker.questions.ask(page.user or "", None, page))
-        lists = msgspec.json.decode(answer, type=dict[str, Recommendations])
+        lists = await self._ask(ForPage(page), page.user or "")
         for one in lists.values():
             self.monitor.listed(one)
         return lists
 
     async def export(self, user: str) -> dict[str, Any]:
-        return msgspec.json.decode(await _awaited(self._running.worker.questions.ask(user, None)))
+        return await self._ask(ForExport(user), user)
 
     async def item(self, name: str) -> Item | None:
         return await self._call(lambda replica: replica.engine.describe_item(name))
@@ -163,7 +162,7 @@ class ClusterBackend:
 
         It may take long, so it is given up only when the workers fall silent, this one included.
         """
-        outcome = asyncio.wrap_future(self._running.worker.questions.audience(wanted))
+        outcome = asyncio.wrap_future(self._running.worker.questions.ask(ForAudience(wanted)))
         try:
             while not (await asyncio.wait([outcome], timeout=1))[0]:
                 await self._call(lambda _: None)
@@ -172,7 +171,7 @@ class ClusterBackend:
             outcome.cancel()
 
     async def report(self, period: Period) -> Report:
-        return await _awaited(self._running.worker.questions.report(period))
+        return await self._ask(ForReport(period))
 
     async def groups(self) -> dict[str, list[GroupView]]:
         return await self._call(lambda replica: replica.engine.groups())
@@ -208,6 +207,9 @@ class ClusterBackend:
             raise UnavailableError("the worker is starting")
         return self._process
 
+    async def _ask(self, subject: Subject, user: str | None = None) -> Any:
+        return await _awaited(self._running.worker.questions.ask(subject, user))
+
     async def _call(self, work: Callable[[Replica], Result]) -> Result:
         return await _awaited(self._running.worker.questions.call(work))
 
@@ -216,4 +218,4 @@ async def _awaited(outcome: Future[Result]) -> Result:
     try:
         return await asyncio.wait_for(asyncio.wrap_future(outcome), PATIENCE_MS / 1000)
     except TimeoutError:
-        raise UnavailableError("the worker that this is for is restoring, or cannot reach Kafka; try again") from None
+        raise UnavailableError(SILENT) from None

@@ -13,7 +13,7 @@ from tiderec.schema.events import parse_time
 from tiderec.state.store import BY_USER, FORMAT, LOCAL, SHARED
 from tiderec.stream.kafka.topics import one_partition
 from tiderec.workers.cluster import changelog
-from tiderec.workers.cluster.context import Context, Every, Steps, pack
+from tiderec.workers.cluster.context import Context, Every, Steps
 from tiderec.workers.cluster.leader import upload_snapshot
 from tiderec.workers.cluster.metadata import ClusterConfig, ClusterMetadata, enter
 from tiderec.workers.cluster.replica import PROGRESS_KEY, Progress, by_partition
@@ -125,7 +125,7 @@ def _seed(context: Context, config: ClusterConfig) -> Steps[None]:
     records = chain.from_iterable(map(store.scan, BY_USER))
     while True:
         some: dict[bytes, bytes | None] = dict(islice(records, _RECORDS_A_SAVE))
-        changelog.save(context, by_partition(some, config.partitions), marker, {PROGRESS_KEY: pack(Progress())})
+        changelog.save(context, by_partition(some, config.partitions), marker, {PROGRESS_KEY: context.pack(Progress())})
         yield
         if len(some) < _RECORDS_A_SAVE:
             break

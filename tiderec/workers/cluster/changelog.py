@@ -21,13 +21,13 @@ from tiderec.state.store import LOCAL, Changes
 from tiderec.stream.kafka.packing import PIECE_BYTES
 from tiderec.stream.kafka.transport import OffsetGoneError, Record, read
 from tiderec.workers.cluster.blobs import cut
-from tiderec.workers.cluster.context import FORMAT, READABLE, Context, Steps, finish, pack, unpack
+from tiderec.workers.cluster.context import Context, Steps, finish
 from tiderec.workers.cluster.journal import JournalState
 
 _DIGEST_BYTES = 12
 _NUMBER_BYTES = 2
 _POSITION = struct.Struct(">q")
-_FRONT = struct.Struct("<cqH")  # format; the highest position known to have a marker; length of the store's key
+_FRONT = struct.Struct("<BqH")  # version; the highest position known to have a marker; length of the store's key
 _KEYS_A_WRITE = 20_000
 _PARTITIONS = LOCAL + b"partition/"
 
@@ -91,7 +91,7 @@ class Changelog:
     def marker(self) -> Marker | None:
         """The marker of the checkpoint that the store holds."""
         stored = self._store.get(self._marker_key)
-        return unpack(stored, Marker) if stored else None
+        return self._context.unpack(stored, Marker) if stored else None
 
     @property
     def _cursor(self) -> int:
@@ -114,7 +114,8 @@ class Changelog:
         return piece_key[len(self._pieces) : -_NUMBER_BYTES]
 
     def send_marker(self, marker: Marker) -> None:
-        self._send({self._marker_key: pack(marker)}, marker.journal_state.position, marker.journal_state.position)
+        position = marker.journal_state.position
+        self._send({self._marker_key: self._context.pack(marker)}, position, position)
 
     def send_tombstones(self) -> None:
         for key in self._replaced:
@@ -136,10 +137,11 @@ class Changelog:
         at = _POSITION.pack(position)
         digests = list(map(_digest, changes))
         slots = [self._index + digest for digest in digests]
-        deletion = _FRONT.pack(FORMAT, marked, 0)
+        version = self._context.version
+        deletion = _FRONT.pack(version, marked, 0)
         rows = zip(changes.items(), digests, slots, self._store.get_many(slots), strict=True)
         for (key, value), digest, slot, old in rows:
-            record = deletion if value is None else _FRONT.pack(FORMAT, marked, len(key)) + key + value
+            record = deletion if value is None else _FRONT.pack(version, marked, len(key)) + key + value
             send(topic, partition, digest + at, record)
             self._updates[key] = value
             self._updates[slot] = at if value is None else at + key
@@ -185,8 +187,9 @@ class Changelog:
     def _parse(self, record: Record) -> tuple[_Entry, int]:
         key = record.key or b""
         value = record.value or b""
-        if value[:1] not in READABLE or len(value) < _FRONT.size or len(key) != _DIGEST_BYTES + _POSITION.size:
-            raise ClusterError(f"{self._place[0]} holds a format that this tiderec cannot read; upgrade this worker")
+        self._context.check_version(value)
+        if len(value) < _FRONT.size or len(key) != _DIGEST_BYTES + _POSITION.size:
+            raise ClusterError(f"{self._place[0]} holds a message that no worker wrote")
         _, marked, length = _FRONT.unpack_from(value)
         (position,) = _POSITION.unpack_from(key, _DIGEST_BYTES)
         stop = _FRONT.size + length

@@ -16,8 +16,8 @@ from tiderec.stream.kafka.topics import Topics
 from tiderec.stream.kafka.transport import Log
 from tiderec.workers.compaction import Compaction
 
-FORMAT = b"\x03"
-READABLE = (b"\x01", b"\x02", FORMAT)  # each only adds to the last, whose workers must stop when they meet it
+VERSIONS = range(3, 4)
+"""The versions of messages that this release can write. It reads these, and all before them."""
 
 Result = TypeVar("Result")
 Steps = Generator[None, None, Result]
@@ -39,11 +39,30 @@ class Context:
     log: Log
     now_ms: Callable[[], int] = wall_ms
     name: str = field(default_factory=lambda: secrets.token_hex(8))  # of this run of the process
+    versions: range = VERSIONS
     _named: int = 0
 
     def __post_init__(self) -> None:
         self.topics = Topics.of(self.settings.kafka)
         self.compaction = Compaction(self.store)
+        self.version = self.versions[0]  # that is written, and which every worker in the group can read
+
+    def pack(self, value: Any) -> bytes:
+        return self.version.to_bytes() + msgspec.msgpack.encode(value)
+
+    def unpack(self, data: bytes, kind: Any) -> Any:
+        self.check_version(data)
+        try:
+            return msgspec.msgpack.decode(memoryview(data)[1:], type=kind)
+        except msgspec.DecodeError as error:
+            raise ClusterError(f"an internal topic holds a message that no worker wrote: {error}") from None
+
+    def check_version(self, data: bytes) -> None:
+        if (version := int.from_bytes(data[:1])) > self.versions[-1]:
+            raise ClusterError(
+                f"an internal topic holds a message of version {version}, and this tiderec reads only up to "
+                f"{self.versions[-1]}; upgrade this worker"
+            )
 
     def new_name(self) -> str:
         """One that nothing else in the cluster has had."""
@@ -64,19 +83,6 @@ class Every:
             return False
         self._last_ms = self._now_ms()
         return True
-
-
-def pack(value: Any) -> bytes:
-    return FORMAT + msgspec.msgpack.encode(value)
-
-
-def unpack(data: bytes, kind: Any) -> Any:
-    if data[:1] not in READABLE:
-        raise ClusterError("an internal topic holds a format that this tiderec cannot read; upgrade this worker")
-    try:
-        return msgspec.msgpack.decode(memoryview(data)[1:], type=kind)
-    except msgspec.DecodeError as error:
-        raise ClusterError(f"an internal topic holds a message that no worker wrote: {error}") from None
 
 
 def finish(steps: Steps[Result]) -> Result:

@@ -50,6 +50,10 @@ class Guard:
     def wants_checkpoint(self) -> bool:
         return self._unsaved_bytes >= _MOST_UNSAVED_BYTES or self.engine.is_full()
 
+    def read_from(self, store: Source) -> None:
+        """Goes on with another store that holds the same."""
+        self._source.base = store
+
     def apply(self, pieces: list[Piece], is_remote: IsRemote) -> list[Recommendations]:
         """Applies the pieces as one batch, since the engine has a cost for each. Only their packed form is kept."""
         self._unsaved_bytes += sum(len(piece.packed) for piece in pieces)

@@ -55,19 +55,12 @@ class Intake:
         self._sent_ms = 0
         self._resting: Every | None = None  # while the schema registry is down
 
-    @property
-    def is_idle(self) -> bool:
-        """Whether only new input could give it anything to do now."""
-        if self._inputs is None or self._journal.awaited:
-            return False
-        return self._lingers(self._inputs) or not any(one.count for one in self._inputs.values())
-
     def _lingers(self, inputs: dict[Place, Input]) -> bool:
         is_full = sum(one.count for one in inputs.values()) >= ENTRY_EVENTS
         is_urgent = any(one.is_urgent for one in inputs.values())
         return not is_full and not is_urgent and 0 <= self._context.now_ms() - self._sent_ms < _LINGER_MS
 
-    def step(self, wait_seconds: float) -> None:
+    def step(self) -> None:
         self.order.refresh()
         if self._journal.awaited or not self.places or (self._resting and not self._resting.is_due()):
             return
@@ -77,7 +70,7 @@ class Intake:
         if self._inputs is None:
             return
         try:
-            self._fetch(self._inputs, wait_seconds)
+            self._fetch(self._inputs)
         except OffsetGoneError:
             self._inputs = None
             return
@@ -119,12 +112,12 @@ class Intake:
             )
         log.warning("skipping lost input", extra={"loss": loss})
 
-    def _fetch(self, inputs: dict[Place, Input], wait_seconds: float) -> None:
+    def _fetch(self, inputs: dict[Place, Input]) -> None:
         is_waiting = any(not one.count and not one.is_drained for one in inputs.values())
         if is_waiting or sum(one.count for one in inputs.values()) < _PLENTY:
             self._reader.hold([place for place, one in inputs.items() if one.size > _HOLD_BYTES])
             fetched = defaultdict[Place, list[Record]](list)
-            for place, records in groupby(self._reader.poll(_PLENTY, wait_seconds), attrgetter("place")):
+            for place, records in groupby(self._reader.poll(_PLENTY, 0), attrgetter("place")):
                 fetched[place] += records
             for place in fetched:
                 inputs[place].add(fetched[place])

@@ -1,16 +1,13 @@
 """The one order in which every worker applies events, and the rule by which all agree on what counts."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import msgspec
 
-from tiderec.schema.audience import AudienceRequest, Prospect
-from tiderec.schema.events import Event
-from tiderec.schema.report import ALL_TIME, Period
-from tiderec.schema.requests import Page
-from tiderec.stream.kafka.packing import fits
 from tiderec.stream.kafka.transport import OffsetGoneError, Place
-from tiderec.workers.cluster.context import Context, GoneError, pack, unpack
+from tiderec.workers.cluster.context import Context, GoneError
 from tiderec.workers.cluster.metadata import Blob, ClusterMetadata
 
 _ENTRIES_A_READ = 16
@@ -69,71 +66,11 @@ class Configured(msgspec.Struct, tag=True):
     written_ms: int = 0  # see `settings.written_ms`
 
 
-class Question(msgspec.Struct, tag=True):
-    """Asks the worker that owns a user for a list or a page, or else for everything held."""
+_RETIRED = "Question", "Reply", "Ready", "TotalsAsked", "TotalsGiven", "AudienceAsked", "AudiencePart"
+"""The tags under which earlier releases put questions in the journal. Such an entry is passed over."""
 
-    name: str
-    asked_ms: int
-    user: str
-    request: Event | None
-    page: Page | None = None
-
-
-class Reply(msgspec.Struct, tag=True):
-    name: str
-    json: bytes
-    error: str = ""  # why there is no answer
-
-
-class Ready(msgspec.Struct, tag=True):
-    """A worker has taken users on. Questions about them may have come too early for it, and are to be put again."""
-
-
-class TotalsAsked(msgspec.Struct, tag=True):
-    """Asks every worker for the totals of its users' impressions."""
-
-    name: str
-    asked_ms: int
-    period: Period = ALL_TIME
-
-
-class TotalsGiven(msgspec.Struct, tag=True):
-    name: str
-    partitions: list[int]
-    totals: bytes  # JSON, whose numbers may be of any size
-
-
-class AudienceAsked(msgspec.Struct, tag=True):
-    """Asks every worker for its part of an audience."""
-
-    name: str
-    asked_ms: int
-    wanted: AudienceRequest
-
-
-class AudiencePart(msgspec.Struct, tag=True):
-    """Some of a worker's rows. Its last part names the partitions that they are from."""
-
-    name: str
-    rows: list[Prospect] = []
-    total: int = 0
-    partitions: list[int] = []
-
-
-Entry = (
-    Events
-    | Sums
-    | Saved
-    | Fitted
-    | Configured
-    | Question
-    | Reply
-    | Ready
-    | TotalsAsked
-    | TotalsGiven
-    | AudienceAsked
-    | AudiencePart
-)
+Entry = Events | Sums | Saved | Fitted | Configured
+_Readable = reduce(or_, (msgspec.defstruct(tag, [], tag=True) for tag in _RETIRED), Entry)
 
 
 class JournalState(msgspec.Struct):
@@ -171,15 +108,8 @@ class JournalState(msgspec.Struct):
 def append(context: Context, entry: Entry) -> bytes:
     """Returns its key. It is not waited for: an entry has happened when it is read back."""
     key = context.new_name().encode()
-    context.log.send(context.topics.journal, 0, key, pack(entry))
+    context.log.send(context.topics.journal, 0, key, context.pack(entry))
     return key
-
-
-def append_if_it_fits(context: Context, entry: Entry) -> bool:
-    """Appends an entry whose size a client decides, unless Kafka would refuse it, which would stop the worker."""
-    if is_fit := fits(context.settings.kafka, pack(entry)):
-        append(context, entry)
-    return is_fit
 
 
 class Journal:
@@ -217,6 +147,6 @@ class Journal:
             if record.value is not None:
                 journal_state.size += len(record.value)
                 self.awaited = None if record.key == self.awaited else self.awaited
-                if journal_state.admit(entry := unpack(record.value, Entry)):
+                if journal_state.admit(entry := self._context.unpack(record.value, _Readable)):
                     entries.append((record.offset, entry))
         return entries

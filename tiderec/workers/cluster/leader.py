@@ -91,7 +91,7 @@ def upload_snapshot(context: Context, progress: Progress) -> Steps[Snapshot]:
     journal_bytes = progress.journal_state.size
     pairs = context.store.scan(SHARED)
     first = list(islice(pairs, 1))  # which opens the scan, so later writes do not show in it
-    blob = yield from blobs.upload(context, position, blobs.pack_pairs(chain(first, pairs)))
+    blob = yield from blobs.upload(context, position, blobs.pack_pairs(context, chain(first, pairs)))
     log.info("snapshot taken", extra={"position": position, "bytes": blob.size})
     return Snapshot(blob, journal_bytes, context.now_ms(), progress.baseline)
 

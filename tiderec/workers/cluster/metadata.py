@@ -1,4 +1,4 @@
-"""The `cluster` topic: the charter, the snapshots that are whole, and how far the journal has been trimmed.
+"""The `cluster` topic: the charter, the workers, the whole snapshots, and how far the journal has been trimmed.
 
 No two writers share a key for different facts, so compaction cannot let a late one undo another's.
 """
@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from tiderec.stream.kafka.transport import read
-from tiderec.workers.cluster.context import Context, pack, unpack
+from tiderec.workers.cluster.context import Context
 
 
 class ClusterConfig(msgspec.Struct, tag="Charter", frozen=True):
@@ -33,8 +33,9 @@ class Blob(msgspec.Struct, frozen=True):
     chunks: int
     size: int
 
-    def key(self, chunk: int | str = "") -> bytes:
-        return f"{self.position}/{self.name}/{chunk}".encode()
+    def key(self, chunk: int, piece: int = 0, is_last: bool = True) -> bytes:
+        """The key of a chunk, or of a piece of one that is too large for a message."""
+        return f"{self.position}/{self.name}/{chunk}{f'.{piece}' if piece else ''}{'' if is_last else '+'}".encode()
 
 
 class Snapshot(msgspec.Struct, tag=True, frozen=True):
@@ -59,7 +60,15 @@ class LowWatermark(msgspec.Struct, tag="Floor", frozen=True):
     blobs: int  # chunks before this are gone
 
 
-Fact = ClusterConfig | Snapshot | LowWatermark | Baseline
+class Member(msgspec.Struct, tag=True, frozen=True):
+    """A worker that is running."""
+
+    name: str
+    version: int  # the newest of the messages that it reads
+    seen_ms: int
+
+
+Fact = ClusterConfig | Snapshot | LowWatermark | Baseline | Member
 
 
 @dataclass
@@ -73,7 +82,7 @@ class ClusterMetadata:
         for records in read(context.log.reader("register"), place, context.log.starts([place])[0]):
             for record in records:
                 if record.key and record.value:
-                    metadata.facts[record.key] = unpack(record.value, Fact)
+                    metadata.facts[record.key] = context.unpack(record.value, Fact)
                 elif record.key:
                     metadata.facts.pop(record.key, None)
         return metadata
@@ -85,6 +94,10 @@ class ClusterMetadata:
     @property
     def baseline(self) -> Baseline | None:
         return next((fact for fact in self.facts.values() if isinstance(fact, Baseline)), None)
+
+    @property
+    def members(self) -> list[Member]:
+        return [fact for fact in self.facts.values() if isinstance(fact, Member)]
 
     @property
     def snapshot(self) -> Snapshot | None:
@@ -109,5 +122,13 @@ def enter(context: Context, fact: Fact) -> None:
             name = str(fact.journal)
         case _:
             name = fact.name
-    context.log.send(context.topics.cluster, 0, f"{fact.__struct_config__.tag}/{name}".encode(), pack(fact))
+    context.log.send(context.topics.cluster, 0, _key(type(fact), name), context.pack(fact))
     context.log.flush()
+
+
+def withdraw(context: Context, kind: type[Fact], name: str) -> None:
+    context.log.send(context.topics.cluster, 0, _key(kind, name), None)
+
+
+def _key(kind: type[Fact], name: str) -> bytes:
+    return f"{kind.__struct_config__.tag}/{name}".encode()

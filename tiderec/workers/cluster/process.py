@@ -21,7 +21,7 @@ from tiderec.stream.kafka.group import ConfluentGroup
 from tiderec.stream.kafka.transport import Group, Log
 from tiderec.stream.names import check_names
 from tiderec.workers.cluster.context import Context
-from tiderec.workers.cluster.worker import WAIT_SECONDS, Watcher, Worker
+from tiderec.workers.cluster.worker import Watcher, Worker
 from tiderec.workers.durable import CLUSTER_KEY, DurableEngine
 from tiderec.workers.rehearsal import rehearse
 
@@ -67,14 +67,14 @@ class Process:
             self._cleanup = stack.pop_all()
 
     def run(self) -> None:
-        """Works until `stop` is called, and then saves."""
+        """Works until `stop` is called, and then saves and hands its users over."""
         try:
             rehearse(Engine(self.worker.context.settings, MemoryStore()))
             while not self._is_stopping:
-                if not self.worker.step():
-                    time.sleep(WAIT_SECONDS)
+                self.worker.step()
                 self.stepped_at = time.monotonic()
-            self.worker.stop()
+            for _ in self.worker.leave():
+                self._log.give_up_at = time.monotonic() + _GRACE_SECONDS
         except BaseException:
             self._has_failed = True
             raise

@@ -1,7 +1,7 @@
 """An engine that follows the journal."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
@@ -20,7 +20,7 @@ from tiderec.state.routed_views import VIEW_SUM
 from tiderec.state.store import BY_USER, SHARED, Changes, Source
 from tiderec.stream.codec import Reject, encode
 from tiderec.workers.cluster import blobs, changelog
-from tiderec.workers.cluster.context import Context, GoneError, Steps, pack, unpack
+from tiderec.workers.cluster.context import Context, GoneError, Steps
 from tiderec.workers.cluster.guard import NOT_THE_INPUT, Guard, Piece
 from tiderec.workers.cluster.journal import (
     Configured,
@@ -65,7 +65,7 @@ class Progress(msgspec.Struct):
 
 def stored_progress(context: Context) -> Progress | None:
     stored = context.store.get(PROGRESS_KEY)
-    return unpack(stored, Progress) if stored else None
+    return context.unpack(stored, Progress) if stored else None
 
 
 def by_partition(changes: Changes, count: int) -> dict[int, Changes]:
@@ -137,7 +137,11 @@ class Replica:
         return self.progress.journal_state.position
 
     def owns(self, user: str) -> bool:
-        return partitions_of([self.engine.sign_ins.resolve(user)], self.partition_count)[0] in self.owned
+        return self.partition_of(user) in self.owned
+
+    def partition_of(self, user: str) -> int:
+        """The partition of the person whom this id stands for."""
+        return partitions_of([self.engine.sign_ins.resolve(user)], self.partition_count).item()
 
     def raise_version(self, version: int) -> None:
         self.engine.counters.version = max(self.engine.counters.version, version)
@@ -307,7 +311,7 @@ class Replica:
         shared: Changes = {}
         if not self._is_rerun:
             shared = {key: value for key, value in changes.items() if key.startswith(SHARED)}
-            shared[PROGRESS_KEY] = pack(self.progress)
+            shared[PROGRESS_KEY] = context.pack(self.progress)
         shared |= context.compaction.owe() if self.has_erased else {}
         counts = engine.id_count, engine.counters.version, engine.sign_ins.count, engine.arrivals.orders.count
         marker = changelog.Marker(self.progress.journal_state, *counts, self.inbox.windows)
@@ -330,13 +334,9 @@ class Replica:
                 self.checkpoint()
         self.checkpoint()
 
-    def stand_in_for(self, partitions: Collection[int]) -> None:
-        """From now on it owns no others of its partitions than these, and leaves the usual reader to its successor."""
-        self.owned = {partition: start for partition, start in self.owned.items() if partition in partitions}
-        self._owned_from[[one not in self.owned for one in range(self.partition_count)]] = _NEVER
-        self.journal = Journal(self._context, self.progress.journal_state, "stand-in")
-        self.inbox.read_apart("stand-in views")
-        self.on_applied = lambda batch, sent_ms: None
+    @property
+    def has_output(self) -> bool:
+        return bool(self._answers or self._unpublished or self._handovers)
 
     def drop_output(self) -> None:
         """Forgets what it would have published."""

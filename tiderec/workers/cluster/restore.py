@@ -117,7 +117,7 @@ def _load_snapshot(context: Context, snapshot: Snapshot) -> Steps[None]:
     progress = None
     for chunk in blobs.download(context, snapshot.blob):
         if chunk is not None:
-            pairs = blobs.unpack_pairs(chunk)
+            pairs = context.unpack(chunk, dict[bytes, bytes])
             progress = pairs.pop(PROGRESS_KEY, progress)
             context.store.write(pairs, sync=False)
         yield

@@ -1,45 +1,39 @@
-"""Keeps a worker serving while its partitions change."""
+"""Keeps a worker answering while its partitions change, and while it leaves."""
 
-from collections.abc import Collection
-
-from tiderec.workers.cluster.changelog import Changelog
 from tiderec.workers.cluster.context import Context, GoneError
-from tiderec.workers.cluster.intake import Intake
-from tiderec.workers.cluster.journal import Events
-from tiderec.workers.cluster.questions import Questions
-from tiderec.workers.cluster.replica import PROGRESS_KEY, Replica
+from tiderec.workers.cluster.journal import Events, Journal
+from tiderec.workers.cluster.replica import Replica
 
 
 class StandIn:
-    """The replica that was saved last, which goes on following the journal in memory while the next is restored.
+    """A replica that has been saved, and goes on following the journal in memory until its successors are ready.
 
-    It answers for the users who stay, and passes on questions about the others. It neither saves nor publishes, since
-    the next replica goes over the same entries.
+    It reads the store as it was then, so a restore may do anything to the folder. It neither saves nor publishes,
+    since its successors go over the same entries.
     """
 
-    def __init__(self, context: Context, replica: Replica) -> None:
+    def __init__(self, context: Context, replica: Replica, reader: str) -> None:
         self._context = context
         self.replica = replica
-        self._saved_at = replica.position
-        self._progress = context.store.get(PROGRESS_KEY)
+        self.reader = reader
+        self._store = context.store.frozen()
+        replica.guard.read_from(self._store)
+        replica.journal = Journal(context, replica.progress.journal_state, reader)
+        replica.inbox.read_apart(f"{reader} views")
+        replica.on_applied = lambda batch, sent_ms: None
 
-    def step(self, intake: Intake, questions: Questions) -> bool:
-        """Takes in events and answers questions for a moment. False if it can no longer stand in."""
+    def step(self) -> bool:
+        """Applies what has come. False if it can no longer stand in."""
         replica = self.replica
-        if replica.guard.wants_checkpoint or not self._has_its_store(replica.owned):
-            return False
         try:
             entries = replica.journal.read(0)
         except GoneError:
             return False
-        intake.step(0)
         replica.apply([(offset, entry) for offset, entry in entries if isinstance(entry, Events)])
         replica.drop_output()
-        questions.attend(replica, entries)
-        return True
+        return not replica.guard.wants_checkpoint
 
-    def _has_its_store(self, partitions: Collection[int]) -> bool:
-        """Whether the restore has left alone all that the replica may still read."""
-        markers = (Changelog(self._context, partition).marker for partition in partitions)
-        has_moved = any(marker and marker.journal_state.position > self._saved_at for marker in markers)
-        return not has_moved and self._context.store.get(PROGRESS_KEY) == self._progress
+    def close(self) -> None:
+        for name in (self.reader, f"{self.reader} views"):
+            self._context.log.reader(name).assign({})
+        self._store.close()

@@ -19,7 +19,7 @@ from tiderec.state.keys import keys_of
 from tiderec.state.routed_views import VIEW_SUM, by_item
 from tiderec.stream.kafka.transport import OffsetGoneError, Record
 from tiderec.workers.cluster.changelog import Changelog, Window
-from tiderec.workers.cluster.context import Context, Steps, pack, unpack
+from tiderec.workers.cluster.context import Context, Steps
 from tiderec.workers.cluster.guard import Guard
 from tiderec.workers.cluster.journal import Events, Sums, append
 from tiderec.workers.cluster.partitions import partitions_of
@@ -75,7 +75,7 @@ def _send(context: Context, views: Batch, partitions: Array, key: bytes | None) 
         theirs = Batch(rows[partitions == partition], views.text)
         for start in range(0, len(theirs), _VIEWS_AT_ONCE):
             packed = theirs[start : start + _VIEWS_AT_ONCE].to_bytes()
-            context.log.send(context.topics.views, partition, key, pack(packed))
+            context.log.send(context.topics.views, partition, key, context.pack(packed))
     context.log.flush()
     return dict(zip(written, context.log.ends([(context.topics.views, one) for one in written]), strict=True))
 
@@ -154,7 +154,7 @@ class Inbox:
             assert self._fetched is not None
             self._fetched[partition].popleft()
             self._heard[partition] = record.offset + 1
-            batches.append(Batch.from_bytes(unpack(record.value, bytes)))
+            batches.append(Batch.from_bytes(self._context.unpack(record.value, bytes)))
             count += len(batches[-1])
             key = record.key
         if batches:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 from contextlib import closing
+from itertools import count
 from typing import Any, Protocol
 
 from tiderec.schema import settings as configuration
@@ -14,7 +15,7 @@ from tiderec.workers.cluster import bootstrap
 from tiderec.workers.cluster.changelog import drop_others
 from tiderec.workers.cluster.context import Context, Every, GoneError, Steps
 from tiderec.workers.cluster.intake import Intake
-from tiderec.workers.cluster.journal import Configured, Entry, Ready, append
+from tiderec.workers.cluster.journal import Configured, append
 from tiderec.workers.cluster.leader import Background, lead
 from tiderec.workers.cluster.metadata import ClusterConfig
 from tiderec.workers.cluster.output import Mender
@@ -22,9 +23,11 @@ from tiderec.workers.cluster.questions import Questions
 from tiderec.workers.cluster.replica import Replica
 from tiderec.workers.cluster.restore import restore
 from tiderec.workers.cluster.stand_in import StandIn
+from tiderec.workers.cluster.versions import Versions
 from tiderec.workers.ticks import debounce_tick, next_tick, tick_to
 
-WAIT_SECONDS = 0.005  # on the input or on the journal, while the other may have news
+_CLAIM_MS = 500  # between the claims of a worker that is restoring
+_UNCLAIMED_MS = 4000  # after which a worker that is leaving takes it that no other will come
 _SURVEY_MS = 5000  # between looks at the topics' partitions
 _REPORT_MS = 1000
 _COMPACTED_BYTES = 2**29  # rewriting a larger store would hold up the stream
@@ -56,44 +59,68 @@ class Worker:
         self._watcher = watcher
         self.questions = Questions(context)
         self.replica: Replica | None = None  # while it is ready
-        self._stand_in: StandIn | None = None
+        self._stand_ins: list[StandIn] = []  # the newest last
         self.intake: Intake | None = None
         self.detail = "starting"
         self._config: ClusterConfig | None = None
         self._mender: Mender | None = None
+        self._versions: Versions | None = None
         self._partitions: frozenset[int] | None = None
         self._overrides = overrides  # until the cluster has been asked to take those that it lacks
         self._work: Steps[None] | None = self._join(overrides)
 
     @property
     def is_serving(self) -> bool:
-        return self.replica is not None or (self._stand_in is not None and self._work is not None)
+        return bool(self.questions.replicas)
 
-    def step(self) -> bool:
-        """Does a moment's work. False if there was none to do, and the caller should wait a little."""
+    def step(self) -> None:
+        """Waits a moment, unless there is work to do, and then does a moment's work."""
+        if self.replica or self._work is None or self._config is None:
+            self.context.log.wait()
         if self._config is not None:
             partitions = self._group.poll(self._give_up_some, self._lose_all)
             if partitions != self._partitions:
                 self._hand_over()
                 self._partitions = partitions
                 self._work = None if partitions is None else self._own(self._config, partitions)
+        if self._versions:
+            self._versions.step()
+        self._turn()
+
+    def _turn(self) -> None:
         self.context.log.poll()
         if self._mender:
             self._mender.step()
-        if self._work is None:
-            return False
-        next(self._work, None)
-        return self._config is not None
+        self.questions.receive()
+        if self._work is not None:
+            next(self._work, None)
+        self._drop([one for one in self._stand_ins if one.replica not in self.questions.replicas or not one.step()])
+        self.questions.respond()
 
-    def stop(self) -> None:
+    def leave(self) -> Steps[None]:
+        """Saves, leaves the group, and goes on answering for its users while other workers restore them."""
+        context = self.context
+        is_alone = self._config is None or len(self._partitions or ()) >= self._config.partitions
         if self.replica and self.intake:
             self._report(self.replica, self.intake)
         self._hand_over()
-        self.context.log.flush()
+        context.log.flush()
+        self._group.leave()
+        left_ms = context.now_ms()
+        while not is_alone and self.questions.holds_users:
+            if context.now_ms() - max(left_ms, self.questions.claimed_ms) > _UNCLAIMED_MS:
+                break
+            context.log.wait()
+            self._turn()
+            yield
+        self.abandon()
         if self._mender:
             self._mender.finish()
-        if self.context.compaction.is_owed and self.context.store.size < _COMPACTED_BYTES:
-            self.context.compaction.run()
+        if self._versions:
+            self._versions.leave()
+        context.log.flush()
+        if context.compaction.is_owed and context.store.size < _COMPACTED_BYTES:
+            context.compaction.run()
 
     def _give_up_some(self) -> None:
         self._hand_over()
@@ -105,21 +132,37 @@ class Worker:
         self._give_up_some()
 
     def _hand_over(self) -> None:
-        if self.replica is not None and self.replica.is_dirty:
-            self.replica.checkpoint()
-        stand_in = StandIn(self.context, self.replica) if self.replica else self._stand_in
-        self.abandon()
-        self._stand_in = stand_in
+        if replica := self.replica:
+            if replica.is_dirty:
+                replica.checkpoint()
+            if replica in self.questions.replicas:
+                taken = {one.reader for one in self._stand_ins}
+                reader = next(name for number in count() if (name := f"stand-in {number}") not in taken)
+                self._stand_ins.append(StandIn(self.context, replica, reader))
+        self._end_work()
 
     def abandon(self) -> None:
         """Drops what has happened since the last checkpoint, lists that have not been sent included."""
+        self._end_work()
+        self._drop(self._stand_ins)
+        self.questions.drop(self.questions.replicas)
+
+    def _end_work(self) -> None:
         if self._work is not None:
             self._work.close()
-        self._work = self._partitions = self.replica = self._stand_in = self.intake = None
+        self._work = self._partitions = self.replica = self.intake = None
+        self.questions.give_up()
         self.detail = "waiting for its partitions"
+
+    def _drop(self, stand_ins: list[StandIn]) -> None:
+        for one in list(stand_ins):
+            self.questions.drop([one.replica])
+            self._stand_ins.remove(one)
+            one.close()
 
     def _join(self, overrides: Mapping[str, Any]) -> Steps[None]:
         self._config = yield from bootstrap.join(self.context, overrides)
+        self._versions = Versions(self.context)
         self._mender = Mender(self.context)
         self.detail = "waiting for its partitions"
 
@@ -140,20 +183,24 @@ class Worker:
                 yield from self._follow(config, replica)
             except GoneError as error:
                 log.warning("fell behind", extra={"cause": str(error)})
+                self.questions.drop([replica])
 
     def _restore(self, config: ClusterConfig, partitions: list[int]) -> Steps[Replica]:
-        """Takes turns with the stand-in, if there is one."""
-        if self._stand_in:
-            self._stand_in.replica.stand_in_for(partitions)
-            intake = self._new_intake(config, self._stand_in.replica, self._survey(config), partitions)
+        """Meanwhile the input goes on into the journal, as far as a stand-in can tell where it has got to."""
+        stand_in = self._stand_ins[-1] if self._stand_ins else None
+        if stand_in:
+            intake = self._new_intake(config, stand_in.replica, self._survey(config), partitions)
+        claiming = Every(self.context, _CLAIM_MS)
+        self.questions.announce(partitions)
         with closing(restore(self.context, config, partitions)) as restoring:
             while True:
-                if self._stand_in and not self._stand_in.step(intake, self.questions):
-                    self._stand_in = None
+                if stand_in in self._stand_ins:
+                    intake.step()
+                if claiming.is_due():
+                    self.questions.announce(partitions)
                 try:
                     next(restoring)
                 except StopIteration as end:
-                    self.context.log.reader("stand-in").assign({})
                     return end.value
                 yield
 
@@ -171,22 +218,21 @@ class Worker:
             replica.on_lists = watcher.published
             replica.on_rejects = watcher.rejected
         self.replica = replica
-        self._stand_in = None
         self.detail = "ready"
-        if replica.owned:
-            append(context, Ready())
+        [journal_end] = context.log.ends([(context.topics.journal, 0)])
         report, survey, spare = (Every(context, ms) for ms in (_REPORT_MS, _SURVEY_MS, _SPARE_MS))
-        entries: list[tuple[int, Entry]] = []
         while True:
-            waits_on_input = intake.is_idle
-            entries = journal.read(0 if waits_on_input or entries else WAIT_SECONDS)
-            intake.step(WAIT_SECONDS if waits_on_input and not entries else 0)  # travels while these are applied
+            entries = journal.read(0)
+            intake.step()  # travels while these are applied
             replica.apply(entries)
             if replica.owned:
                 replica.make_due_lists(not intake.order.is_clear)
+            if replica.position >= journal_end and replica not in self.questions.replicas:
+                self.questions.take_over(replica)
+            if replica.has_output:
+                context.log.wake()
             yield
             replica.publish()
-            self.questions.attend(replica, entries)
             self._ask_for_settings(replica)
             self._tick(replica, intake)
             next(leading, None)
