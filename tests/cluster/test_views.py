@@ -2,6 +2,7 @@
 
 import random
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -10,7 +11,6 @@ from tests.cluster.test_faults import EAGER, restart_from_kafka, storm
 from tests.worlds import feed, ids
 from tiderec.schema.batch import Batch
 from tiderec.schema.kinds import Kind
-from tiderec.workers.cluster.context import unpack
 from tiderec.workers.cluster.journal import Entry
 from tiderec.workers.cluster.partitions import partitions_of
 from tiderec.workers.durable import DurableEngine
@@ -72,7 +72,9 @@ def test_the_journal_does_not_grow_with_the_views_and_yet_each_counts_everywhere
         cluster.send(events[start : start + 500])
         cluster.run(4)
     cluster.settle()
-    entries = [unpack(record.value, Entry) for record in cluster.records(cluster.topics.journal)]
+    entries = [
+        msgspec.msgpack.decode(record.value[1:], type=Entry) for record in cluster.records(cluster.topics.journal)
+    ]
     kinds = Batch.concat(Batch.from_bytes(one.batch) for one in entries if getattr(one, "batch", None)).rows["kind"]
     assert 100 < np.count_nonzero(kinds == Kind.VIEW.value) < 1000
     straight = alone(events)
