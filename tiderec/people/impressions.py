@@ -43,6 +43,9 @@ class Sights(_InLedger):
         record = self._record(person)
         return Facts(record.sights, record.names)
 
+    def alone(self, facts: Facts) -> Facts:
+        return Facts(facts.rows, with_sights(Record(names=facts.texts), facts.rows).names)
+
     def remove(self, person: str, facts: Facts, is_leaving: Array, is_erasure: bool) -> None:
         if is_leaving.any():
             self.holdings.ledger.replace(person, with_sights(self._record(person), facts.rows[~is_leaving]))

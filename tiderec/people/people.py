@@ -21,6 +21,7 @@ from tiderec.state.timelines import END_OF_TIME, ERASURE, NOBODY, SIGN_IN, SIGN_
 
 _MARKS = {"merge": SIGN_IN, "sign_out": SIGN_OUT, "erase": ERASURE}
 _FACTS_A_PARCEL = 4096
+_TEXT_BYTES_A_PARCEL = 2**18  # so that a parcel fits in one message
 
 
 class Parcel(msgspec.Struct):
@@ -194,8 +195,10 @@ class People:
 
         Every worker would give a parcel the same id, so it counts once however often it is sent.
         """
-        for number, rows in enumerate(in_parts(facts.rows, _FACTS_A_PARCEL)):
-            parcel = Parcel(type(store).__name__, rows.tobytes(), facts.texts, holder * (holder == outcome.new_guest))
+        longest = max((len(text.encode()) for text in facts.texts), default=1)
+        for number, rows in enumerate(in_parts(facts.rows, min(_FACTS_A_PARCEL, _TEXT_BYTES_A_PARCEL // longest))):
+            rows, texts = store.alone(Facts(rows, facts.texts))
+            parcel = Parcel(type(store).__name__, rows.tobytes(), texts, holder * (holder == outcome.new_guest))
             name = f"\0parcel {self._sign_ins.count} {holder} {parcel.store} {number}"
             send(parcel_event(parcel, name))
 

@@ -20,7 +20,12 @@ class Published(PersonalStore):
 
     def get(self, person: str) -> Facts:
         state = stored_states(self.holdings.published(), person).get(DUE)
-        listed_at = state.listed_at or {} if state else {}
+        return self._facts(state.listed_at or {} if state else {})
+
+    def alone(self, facts: Facts) -> Facts:
+        return self._facts(_by_item(facts))
+
+    def _facts(self, listed_at: dict[str, int]) -> Facts:
         rows = [(time, 0, place) for place, time in enumerate(listed_at.values())]
         return Facts(np.array(rows, self.row), tuple(listed_at))
 

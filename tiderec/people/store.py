@@ -53,6 +53,10 @@ class PersonalStore(ABC):
     def get(self, person: str) -> Facts:
         """All of a person's facts."""
 
+    def alone(self, facts: Facts) -> Facts:
+        """The same facts, without the texts that none of their rows refers to."""
+        return facts
+
     def may_hold_guests(self, person: str) -> bool:
         """Whether any of a person's facts may have come under another id. A store whose `get` is slow can say no."""
         return True
