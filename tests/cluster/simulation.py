@@ -75,6 +75,7 @@ class Reader:
                 continue
             fetched = partition.after(self._offsets[place], cluster.draw.randint(1, min(most, cluster.fetch_size)))
             self._node.records_read += len(fetched)
+            self._node.bytes_read += sum(len(record.value or b"") for record in fetched)
             records += fetched
             self._offsets[place] = fetched[-1].offset + 1 if fetched else partition.end
             if self._offsets[place] == partition.end != self._told.get(place):
@@ -96,7 +97,8 @@ class Node:
 
     def __init__(self, cluster, name, disk, overrides, versions):
         self.cluster, self.name, self.disk = cluster, name, disk
-        self.unsent, self._readers, self.records_read = [], {}, 0
+        self.unsent, self._readers = [], {}
+        self.records_read = self.bytes_read = 0
         self.fault = None  # how many more calls it makes first, and what then happens
         self.is_paused = self.is_expelled = False
         self.owned, disk.before_write = None, self._call
@@ -122,7 +124,8 @@ class Node:
 
     def send(self, topic, partition, key, value):
         assert key is not None or topic not in self.cluster.compacted
-        assert topic not in self.cluster.compacted or len(value or b"") < 10**6 or len(compress(value)) < 10**6
+        if len(value or b"") >= 10**6 and topic != self.cluster.topics.recommendations:
+            assert topic in self.cluster.topics.internal and len(compress(value)) < 10**6
         self.unsent.append((topic, partition, key, value))
 
     def deliver(self, share=1.0):
@@ -187,7 +190,7 @@ class Cluster:
         self.topics = Topics.of(settings.build(self.overrides).kafka)
         layout = self.topics.layout(partitions)
         self.counts = {topic: count for topic, (count, _) in layout.items()}
-        self.compacted = set(self.topics.internal)
+        self.compacted = set(self.topics.lasting)
         self._partitions, self.disks = {}, defaultdict(Disk)
         self.nodes, self.members, self.reported, self._fits = {}, [], {}, []
         self.faults = Counter()

@@ -14,6 +14,7 @@ from tests.worlds import buy, command, day, devices, feed, follow, ids, in_order
 from tiderec.errors import ClusterError
 from tiderec.schema.events import DAY_MS, format_time
 from tiderec.state.store import USER
+from tiderec.workers.cluster.metadata import ClusterMetadata
 from tiderec.workers.cluster.partitions import partitions_of
 from tiderec.workers.durable import DurableEngine
 
@@ -87,7 +88,7 @@ def test_live_events_do_not_wait_for_a_stuck_worker_and_requests_only_so_long():
 @pytest.mark.parametrize("workers, skew_days", [("a", 0), ("ab", 1.01)])
 def test_a_backlog_is_taken_in_time_order(workers, skew_days):
     cluster, times = started(*workers), []
-    cluster.nodes["a"].worker.replica.on_applied = lambda batch, *_: times.extend(
+    cluster.nodes["a"].worker.context.watcher.applied = lambda batch, *_: times.extend(
         batch.rows["time"][batch.rows["kind"] == 0].tolist()
     )
     events = two_tastes(users=200, baskets=4)
@@ -279,9 +280,11 @@ def test_a_restore_reads_no_more_after_a_longer_log():
         del cluster.disks["a"]
         node = cluster.start("a")
         cluster.settle()
-        reads.append(node.records_read)
-    written = cluster.partition((cluster.topics.journal, 0)).end  # how much is read varies with the last snapshot's age
-    assert purchases(cluster) == {392} and max(reads) < written / 4
+        reads.append(node.bytes_read)
+    snapshot = ClusterMetadata.read(node.worker.context).snapshot.blob.size
+    written = node.worker.replica.progress.journal_state.size
+    assert purchases(cluster) == {392}
+    assert reads[-1] < 2.2 * snapshot < snapshot + written  # a snapshot, and at most as much of the journal
 
 
 def test_an_erased_user_leaves_every_topic_and_disk():

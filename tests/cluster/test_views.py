@@ -14,6 +14,7 @@ from tiderec.schema.kinds import Kind
 from tiderec.workers.cluster.journal import Entry
 from tiderec.workers.cluster.partitions import partitions_of
 from tiderec.workers.durable import DurableEngine
+from tiderec.workers.metrics import Monitor
 
 START = WALL_MS - 3_600_000
 ITEMS = [f"i{number}" for number in range(40)]
@@ -85,6 +86,16 @@ def test_the_journal_does_not_grow_with_the_views_and_yet_each_counts_everywhere
         assert 0.4 < len(engine._domains["products"].shop.views.history) / len(events) < 0.6
     for user in {event["user"] for event in events[::97]}:
         assert viewed(cluster.owner(user), user) == viewed(straight, user)
+
+
+def test_the_monitor_counts_the_views_that_pass_the_journal_by():
+    cluster = opened()
+    monitor = Monitor()
+    cluster.nodes["a"].worker.context.watcher.applied = lambda batch, _, routed: monitor.applied(batch, 0, routed)
+    cluster.send(visits(2000))
+    cluster.settle()
+    assert cluster.records(cluster.topics.views)
+    assert monitor.registry.get_sample_value("tiderec_events_total", {"type": "view"}) == 2000
 
 
 def test_one_worker_routes_nothing():

@@ -102,7 +102,7 @@ def test_a_rolling_restart_under_load(apache, brokers, tmp_path):
 def test_compaction_and_then_an_empty_disk(apache, brokers, tmp_path):
     eager = {"min.compaction.lag.ms": "0", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "100"}
     topics = brokers.topics
-    brokers.configure(topics.internal, eager | {"segment.ms": "500"})
+    brokers.configure(topics.lasting, eager | {"segment.ms": "500"})
     brokers.options["snapshot_mb"] = 0.01
     workers, events = two_workers(brokers, tmp_path), stream(4000, 3)
     parts = (events[at : at + 50] for at in range(0, len(events) - 100, 50))

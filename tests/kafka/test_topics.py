@@ -16,8 +16,12 @@ from tiderec.stream.kafka import admin, topics
 from tiderec.stream.kafka.client import KafkaClient
 
 
-def counts(brokers):
-    return [brokers.log.partitions(topic) for topic in brokers.topics]
+def partition_count(brokers):
+    """That of the events topic, which all have but those that need one order."""
+    counts = {role: brokers.log.partitions(topic) for role, topic in brokers.topics._asdict().items()}
+    assert [counts.pop(role) for role in ("rejected", "journal", "snapshots", "cluster")] == [1] * 4
+    [count] = set(counts.values())
+    return count
 
 
 def await_two_copies(brokers):
@@ -30,29 +34,28 @@ def test_the_command_creates_topics_that_keep_state_and_two_copies(apache, bare)
     assert bare.topics.events in done.stdout, done.stderr
     await_two_copies(bare)
     compacted = {topic for topic, policy in bare.configs("cleanup.policy").items() if policy == "compact"}
-    assert compacted == {bare.topics.recommendations, *bare.topics.internal}
-    assert counts(bare) == [4, 4, 1, 1, 4, 1, 1]
+    assert compacted == {bare.topics.recommendations, *bare.topics.lasting}
+    assert partition_count(bare) == 4
 
 
 def test_missing_topics_fit_the_events_topic_which_is_given_two_copies(apache, bare):
     bare.create("events", partitions=5, replicas=3)
     bare.prepare()
     await_two_copies(bare)
-    assert counts(bare) == [5, 5, 1, 1, 5, 1, 1]
+    assert partition_count(bare) == 5
 
 
 def test_workers_that_start_together_agree_on_the_topics(bare):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda count: admin.prepare(bare.settings(partitions=count)), (2, 3, 4)))
-    shared = counts(bare)[0]
-    assert counts(bare) == [shared, shared, 1, 1, shared, 1, 1]
+    assert partition_count(bare) in (2, 3, 4)
 
 
 def test_one_partition_is_kept_if_it_is_asked_for_and_from_then_on(bare):
     bare.create("events", partitions=1)
     admin.prepare(bare.settings(partitions=1))
     bare.prepare()
-    assert counts(bare) == [1] * 7
+    assert partition_count(bare) == 1
 
 
 def test_a_backfill_scales_although_a_producer_came_first(apache, bare, tmp_path):
@@ -97,7 +100,7 @@ def test_the_client_may_come_before_any_worker(bare):
         client.send(buy(f"u{at}", "tea", 1) for at in range(100))
     assert sum(bare.log.ends(bare.places(bare.topics.events))) == 100
     bare.prepare()
-    assert counts(bare) == [12, 12, 1, 1, 12, 1, 1]
+    assert partition_count(bare) == 12
 
 
 def test_events_are_stamped_on_arrival_so_that_retention_spares_a_backfill(brokers):

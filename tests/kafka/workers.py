@@ -68,14 +68,25 @@ class Workers:
         self.until(lambda: self.answered(requests))
         return requests
 
-    def assert_exact(self, name, events):
-        """Stops the others and then this one, whose folder must be what one engine makes of the events."""
+    def send_in_order(self, events):
+        """Sends them all to one partition."""
+        for event in events:
+            self.brokers.log.send(self.brokers.topics.events, 0, None, json.dumps(event))
+        self.brokers.log.flush()
+
+    def stop_with_all_in(self, name, time_ms):
+        """Stops the others and then this one, whose folder then has everyone. Returns the requests that it has sent."""
         for other in set(self.running) - {name}:
             self.end(other)
         self.until(lambda: self.owns(name, 4))
-        last = self.drain(events[-1]["time"])
-        assert self.answered(events)
+        last = self.drain(time_ms)
         self.end(name)
+        return last
+
+    def assert_exact(self, name, events):
+        """Stops all workers. This one's folder must be what one engine makes of the events."""
+        last = self.stop_with_all_in(name, events[-1]["time"])
+        assert self.answered(events)
         feed(straight := DurableEngine(None), events + last)
         with DurableEngine(self.folder / name, read_only=True) as held:
             assert [facts(held.engine, user) for user in USERS] == [facts(straight.engine, user) for user in USERS]

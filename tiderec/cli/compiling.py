@@ -24,6 +24,11 @@ def compile_kernels(
             shop.recommend("u1", feed, items=["i1"])
         shop.learn_one({"type": "refit", "time": 26 * _DAY_SECONDS})
         shop.commit()
+    if not beside:
+        from tiderec.schema.settings import Settings
+        from tiderec.workers.cluster.rehearsal import rehearse_worker
+
+        rehearse_worker(Settings())
 
 
 def _events() -> list[dict[str, object]]:

@@ -1,10 +1,11 @@
 """What the HTTP routes need of whatever runs the engine: the embedded live loop, or a worker in a cluster."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from tiderec.engine import Engine
 from tiderec.engine.groups import GroupView
 from tiderec.engine.questions import Standing
 from tiderec.engine.search import Found
@@ -18,6 +19,8 @@ from tiderec.stream.codec import Reject
 from tiderec.workers.broadcast import Broadcast
 from tiderec.workers.metrics import Monitor
 from tiderec.workers.status import Status
+
+Result = TypeVar("Result")
 
 PRESENT = -1
 """As the time of a request or an erasure: the backend puts `ticks.present` in its place."""
@@ -55,18 +58,25 @@ class Backend(Protocol):
     async def export(self, user: str) -> dict[str, Any]:
         """Everything held about a user."""
 
-    async def item(self, name: str) -> Item | None: ...
+    async def read(self, question: Callable[[Engine], Result]) -> Result:
+        """Asks the engine about the state that every worker holds."""
+
+    async def item(self, name: str) -> Item | None:
+        return await self.read(lambda engine: engine.describe_item(name))
 
     async def count_offered(self) -> int:
         """How many of the catalogue's items are available."""
+        return await self.read(lambda engine: engine.count_offered())
 
     async def standing(self, user: str, items: list[str]) -> Standing:
         """Returns what the storefront must know of a user and some items.
 
         It reflects every event that an earlier answer has.
         """
+        return await self.read(lambda engine: engine.standing(user, items))
 
-    async def find_items(self, query: str, k: int) -> list[Found]: ...
+    async def find_items(self, query: str, k: int) -> list[Found]:
+        return await self.read(lambda engine: engine.find_items(query, k))
 
     async def audience(self, wanted: AudienceRequest) -> Audience:
         """Finds an audience. It reads every shopper, so events and other questions must be let in meanwhile."""
@@ -76,6 +86,7 @@ class Backend(Protocol):
 
     async def groups(self) -> dict[str, list[GroupView]]:
         """Returns each feed's groups."""
+        return await self.read(lambda engine: engine.groups())
 
     async def status(self) -> Status:
         """Answers at once, ready or not, so it may be a moment old."""

@@ -23,21 +23,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from tiderec.compiled.toolchain import is_compiling
-from tiderec.engine import ERASED
+from tiderec.engine import ERASED, Engine
 from tiderec.engine.audience import AudienceScan
-from tiderec.engine.groups import GroupView
-from tiderec.engine.questions import Standing
-from tiderec.engine.search import Found
 from tiderec.schema import settings
 from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.batch import IS_COMMAND, Batch
 from tiderec.schema.events import Event
 from tiderec.schema.kinds import Kind
-from tiderec.schema.lists import Item, Recommendations
+from tiderec.schema.lists import Recommendations
 from tiderec.schema.report import Period, Report
 from tiderec.schema.requests import Page
 from tiderec.stream.codec import Reject
-from tiderec.workers.backend import PRESENT, Taken, UnavailableError
+from tiderec.workers.backend import PRESENT, Backend, Taken, UnavailableError
 from tiderec.workers.backlog import SavedBacklog
 from tiderec.workers.broadcast import Broadcast
 from tiderec.workers.commits import CommitPolicy
@@ -72,7 +69,7 @@ def _wall_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-class Live:
+class Live(Backend):
     """A `Backend`, for as long as `run` is running."""
 
     is_alive = True  # a failure ends the process
@@ -148,17 +145,8 @@ class Live:
     async def export(self, user: str) -> dict[str, Any]:
         return await self._ask(lambda: self._durable.engine.describe(user))
 
-    async def item(self, name: str) -> Item | None:
-        return await self._ask(lambda: self._durable.engine.describe_item(name))
-
-    async def count_offered(self) -> int:
-        return await self._ask(lambda: self._durable.engine.count_offered())
-
-    async def standing(self, user: str, items: list[str]) -> Standing:
-        return await self._ask(lambda: self._durable.engine.standing(user, items))
-
-    async def find_items(self, query: str, k: int) -> list[Found]:
-        return await self._ask(lambda: self._durable.engine.find_items(query, k))
+    async def read(self, question: Callable[[Engine], Result]) -> Result:
+        return await self._ask(lambda: question(self._durable.engine))
 
     async def audience(self, wanted: AudienceRequest) -> Audience:
         def begin() -> AudienceScan:
@@ -173,9 +161,6 @@ class Live:
 
     async def report(self, period: Period) -> Report:
         return await self._ask(lambda: self._durable.engine.report(period=period))
-
-    async def groups(self) -> dict[str, list[GroupView]]:
-        return await self._ask(lambda: self._durable.engine.groups())
 
     async def status(self) -> Status:
         if self._status.ready and self._is_status_old() and not self._engine_lock.locked():

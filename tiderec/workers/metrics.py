@@ -106,9 +106,14 @@ class Monitor:
         for reason in get_args(Reason):  # `rate` cannot see the first rise of a series that did not exist before
             self._rejects.labels(reason)
 
-    def applied(self, batch: Batch, waited_seconds: float = 0.0) -> None:
-        """Counts applied events. `waited_seconds` is how long ago the first of these events arrived."""
-        for kind, count in enumerate(np.bincount(batch.rows["kind"]).tolist()):
+    def applied(self, batch: Batch, waited_seconds: float = 0.0, routed_views: int = 0) -> None:
+        """Counts applied events, and the views that a cluster has sent past the batch to their owners.
+
+        `waited_seconds` is how long ago the first of these events arrived.
+        """
+        counts = np.bincount(batch.rows["kind"], minlength=len(Kind))
+        counts[Kind.VIEW] += routed_views
+        for kind, count in enumerate(counts.tolist()):
             if count:
                 self._events.labels(Kind(kind).name.lower()).inc(count)
                 self._event_count += 0 if kind == Kind.TICK else count

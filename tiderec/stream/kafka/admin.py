@@ -152,7 +152,7 @@ class _Admin:
                 self._require_copies(name)
 
     def _check_policy(self, name: str, policy: str) -> None:
-        if name in self.topics.internal and policy != "compact":
+        if name in self.topics.lasting and policy != "compact":
             raise ClusterError(
                 f"the topic {name} has {_POLICY}={policy}, so Kafka would delete state that workers need; "
                 + _alter(name, f"{_POLICY}=compact")

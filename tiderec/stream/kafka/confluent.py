@@ -42,9 +42,10 @@ log = logging.getLogger(__name__)
 class ConfluentLog:
     def __init__(self, kafka: Kafka) -> None:
         self._kafka = kafka
-        self._internal = Topics.of(kafka).internal
+        self._topics = Topics.of(kafka)
+        self._internal = self._topics.internal
         self._failure: str | None = None
-        self._watchdog = Watchdog(kafka, [Topics.of(kafka).events, *self._internal])
+        self._watchdog = Watchdog(kafka, [self._topics.events, *self._internal])
         self.give_up_at = math.inf
         self.waited_at = self._flushed_at = time.monotonic()
         producer = PRODUCER | {"on_delivery": self._undelivered}
@@ -52,7 +53,6 @@ class ConfluentLog:
         self._private = connect(Producer, kafka, producer)
         self._news = Event()
         self._sent_at = 0.0
-        self._questions = Topics.of(kafka).questions
         self._readers: dict[str, ConfluentReader] = {}
         self._asker = self.reader("offsets").consumer  # it never fetches, so no question queues behind a fetch
 
@@ -88,7 +88,7 @@ class ConfluentLog:
                 time.sleep(0.2)
 
     def partitions(self, topic: str, is_needed: bool = True) -> int:
-        is_unchecked = topic in self._internal and not self._kafka.create_topics
+        is_unchecked = topic in self._topics.lasting and not self._kafka.create_topics
         if is_unchecked and not self._describe(self._private, topic).partitions:
             log.warning("the topic %s does not exist; if the broker creates it unasked, have it compacted", topic)
         deadline = None
@@ -131,7 +131,7 @@ class ConfluentLog:
 
     def send(self, topic: str, partition: int, key: bytes | None, value: bytes | None) -> None:
         """What other people read is not compressed, so that they need no codec."""
-        if topic != self._questions:
+        if topic != self._topics.questions:
             self._sent_at = time.monotonic()
         try:
             if topic in self._internal:

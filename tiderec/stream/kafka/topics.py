@@ -37,8 +37,8 @@ class Topics(NamedTuple):
     events: str
     recommendations: str
     rejected: str
-    journal: str  # every event, packed, in the one order in which all workers apply them
-    views: str  # those that only their visitors' owners read, by partition
+    journal: str  # events, packed, in the one order in which all workers apply them
+    views: str  # the views that only their visitors' owners read, by partition
     changelog: str  # users' records, by partition
     snapshots: str  # shared state and refitted models, in chunks
     cluster: str  # the charter, and where the snapshots are
@@ -49,8 +49,14 @@ class Topics(NamedTuple):
         return cls(*(f"{kafka.prefix}.{role}" for role in cls._fields))
 
     @property
-    def internal(self) -> tuple[str, ...]:
+    def lasting(self) -> tuple[str, ...]:
+        """The topics that hold the cluster's state, and so must be compacted."""
         return self.journal, self.changelog, self.snapshots, self.cluster
+
+    @property
+    def internal(self) -> tuple[str, ...]:
+        """The topics whose messages the workers compress, and cannot do without."""
+        return *self.lasting, self.views
 
     def layout(self, partitions: int) -> dict[str, tuple[int, dict[str, Any]]]:
         """Each topic's partition count and configuration."""

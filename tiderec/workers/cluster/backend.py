@@ -10,14 +10,12 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from tiderec.engine.groups import GroupView
-from tiderec.engine.questions import Standing
-from tiderec.engine.search import Found
+from tiderec.engine import Engine
 from tiderec.schema import settings as configuration
 from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.batch import IS_ACTION, Batch
 from tiderec.schema.events import Event
-from tiderec.schema.lists import Item, Recommendations
+from tiderec.schema.lists import Recommendations
 from tiderec.schema.report import Period, Report
 from tiderec.schema.requests import Page
 from tiderec.stream.codec import Reject, encode
@@ -25,10 +23,10 @@ from tiderec.stream.kafka.poster import Poster
 from tiderec.stream.kafka.reader import LATEST, ConfluentReader
 from tiderec.stream.kafka.topics import Topics
 from tiderec.stream.kafka.transport import Place, key_of_event
-from tiderec.workers.backend import Taken, UnavailableError
+from tiderec.workers.backend import Backend, Taken, UnavailableError
 from tiderec.workers.broadcast import Broadcast
-from tiderec.workers.cluster.context import wall_ms
-from tiderec.workers.cluster.journal import Events, append
+from tiderec.workers.cluster.context import Watcher, wall_ms
+from tiderec.workers.cluster.journal import append_events
 from tiderec.workers.cluster.notices import notice
 from tiderec.workers.cluster.process import Process
 from tiderec.workers.cluster.questions import PATIENCE_MS, SILENT
@@ -46,8 +44,8 @@ Result = TypeVar("Result")
 _decode = msgspec.json.Decoder(Recommendations).decode
 
 
-class ClusterBackend:
-    """A `Backend`, for as long as `run` is running."""
+class ClusterBackend(Backend, Watcher):
+    """It serves for as long as `run` is running."""
 
     def __init__(self, overrides: Mapping[str, Any]) -> None:
         settings = configuration.build(overrides)
@@ -94,9 +92,9 @@ class ClusterBackend:
 
     # What the worker's thread tells us
 
-    def applied(self, batch: Batch, sent_ms: int) -> None:
+    def applied(self, batch: Batch, sent_ms: int, routed_views: int) -> None:
         waited_seconds = max(wall_ms() - sent_ms, 0) / 1000
-        self.monitor.applied(batch, waited_seconds)
+        self.monitor.applied(batch, waited_seconds, routed_views)
         self._clock = int(batch.rows["time"].max())
         users = (batch.read(at, "user") for at in np.flatnonzero(IS_ACTION[batch.rows["kind"]]).tolist())
         self._waits.begin(users, time.monotonic() - waited_seconds, self._clock + self._debounce_ms)
@@ -113,15 +111,14 @@ class ClusterBackend:
     # What the routes call
 
     async def submit(self, events: Sequence[Event], rejects: Sequence[Reject] = ()) -> Taken:
-        await self._call(lambda replica: date_undated(replica.engine, events, wall_ms()))  # and Kafka is there
+        await self.read(lambda engine: date_undated(engine, events, wall_ms()))  # and Kafka is there
         messages = [(self._topics.events, key_of_event(event), encode(event)) for event in events]
         messages += [(self._topics.rejected, b"http", notice(reject, "http")) for reject in rejects]
         ends = await asyncio.to_thread(self._poster.post, messages)
         if rejects:
             self.monitor.rejected(rejects)
             worker = self._running.worker
-            entry = Events(b"", wall_ms(), wall_ms(), rejected=len(rejects))
-            worker.questions.call(lambda _: append(worker.context, entry))
+            worker.questions.call(lambda _: append_events(worker.context, [], len(rejects)))
         applied = self._running.worker.questions.call(lambda _: None, lambda replica: self._has_applied(replica, ends))
         with suppress(TimeoutError):  # they are durable by now, whatever happens here
             await asyncio.wait_for(asyncio.wrap_future(applied), _SEEN_SECONDS)
@@ -145,17 +142,8 @@ class ClusterBackend:
     async def export(self, user: str) -> dict[str, Any]:
         return await self._ask(ForExport(user), user)
 
-    async def item(self, name: str) -> Item | None:
-        return await self._call(lambda replica: replica.engine.describe_item(name))
-
-    async def count_offered(self) -> int:
-        return await self._call(lambda replica: replica.engine.count_offered())
-
-    async def standing(self, user: str, items: list[str]) -> Standing:
-        return await self._call(lambda replica: replica.engine.standing(user, items))
-
-    async def find_items(self, query: str, k: int) -> list[Found]:
-        return await self._call(lambda replica: replica.engine.find_items(query, k))
+    async def read(self, question: Callable[[Engine], Result]) -> Result:
+        return await self._call(lambda replica: question(replica.engine))
 
     async def audience(self, wanted: AudienceRequest) -> Audience:
         """Finds an audience.
@@ -172,9 +160,6 @@ class ClusterBackend:
 
     async def report(self, period: Period) -> Report:
         return await self._ask(ForReport(period))
-
-    async def groups(self) -> dict[str, list[GroupView]]:
-        return await self._call(lambda replica: replica.engine.groups())
 
     async def status(self) -> Status:
         process = self._process

@@ -9,9 +9,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from tiderec.errors import ClusterError
+from tiderec.schema.batch import Batch
+from tiderec.schema.lists import Recommendations
 from tiderec.schema.settings import Settings
 from tiderec.state.rocks import Store
 from tiderec.state.store import MemoryStore
+from tiderec.stream.codec import Reject
 from tiderec.stream.kafka.topics import Topics
 from tiderec.stream.kafka.transport import Log
 from tiderec.workers.compaction import Compaction
@@ -32,6 +35,17 @@ def wall_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+class Watcher:
+    """Is told what a worker does, in the worker's thread. This one pays no heed."""
+
+    def applied(self, batch: Batch, sent_ms: int, routed_views: int) -> None:
+        """`routed_views` is how many views came with these events, and have gone to their owners alone."""
+
+    def published(self, lists: list[Recommendations]) -> None: ...
+
+    def rejected(self, rejects: list[Reject]) -> None: ...
+
+
 @dataclass
 class Context:
     settings: Settings
@@ -40,6 +54,7 @@ class Context:
     now_ms: Callable[[], int] = wall_ms
     name: str = field(default_factory=lambda: secrets.token_hex(8))  # of this run of the process
     versions: range = VERSIONS
+    watcher: Watcher = field(default_factory=Watcher)
     _named: int = 0
 
     def __post_init__(self) -> None:

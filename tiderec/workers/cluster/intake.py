@@ -2,14 +2,11 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from operator import attrgetter
 
 from tiderec.errors import ClusterError
-from tiderec.schema.batch import Batch
-from tiderec.schema.events import Event
-from tiderec.stream.codec import Reject
 from tiderec.stream.kafka.registry import RegistryDownError
 from tiderec.stream.kafka.transport import OffsetGoneError, Place, Record
 from tiderec.workers.cluster.context import Context, Every
@@ -48,7 +45,6 @@ class Intake:
         self.places = [place for place in places if place[1] % config.partitions in partitions]
         self._router = Router(context, config.partitions, len(partitions) / config.partitions)
         self.order = Order(context, journal.journal_state, places)
-        self.on_rejects: Callable[[list[Reject]], None] = lambda rejects: None
         self._reader = context.log.reader("inputs")
         self._reader.assign({})
         self._inputs: dict[Place, Input] | None = None
@@ -144,12 +140,8 @@ class Intake:
             for rejected in merged.rejects:
                 publish_reject(context, *rejected)
             context.log.flush()
-            self.on_rejects([reject for *_, reject in merged.rejects])
+            context.watcher.rejected([reject for *_, reject in merged.rejects])
         self._journal.awaited = append(context, entry)
         self._sent_ms = now
         for place, mark in marks.items():
             inputs[place].start = mark.offset
-
-    def tick(self, tick: Event) -> None:
-        now = self._context.now_ms()
-        self._journal.awaited = append(self._context, Events(Batch.of([tick]).to_bytes(), now, now))

@@ -1,11 +1,14 @@
 """The one order in which every worker applies events, and the rule by which all agree on what counts."""
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from typing import Any
 
 import msgspec
 
+from tiderec.schema.batch import Batch
+from tiderec.schema.events import Event
 from tiderec.stream.kafka.transport import OffsetGoneError, Place
 from tiderec.workers.cluster.context import Context, GoneError
 from tiderec.workers.cluster.metadata import Blob, ClusterMetadata
@@ -23,7 +26,7 @@ class Mark(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 class Events(msgspec.Struct, tag=True):
-    """The events between `starts` and `marks`. A tick comes from no partition."""
+    """The events between `starts` and `marks`."""
 
     batch: bytes
     stamp_ms: int
@@ -81,9 +84,7 @@ class JournalState(msgspec.Struct):
     stamp_ms: int = 0  # the latest
     marks: dict[Place, Mark] = {}
     saved: dict[int, int] = {}  # by partition, the position of its latest checkpoint
-    summed: dict[
-        int, int
-    ] = {}  # by partition of the `views` topic, once any has had views: the offset that sums have reached
+    summed: dict[int, int] = {}  # by partition of the `views` topic that has had any, the offset that sums reach
 
     def admit(self, entry: Entry) -> bool:
         """An entry counts only if it starts where the journal has got to, so nothing counts twice, whoever sends it."""
@@ -110,6 +111,12 @@ def append(context: Context, entry: Entry) -> bytes:
     key = context.new_name().encode()
     context.log.send(context.topics.journal, 0, key, context.pack(entry))
     return key
+
+
+def append_events(context: Context, events: Sequence[Event], rejected: int = 0) -> bytes:
+    """Appends events that come from no partition of the input."""
+    now = context.now_ms()
+    return append(context, Events(Batch.of(events).to_bytes() if events else b"", now, now, rejected=rejected))
 
 
 class Journal:

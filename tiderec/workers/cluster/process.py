@@ -8,22 +8,20 @@ from pathlib import Path
 from threading import Thread
 from typing import Any, Self
 
-from tiderec.engine import Engine
 from tiderec.migrations import stored_settings
 from tiderec.models import check_models
 from tiderec.schema import settings as configuration
 from tiderec.schema.events import parse_time
 from tiderec.state.rocks import Store
-from tiderec.state.store import MemoryStore
 from tiderec.stream.kafka import admin, registry, security
 from tiderec.stream.kafka.confluent import ConfluentLog
 from tiderec.stream.kafka.group import ConfluentGroup
 from tiderec.stream.kafka.transport import Group, Log
 from tiderec.stream.names import check_names
-from tiderec.workers.cluster.context import Context
-from tiderec.workers.cluster.worker import Watcher, Worker
+from tiderec.workers.cluster.context import Context, Watcher
+from tiderec.workers.cluster.rehearsal import rehearse_worker
+from tiderec.workers.cluster.worker import Worker
 from tiderec.workers.durable import CLUSTER_KEY, DurableEngine
-from tiderec.workers.rehearsal import rehearse
 
 _FROZEN_SECONDS = 600.0  # in one step. Compiling kernels or warming up a model may take minutes
 _GRACE_SECONDS = 20.0  # for a last checkpoint, if Kafka does not answer
@@ -62,14 +60,15 @@ class Process:
             admin.prepare(kafka)
             self._log = stack.enter_context(closing(ConfluentLog(kafka)))
             group = group or stack.enter_context(closing(ConfluentGroup(kafka)))
-            self.worker = Worker(Context(settings, store, wrap(self._log)), overrides, group, _in_thread, watcher)
+            context = Context(settings, store, wrap(self._log), watcher=watcher or Watcher())
+            self.worker = Worker(context, overrides, group, _in_thread)
             stack.callback(self.worker.abandon)
             self._cleanup = stack.pop_all()
 
     def run(self) -> None:
         """Works until `stop` is called, and then saves and hands its users over."""
         try:
-            rehearse(Engine(self.worker.context.settings, MemoryStore()))
+            rehearse_worker(self.worker.context.settings)
             while not self._is_stopping:
                 self.worker.step()
                 self.stepped_at = time.monotonic()

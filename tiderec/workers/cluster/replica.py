@@ -1,7 +1,7 @@
 """An engine that follows the journal."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
@@ -20,7 +20,7 @@ from tiderec.state.routed_views import VIEW_SUM
 from tiderec.state.store import BY_USER, SHARED, Changes, Source
 from tiderec.stream.codec import Reject, encode
 from tiderec.workers.cluster import blobs, changelog
-from tiderec.workers.cluster.context import Context, GoneError, Steps
+from tiderec.workers.cluster.context import Context, GoneError, Steps, Watcher
 from tiderec.workers.cluster.guard import NOT_THE_INPUT, Guard, Piece
 from tiderec.workers.cluster.journal import (
     Configured,
@@ -32,6 +32,7 @@ from tiderec.workers.cluster.journal import (
     Saved,
     Sums,
     append,
+    append_events,
 )
 from tiderec.workers.cluster.metadata import ClusterConfig
 from tiderec.workers.cluster.notices import publish_reject
@@ -104,9 +105,7 @@ class Replica:
         self.heard_ms = context.now_ms()  # when an event other than a tick was last applied
         self.last_tick: int | None = None  # the time of the latest that we sent
         self.own_fit: tuple[str, bytes] | None = None  # its name, and what need not be downloaded
-        self.on_applied: Callable[[Batch, int], None] = lambda batch, sent_ms: None
-        self.on_lists: Callable[[list[Recommendations]], None] = lambda lists: None
-        self.on_rejects: Callable[[list[Reject]], None] = lambda rejects: None
+        self.watcher = Watcher()  # the context's, once it has been restored
         self._baskets: list[str] = []
         self._listed_ms = 0
         self._rest_ms = 0
@@ -228,7 +227,7 @@ class Replica:
             self.heard_ms = self._context.now_ms()
         if counts[Kind.REFIT]:
             self.progress.refit_at = dict.fromkeys(self.engine.counters.domains, offset)
-        self.on_applied(batch, entry.sent_ms)
+        self.watcher.applied(batch, entry.sent_ms, entry.routed_views)
 
     @contextmanager
     def _making_list(self, request: Event | None) -> Iterator[None]:
@@ -246,7 +245,7 @@ class Replica:
         if self.owns(event.user or ""):
             reject = Reject(index, "failed", f"it raised {type(error).__name__} in a worker: {error}", encode(event))
             publish_reject(self._context, (self._context.topics.journal, 0), offset, reject)
-            self.on_rejects([reject])
+            self.watcher.rejected([reject])
 
     def make_due_lists(self, has_backlog: bool) -> None:
         """Makes the due lists all at once. In a backlog they would soon be superseded, so catching up comes first."""
@@ -286,12 +285,11 @@ class Replica:
         for one in self._unpublished:
             send_list(self._context, one, is_answer=False)
         for event in self._handovers:
-            now = self._context.now_ms()
-            append(self._context, Events(Batch.of([event]).to_bytes(), now, now))
+            append_events(self._context, [event])
         self._handovers.clear()
         if self.inbox.moved:
             self.inbox.send_moved()
-        self.on_lists(self._answers + self._unpublished)
+        self.watcher.published(self._answers + self._unpublished)
         self._answers = []
         self._unpublished = []
 

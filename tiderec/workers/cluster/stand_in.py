@@ -1,6 +1,6 @@
 """Keeps a worker answering while its partitions change, and while it leaves."""
 
-from tiderec.workers.cluster.context import Context, GoneError
+from tiderec.workers.cluster.context import Context, GoneError, Watcher
 from tiderec.workers.cluster.journal import Events, Journal
 from tiderec.workers.cluster.replica import Replica
 
@@ -20,7 +20,7 @@ class StandIn:
         replica.guard.read_from(self._store)
         replica.journal = Journal(context, replica.progress.journal_state, reader)
         replica.inbox.read_apart(f"{reader} views")
-        replica.on_applied = lambda batch, sent_ms: None
+        replica.watcher = Watcher()
 
     def step(self) -> bool:
         """Applies what has come. False if it can no longer stand in."""

@@ -17,6 +17,7 @@ from tiderec.schema.events import DAY_MS, Event
 from tiderec.schema.kinds import Kind
 from tiderec.state.keys import keys_of
 from tiderec.state.routed_views import VIEW_SUM, by_item
+from tiderec.stream.kafka.packing import fits
 from tiderec.stream.kafka.transport import OffsetGoneError, Record
 from tiderec.workers.cluster.changelog import Changelog, Window
 from tiderec.workers.cluster.context import Context, Steps
@@ -72,12 +73,19 @@ def _send(context: Context, views: Batch, partitions: Array, key: bytes | None) 
     rows["price"] = np.nan
     written = np.unique(partitions).tolist()
     for partition in written:
-        theirs = Batch(rows[partitions == partition], views.text)
-        for start in range(0, len(theirs), _VIEWS_AT_ONCE):
-            packed = theirs[start : start + _VIEWS_AT_ONCE].to_bytes()
+        for packed in _messages(context, Batch(rows[partitions == partition], views.text)):
             context.log.send(context.topics.views, partition, key, context.pack(packed))
     context.log.flush()
     return dict(zip(written, context.log.ends([(context.topics.views, one) for one in written]), strict=True))
+
+
+def _messages(context: Context, views: Batch) -> Iterator[bytes]:
+    """Packs views, and halves them until each part fits in a message."""
+    if len(views) <= _VIEWS_AT_ONCE and fits(context.settings.kafka, packed := views.to_bytes()):
+        yield packed
+    else:
+        yield from _messages(context, views[: len(views) // 2])
+        yield from _messages(context, views[len(views) // 2 :])
 
 
 class Inbox:

@@ -1,21 +1,18 @@
 """The worker's loop. It is the same code under librdkafka, in a Faust app and in the simulation."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from itertools import count
-from typing import Any, Protocol
+from typing import Any
 
 from tiderec.schema import settings as configuration
-from tiderec.schema.batch import Batch
-from tiderec.schema.lists import Recommendations
-from tiderec.stream.codec import Reject
 from tiderec.stream.kafka.transport import Group, Place
 from tiderec.workers.cluster import bootstrap
 from tiderec.workers.cluster.changelog import drop_others
 from tiderec.workers.cluster.context import Context, Every, GoneError, Steps
 from tiderec.workers.cluster.intake import Intake
-from tiderec.workers.cluster.journal import Configured, append
+from tiderec.workers.cluster.journal import Configured, append, append_events
 from tiderec.workers.cluster.leader import Background, lead
 from tiderec.workers.cluster.metadata import ClusterConfig
 from tiderec.workers.cluster.output import Mender
@@ -36,27 +33,11 @@ _SPARE_MS = 60_000  # after which a worker with no partitions gives up those on 
 log = logging.getLogger(__name__)
 
 
-class Watcher(Protocol):
-    def applied(self, batch: Batch, sent_ms: int) -> None: ...
-
-    def published(self, lists: list[Recommendations]) -> None: ...
-
-    def rejected(self, rejects: list[Reject]) -> None: ...
-
-
 class Worker:
-    def __init__(
-        self,
-        context: Context,
-        overrides: Mapping[str, Any],
-        group: Group,
-        background: Background,
-        watcher: Watcher | None = None,
-    ) -> None:
+    def __init__(self, context: Context, overrides: Mapping[str, Any], group: Group, background: Background) -> None:
         self.context = context
         self._group = group
         self._background = background
-        self._watcher = watcher
         self.questions = Questions(context)
         self.replica: Replica | None = None  # while it is ready
         self._stand_ins: list[StandIn] = []  # the newest last
@@ -189,7 +170,7 @@ class Worker:
         """Meanwhile the input goes on into the journal, as far as a stand-in can tell where it has got to."""
         stand_in = self._stand_ins[-1] if self._stand_ins else None
         if stand_in:
-            intake = self._new_intake(config, stand_in.replica, self._survey(config), partitions)
+            intake = self.intake = Intake(self.context, config, stand_in.replica, self._survey(config), partitions)
         claiming = Every(self.context, _CLAIM_MS)
         self.questions.announce(partitions)
         with closing(restore(self.context, config, partitions)) as restoring:
@@ -211,12 +192,9 @@ class Worker:
         """
         context = self.context
         journal = replica.journal
-        intake = self._new_intake(config, replica, self._survey(config), replica.owned)
+        intake = self.intake = Intake(context, config, replica, self._survey(config), replica.owned)
         leading = lead(context, config, replica, self._background) if 0 in replica.owned else iter(())
-        if watcher := self._watcher:
-            replica.on_applied = watcher.applied
-            replica.on_lists = watcher.published
-            replica.on_rejects = watcher.rejected
+        replica.watcher = context.watcher
         self.replica = replica
         self.detail = "ready"
         [journal_end] = context.log.ends([(context.topics.journal, 0)])
@@ -240,7 +218,7 @@ class Worker:
             if report.is_due():
                 self._report(replica, intake)
             if survey.is_due() and (places := self._survey(config)) != list(intake.order.ends):
-                intake = self._new_intake(config, replica, places, replica.owned)
+                intake = self.intake = Intake(context, config, replica, places, replica.owned)
             if not replica.owned and spare.is_due():
                 yield from drop_others(context, config.partitions, ())
 
@@ -276,14 +254,6 @@ class Worker:
         bootstrap.check_partitions(context, config.partitions, counts[context.topics.events])
         return [(topic, partition) for topic, count in counts.items() for partition in range(count)]
 
-    def _new_intake(
-        self, config: ClusterConfig, replica: Replica, places: list[Place], partitions: Collection[int]
-    ) -> Intake:
-        self.intake = Intake(self.context, config, replica, places, partitions)
-        if self._watcher:
-            self.intake.on_rejects = self._watcher.rejected
-        return self.intake
-
     def _tick(self, replica: Replica, intake: Intake) -> None:
         """Moves the clock on to the wall clock, but only when no older events are waiting anywhere."""
         engine = replica.engine
@@ -294,7 +264,7 @@ class Worker:
             time = next_tick(engine, now, is_quiet) if intake.order.is_clear else debounce_tick(engine, is_quiet)
             if time is not None and time != replica.last_tick:
                 replica.last_tick = time
-                intake.tick(tick_to(engine, time))
+                journal.awaited = append_events(self.context, [tick_to(engine, time)])
 
     def _report(self, replica: Replica, intake: Intake) -> None:
         marks = replica.progress.journal_state.marks
