@@ -110,12 +110,17 @@ def test_own_intervals_equal_the_slow_version(history):
 
 @pytest.mark.parametrize(("on", "item"), [(24, "i4"), (27, "i2"), (29, "i5")])
 def test_what_is_most_due_by_table_4_1(on, item):
-    crowd = {f"{source}{target}": [(source, 0), (target, days)] for (source, target), days in TABLE_4_1.items()}
+    crowd = {
+        f"{source}{target}-{number}": [(source, 0), (target, days)]
+        for (source, target), days in TABLE_4_1.items()
+        for number in range(20)
+    }
     bought = {"i1": 11, "i3": 16}
     known = features(shop_of(crowd | {"u5": bought.items()}), "u5", on)
     assert max(known, key=lambda name: known[name]["due"]) == item
     factors = [1 / math.log2(abs(on - bought[i] - days) + 2) for (i, j), days in TABLE_4_1.items() if j == item]
-    assert known[item]["due"] == pytest.approx(max(factors), rel=2e-3)
+    trust = 1 - 4 / 3 / (20 / math.log2(3) + 1)  # twenty equal gaps, and the one random gap that every pair is given
+    assert known[item]["due"] == pytest.approx(trust * max(factors), rel=2e-3)
 
 
 def test_a_pair_counts_once_enough_people_share_it():

@@ -108,16 +108,19 @@ def test_an_interval_is_called_usual_only_if_people_keep_to_it(lags, is_claimed)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_staple_that_follows_everything_does_not_hide_the_refill(seed):
+@pytest.mark.parametrize(("users", "staples", "scatter_days"), [(3000, 4, 0.5), (1500, 20, 1.5)])
+def test_a_staple_that_follows_everything_does_not_hide_the_refill(seed, users, staples, scatter_days):
     """Most who buy one of twelve devices buy its case and its refill, about on time. Everyone buys staples."""
     draw = random.Random(seed)
     events = [buy(f"new-{kind}", f"device-{kind}", 181) for kind in range(12)]
-    for user in range(3000):
+    for user in range(users):
         on = draw.uniform(0, 160)
         events.append(buy(f"u{user}", f"device-{user % 12}", on))
         for item, lag in (("case", 3), ("refill", 17)):
-            events += [buy(f"u{user}", f"{item}-{user % 12}", on + draw.gauss(lag, 0.5))] * (draw.random() < 0.7)
-        events += [buy(f"u{user}", f"staple-{int(40 * draw.random() ** 3)}", draw.uniform(0, 180)) for _ in range(4)]
+            if draw.random() < 0.7:
+                events.append(buy(f"u{user}", f"{item}-{user % 12}", on + draw.gauss(lag, scatter_days)))
+        for _ in range(staples):
+            events.append(buy(f"u{user}", f"staple-{int(40 * draw.random() ** 3)}", draw.uniform(0, 180)))
     host = trained(in_order(events), models__products="pimf")
     for item, lag in (("case", 3), ("refill", 17)):
         assert sum(listed(host, f"new-{kind}", 181 + lag).items[0].id == f"{item}-{kind}" for kind in range(12)) >= 11

@@ -39,10 +39,9 @@ def assert_whole(engine, said):
         assert now["history"] and len(now["groups"]) == len(held["groups"])
     for name in FEEDS:
         before = said["lists"][name]
-        assert (
-            np.mean([len({*ids(engine.recommend(user, name))} & {*before[user]}) / len(before[user]) for user in USERS])
-            > 0.7  # some models score differently from how they did
-        )
+        lists = [engine.recommend(user, name) for user in USERS]
+        kept = np.mean([len({*ids(one)} & {*before[one.user]}) / len(before[one.user]) for one in lists])
+        assert kept > (0.65 if lists[0].model == "c-pimf" else 0.8)  # which now doubts an interval of few gaps
 
 
 def files_of(folder):

@@ -6,7 +6,7 @@ from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, f32
 from tiderec.compiled.vectors import blend, inner, logistic
 from tiderec.models.groups.mixture import MixtureArrays
-from tiderec.models.purchases.thesis.features import FeatureArrays
+from tiderec.models.purchases.thesis.features import FeatureArrays, Origin
 from tiderec.models.purchases.thesis.parameters import (
     ALPHA,
     BIAS,
@@ -78,14 +78,23 @@ def descend(
         blend(prior.weights, 1, example.covariates, by_covariate * step * example.by_preference)
         prior.purchases += example.chosen
         means.gamma += shared * EXPONENT_SCALE * step * example.by_gamma
-        mu = means.mu[example.origin] + shared * EXPONENT_SCALE * step * example.by_mu
-        means.mu[example.origin] = max(mu, -START_MU)
+        _step_shared_mu(means, example, shared, step)
         means.alpha += shared * step * example.by_alpha
 
 
 @inline
-def _shared_rate(purchases: int) -> float:
+def _shared_rate(purchases: float) -> float:
     return f32(max(SHARED_RATE, 200 / (200 + purchases)))
+
+
+@inline
+def _step_shared_mu(means: Record, example: Record, shared: float, step: float) -> None:
+    """Few purchases are due by a pooled interval, so its mu slows down as those come, and not with every staple."""
+    if example.origin == Origin.POOLED.value:
+        shared = _shared_rate(means.timely)
+        means.timely += example.chosen * EXPONENT_SCALE * example.by_mu**2
+    mu = means.mu[example.origin] + shared * EXPONENT_SCALE * step * example.by_mu
+    means.mu[example.origin] = max(mu, -START_MU)
 
 
 @inline

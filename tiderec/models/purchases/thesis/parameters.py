@@ -28,7 +28,14 @@ from tiderec.state.shop import ShopArrays
 BIAS, GAMMA, MU = range(3)  # an item's numbers, after its factors
 EXTRAS = 3
 ALPHA = 0  # a shopper's number, before their vector
-MEANS = np.dtype([("gamma", "<f4"), ("alpha", "<f4"), ("mu", "<f4", (len(Origin),))])  # mu by kind of interval
+MEANS = np.dtype(
+    [
+        ("gamma", "<f4"),
+        ("alpha", "<f4"),
+        ("mu", "<f4", (len(Origin),)),  # by kind of interval
+        ("timely", "<f4"),  # purchases that a pooled interval had made due, each weighted by how much
+    ]
+)
 COVARIATES = 4  # of the bias: the item's sales this month, these days and ever, and whether the groups hold it
 BIAS_PRIOR = np.dtype([("weights", "<f4", (COVARIATES,)), ("purchases", "<i8")])  # and how many it has learned from
 START_BIAS = 20.0  # high, so that the factors which multiply utility do much the same for a rare item as for a staple

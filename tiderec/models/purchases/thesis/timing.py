@@ -31,6 +31,7 @@ from tiderec.state.shoppers import lines_until, older_lines, recent_lines
 
 _SOURCES = 16  # the latest items in the window, that are read
 _CATEGORY_SOURCES = 12
+_RANDOM_GAP_WEIGHT = 1.0
 
 
 class Shopper(NamedTuple):
@@ -126,10 +127,12 @@ def _regularity(pair: Record, window_ms: int) -> float:
     """1 if a pair's gaps are all alike, falling to near 0 if they scatter as much as random gaps in the window would.
 
     A staple follows everything, at random gaps. Its mean gap would otherwise make it as due as a refill is on its day.
+    A few gaps can be alike by luck, so every pair is given one random gap besides.
     """
-    mean = pair.days / pair.weight
-    variance = max(pair.squares / pair.weight - mean * mean, 0.0)
-    return max(1 - 16 * variance / (window_ms / DAY_MS) ** 2, 0.05)
+    random_variance = (window_ms / DAY_MS) ** 2 / 12
+    deviations = max(pair.squares - pair.days**2 / pair.weight, 0.0)
+    variance = (deviations + _RANDOM_GAP_WEIGHT * random_variance) / (pair.weight + _RANDOM_GAP_WEIGHT)
+    return max(1 - 4 / 3 * variance / random_variance, 0.05)
 
 
 @inline
