@@ -96,7 +96,7 @@ def test_models_side_by_side_learn_what_each_would_alone(monkeypatch):
 
 def test_a_refit_that_raises_is_logged_and_passed_over(tmp_path, monkeypatch, caplog):
     events = two_tastes()
-    monkeypatch.setattr(product_ranker, "fit_factors", lambda *_: 1 / 0)
+    monkeypatch.setattr(product_ranker.ShopperGroups, "fit", lambda *_: 1 / 0)
     for first in range(0, len(events), 550):
         with DurableEngine(tmp_path) as host:
             feed(host, events[first : first + 550])

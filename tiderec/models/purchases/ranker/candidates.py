@@ -17,6 +17,14 @@ from tiderec.models.purchases.profile import (
     note_on,
     usual_gap_days,
 )
+from tiderec.models.purchases.ranker.embeddings import (
+    dot,
+    fetch_vector,
+    load_vector,
+    rate_cells,
+    take_nearest_cell,
+    unit,
+)
 from tiderec.models.purchases.ranker.item_features import CATEGORY_ITEMS, category_sales
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.candidates import add_row, least_of_best, take_best
@@ -30,6 +38,7 @@ FAVOURITE_CATEGORIES = 24  # of the shopper's favourite categories
 _QUOTAS = {"products": (64, 112), "buy-again": (192, 0), "discover": (0, 256)}  # own items, and all
 _NEAR = 64
 _LEAST_NEW = 32
+_SEARCHED_CELLS = 2
 
 
 class Quotas(NamedTuple):
@@ -71,6 +80,7 @@ def retrieve(shop: ShopArrays, work: Workspace, slot: int, among: Among, quotas:
         _retrieve_near(shop, work, barred, quotas.near, False)
         if shop.content.described[0]:
             _retrieve_near(shop, work, barred, quotas.near // 3, True)
+        _retrieve_embedded(shop, work, barred, quotas.near // 4)
         near = candidates.size[0] - first - own
         rest = max(rest - near // 2, quotas.least - near, 16)
     if quotas.total:
@@ -202,6 +212,32 @@ def _pool_near(shop: ShopArrays, work: Workspace, barred: Array, least: float, b
         candidates.priorities[offers] = priority
         offers += _is_on_offer(shop, work, item)
     return offers
+
+
+@jitable
+def _retrieve_embedded(shop: ShopArrays, work: Workspace, barred: Array, quota: int) -> None:
+    """Adds the new items whose embeddings lie nearest to the visitor, of those in the nearest few cells."""
+    embeddings = work.embeddings
+    candidates = work.candidates
+    first = candidates.size[0]
+    visitor = unit(load_vector(embeddings.directions, 0) + load_vector(embeddings.directions, 1))
+    if not dot(visitor, visitor):
+        return
+    rate_cells(embeddings, visitor)
+    offers = 0
+    for _ in range(_SEARCHED_CELLS):
+        items = embeddings.cells[take_nearest_cell(embeddings)].items
+        for item in items:
+            prefetch(work.profile.items.notes, item)
+            fetch_vector(embeddings.vectors, item)
+        for item in items:
+            offers = _pool(shop, work, barred, item, offers)
+    for at in range(offers):
+        item = candidates.pool[at]
+        work.profile.items.notes[item].listed = 0
+        candidates.priorities[at] = fast_exp2(f32(8) * dot(visitor, load_vector(embeddings.vectors, item)))
+    take_best(candidates, offers, quota)
+    close(work, candidates.rows[first : candidates.size[0]])
 
 
 @jitable

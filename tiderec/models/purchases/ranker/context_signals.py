@@ -3,14 +3,12 @@
 from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64
 from tiderec.compiled.simd import prefetch
-from tiderec.compiled.vectors import blend, inner
 from tiderec.models.purchases.context import VOTES, is_seen, own_item_of
 from tiderec.models.purchases.likeness import Lane, compare
 from tiderec.models.purchases.neighbours import VOTE_NAMES
 from tiderec.models.purchases.profile import NEVER_BOUGHT, Way, note_on
-from tiderec.models.purchases.ranker.embeddings import affinity, to_unit
+from tiderec.models.purchases.ranker.embeddings import described_vector, dot, fetch_vector, load_vector
 from tiderec.models.purchases.ranker.item_features import term_sales_at
-from tiderec.models.purchases.ranker.next_items import WIDTH, read_directions
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.names import numbered, places_of
 from tiderec.models.ranking.network import Signal
@@ -29,6 +27,7 @@ _VOTES = {  # the floor and the prior of each kind of vote
     "first": (0.05, 0.1),
     "times": (0.5, 0.0),
 }
+_COSINE_GAIN = 4  # that gives the embeddings' signals about the spread of the others
 _KINDS = {"words": 0.4, "tags": 0.3, "category": 0.1, "vector": 0.4}  # in the order of the kinds of term
 _SIGNALS = {
     "has_context": Signal(""),
@@ -61,10 +60,10 @@ _SIGNALS = {
     "tags_sell": Signal("content", 0.1),
     "is_untried": Signal("content", 0, 1.0),  # nobody has bought or viewed it
     "price_gap": Signal("price"),  # to the weightiest source
-    "source_affinity": Signal("factors", 0, 0.2),
-    "follows_latest": Signal("factors", 0, 0.5),  # its cosine with the visitor in `next_items`, at the fast fading
+    "follows_latest": Signal("factors", 0, 0.5),  # its embedding's cosine with the visitor's, at the fast fading
     "follows_all": Signal("factors", 0, 0.5),  # and at the slow
-    "follows_any": Signal("factors", 0, 0.1),  # its bias there
+    "terms_follow_latest": Signal("factors", 0, 0.2),  # the same by its terms, for an item that has no embedding
+    "terms_follow_all": Signal("factors", 0, 0.2),
 }
 CONTEXT_SIGNALS = {name: signal._replace(is_sparse=True) for name, signal in _SIGNALS.items()}
 C = numbered(CONTEXT_SIGNALS)
@@ -79,22 +78,11 @@ def compute_context_features(shop: ShopArrays, work: Workspace, rows: Array, fir
     context = work.context
     state = work.context.state[0]
     trips = work.profile.trips[0]
-    factors = work.item_features.factors
-    direction = work.item_features.direction
     has_views = shop.view_history.written[0] > 0
-    next_items = work.item_features.next_items
-    next_directions = work.item_features.next_directions
     for item in rows:
         prefetch(shop.content.item_terms, item if item < len(shop.content.item_terms) else 0)
         prefetch(shop.view_counts.sales, item if has_views else 0)
-        prefetch(work.item_features.next_rows, item)
-        prefetch(next_items, item)
-        prefetch(next_items[item], WIDTH // 2)
-    read_directions(next_items, context, next_directions)
-    fill(direction, 0)
-    for place in context.sources[: state.sources]:
-        blend(direction, 1, factors[context.own_items[place].item], context.own_items[place].weight)
-    blend(direction, to_unit(direction), direction, 0)
+        fetch_vector(work.embeddings.vectors, item)
     usual = f32(0)
     for own_item in context.own_items[1 : 1 + i64(state.given)]:
         usual += f32(note_on(work.profile.items, own_item.item).habit != NEVER_BOUGHT) / state.given
@@ -127,12 +115,8 @@ def compute_context_features(shop: ShopArrays, work: Workspace, rows: Array, fir
         x[C.cart_rate] = f32(views.firsts) / f32(views.total + 5)
         x[C.is_untried] = sales.total + views.total == 0
         x[C.price_gap] = abs(fast_log2(sales.usual_price / price)) * f32(0.5) if price and sales.usual_price else f32(0)
-        x[C.source_affinity] = affinity(direction, factors[item])
-        # A seen item would be compared with itself, and an untried one has only ever been a negative.
-        if not (is_seen(own_item_of(context, item)) or x[C.is_untried]):
-            x[C.follows_latest] = f32(4) * inner(next_directions[0], next_items[item])
-            x[C.follows_all] = f32(4) * inner(next_directions[1], next_items[item])
-            x[C.follows_any] = work.item_features.next_rows[item].bias
+        if not is_seen(own_item_of(context, item)):  # or it would be compared with itself
+            _nearness(x, shop, work, rows[at], work.hidden[at])
         if shop.content.terms[0].items:
             compare(shop.content, work.likeness, rows[at])
             for kind in range(len(_BY_KIND_AND_LANE)):
@@ -157,6 +141,22 @@ def _own_views(x: Array, own_item: Record) -> None:
         x[C.seen_lately] = f32(1) / (own_item.hours_since + f32(0.1))
         x[C.times_carted] = own_item.carts
         x[C.in_cart] = own_item.is_in_cart
+
+
+@inline
+def _nearness(x: Array, shop: ShopArrays, work: Workspace, item: int, is_hidden: bool) -> None:
+    """Fills in the item's cosines with the visitor: by its embedding, or by its terms if it has none."""
+    embeddings = work.embeddings
+    fast = load_vector(embeddings.directions, 0) * f32(_COSINE_GAIN)
+    slow = load_vector(embeddings.directions, 1) * f32(_COSINE_GAIN)
+    vector = load_vector(embeddings.vectors, item)
+    if dot(vector, vector) and not is_hidden:
+        x[C.follows_latest] = dot(fast, vector)
+        x[C.follows_all] = dot(slow, vector)
+    else:
+        vector = described_vector(shop.content, embeddings, item)
+        x[C.terms_follow_latest] = dot(fast, vector)
+        x[C.terms_follow_all] = dot(slow, vector)
 
 
 @inline

@@ -10,7 +10,6 @@ from tiderec.compiled.numerics import Array, Record, copy, f32, fast_exp2, unifo
 from tiderec.compiled.references import by_reference
 from tiderec.compiled.vectors import inner
 from tiderec.models.groups.lda import fold_in
-from tiderec.models.purchases.ranker.embeddings import embed_shopper, step_towards
 from tiderec.schema.events import DAY_MS
 from tiderec.state.catalogue import STEADY, sales_at
 from tiderec.state.shop import MAX_BASKET_LINES, ShopArrays
@@ -35,20 +34,14 @@ _CATEGORY_HALF_LIFE_MS = 30 * DAY_MS
 class ItemFeatures(NamedTuple):
     histograms: Array  # by item; row 0 counts the lines of the whole shop
     category_tops: Array  # by category; row 0 keeps the decayed sales of the whole shop
-    factors: Array  # (item, factor)
     lifts: Array  # (item, group)
     random: Array
     term_sales: Array  # by term; row 0 is of all items
-    next_items: Array  # (item, axis): see `next_items`
-    next_rows: Array  # by item
     stored_memberships: Span
     # Scratch
     memberships: Array  # of the shopper who was last read
     words: Array  # for folding a shopper into the groups
     pulls: Array
-    taste: Array
-    direction: Array  # the same, of the context
-    next_directions: Array  # (rate of fading, axis)
 
 
 @inline
@@ -84,7 +77,6 @@ def note_terms(shop: ShopArrays, item_features: ItemFeatures) -> None:
 def note_basket(shop: ShopArrays, item_features: ItemFeatures, slot: int, earlier: Array, basket: Array) -> None:
     time = min(basket[0].time, max(shop.state[0].clock, 0))
     weekday, hour = weekday_and_hour(basket[0].time)
-    embed_shopper(item_features.factors, earlier, item_features.taste)
     for line in basket[:MAX_BASKET_LINES]:
         if not line.weight:
             continue
@@ -97,8 +89,6 @@ def note_basket(shop: ShopArrays, item_features: ItemFeatures, slot: int, earlie
         _count_sale(item_features.category_tops[0], time)
         if shop.items.category[line.item]:
             _enter_top(shop, item_features.category_tops[shop.items.category[line.item]], line.item, time)
-        if len(earlier):
-            step_towards(item_features.factors[line.item], item_features.taste, histogram.lines)
     if len(earlier) < FOLDED_LINES or uniform(item_features.random) * FOLDED_LINES < len(basket):
         stored = numbers_of(shop.shoppers, slot, item_features.stored_memberships)
         _fold_in(item_features, recent_lines(shop.shoppers, slot), stored)

@@ -12,13 +12,13 @@ from tiderec.models.base import Arrays, Group
 from tiderec.models.groups.documents import Documents
 from tiderec.models.purchases.base import PurchaseModel
 from tiderec.models.purchases.intervals import IntervalTables
-from tiderec.models.purchases.ranker.embeddings import fit_factors
+from tiderec.models.purchases.ranker.embedding_steps import EmbeddingStepsOwner
+from tiderec.models.purchases.ranker.embeddings import EmbeddingColumns
 from tiderec.models.purchases.ranker.groups import ShopperGroups
 from tiderec.models.purchases.ranker.item_features import CATEGORY_TOP, HISTOGRAM, TERM_SALES
 from tiderec.models.purchases.ranker.last_layer import new_last_layer
 from tiderec.models.purchases.ranker.lessons import observe_with_lessons
 from tiderec.models.purchases.ranker.links import MAX_SOURCES
-from tiderec.models.purchases.ranker.next_items import NextItemsOwner
 from tiderec.models.purchases.ranker.recounts import count_by_catalogue
 from tiderec.models.purchases.ranker.signals import SIGNALS
 from tiderec.models.purchases.ranker.training import Trainer, new_trainer
@@ -49,24 +49,25 @@ class Ranker(PurchaseModel):
         paired = replace(rules, lookback=min(rules.lookback, MAX_SOURCES))  # a list reads no more
         self._intervals = IntervalTables(shop, paired)
         self._groups = ShopperGroups(shop, rules.groups)
-        self._factors = self.items.column("factors", np.float32, (rules.factors,))
-        self._next_items = NextItemsOwner(shop)
+        embeddings = EmbeddingColumns(shop)
+        rhythms = self.items.column("rhythms", HISTOGRAM)
+        self._embedding_steps = EmbeddingStepsOwner(embeddings)
+        self._by_item = rhythms, *embeddings.saved, *self._embedding_steps.saved
         self._memberships = shop.cache.reserve("memberships", rules.groups)
         learned = (
-            self.items.column("rhythms", HISTOGRAM),
+            rhythms,
             self._shelves,
-            self._factors,
             self._groups.lifts,
             columns.random("product-ranker.random"),
             self._term_sales,
-            self._next_items.vectors,
-            self._next_items.rows,
         )
+        layer = new_last_layer(columns)
         self._new_workspace = partial(
-            WorkspaceOwner, shop, rules, net, self._intervals.items, learned, self._memberships, new_last_layer(columns)
+            WorkspaceOwner, shop, rules, net, self._intervals.items, learned, embeddings, self._memberships, layer
         )
         self._workspaces: list[WorkspaceOwner] = []
         self._term_sales.reserve(shop.content.term_count)
+        self._embedding_steps.make_room(shop.content.term_count)
 
     def workspace(self, number: int) -> WorkspaceOwner:
         """Lists that are made at the same time each have their own. Training uses the first."""
@@ -85,7 +86,7 @@ class Ranker(PurchaseModel):
             self._intervals.arrays,
             self.hits.hits,
             self._learner,
-            self._next_items.arrays,
+            self._embedding_steps.arrays,
             effort,
             self.shop.share,
         )
@@ -93,12 +94,13 @@ class Ranker(PurchaseModel):
     def make_room(self) -> None:
         self._intervals.make_room()
         self._term_sales.reserve(self.shop.content.term_count)
+        self._embedding_steps.make_room(self.shop.content.term_count)
 
     def counted_columns(self) -> tuple[Column, ...]:
         return self._intervals.items.saved
 
     def catalogue_columns(self) -> tuple[Column, ...]:
-        return self._weights
+        return *self._weights, *self._by_item, *self.counted_columns()
 
     def count_again(self) -> None:
         count_by_catalogue(self.shop, self._shelves.data, self._term_sales.data)
@@ -107,18 +109,14 @@ class Ranker(PurchaseModel):
         return {"groups": self.shop.cache.numbers.data[slot, slice(*self._memberships)].tolist(), "factors": []}
 
     def refit_inputs(self) -> Arrays:
-        known = self.items.known
-        learned = {"lifts": self._groups.lifts.data[:known].copy(), "factors": self._factors.data[:known].copy()}
-        return {"history": self.shop.history.copy(_REFITTED), **learned}
+        lifts = self._groups.lifts.data[: self.items.known].copy()
+        return {"history": self.shop.history.copy(_REFITTED), "lifts": lifts}
 
     @classmethod
     def fit(cls, inputs: Arrays, settings: Settings) -> Arrays:
-        documents = _documents(inputs["history"])
-        factors = fit_factors(documents, inputs["factors"], settings.seed)
-        return {"factors": factors, **ShopperGroups.fit(documents, inputs["lifts"], settings.seed)}
+        return ShopperGroups.fit(_documents(inputs["history"]), inputs["lifts"], settings.seed)
 
     def load_fitted(self, fitted: Arrays) -> None:
-        self._factors.data[: len(fitted["factors"])] = fitted["factors"]
         self._groups.load_fitted(fitted)
 
     def groups(self) -> list[Group]:

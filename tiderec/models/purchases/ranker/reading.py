@@ -9,7 +9,7 @@ from tiderec.models.purchases.likeness import Lane, add_to_query, find_alike, st
 from tiderec.models.purchases.neighbours import find_neighbours, vote_of
 from tiderec.models.purchases.profile import read_profile
 from tiderec.models.purchases.ranker.candidates import close
-from tiderec.models.purchases.ranker.embeddings import embed_shopper
+from tiderec.models.purchases.ranker.embeddings import read_directions
 from tiderec.models.purchases.ranker.item_features import read_memberships
 from tiderec.models.purchases.ranker.links import find_links
 from tiderec.models.purchases.ranker.workspace import Workspace
@@ -46,7 +46,6 @@ def read_visitor(shop: ShopArrays, work: Workspace, visitor: Visitor, epoch: int
         work.profile, older_lines(shop.shoppers, visitor.slot), lines, shop.items.category, context, visitor.time, epoch
     )
     close(work, visitor.given)
-    embed_shopper(work.item_features.factors, lines, work.item_features.taste)
     read_memberships(shop, work.item_features, visitor.slot, lines)
     find_links(shop, work.profile, work.links, lines)
     task.last_item = shop.state[0].visible if is_past else shop.items.visible[0]
@@ -54,6 +53,7 @@ def read_visitor(shop: ShopArrays, work: Workspace, visitor: Visitor, epoch: int
     task.has_context = state.given + state.seen > 0 or len(lines) < _SHORT_RECORD or shop.content.described[0] > 0
     if task.has_context:
         find_neighbours(shop, context, visitor.key, visitor.time, is_past)
+        read_directions(shop.content, work.embeddings, context)
         _query_content(shop, work, lines)
 
 

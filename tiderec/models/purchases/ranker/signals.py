@@ -6,7 +6,6 @@ from tiderec.compiled.simd import prefetch
 from tiderec.compiled.vectors import LANES, inner
 from tiderec.models.purchases.profile import LONG_AGO, NEVER_BOUGHT, Profile, Way, note_on, usual_gap_days
 from tiderec.models.purchases.ranker.context_signals import CONTEXT_SIGNALS, compute_context_features
-from tiderec.models.purchases.ranker.embeddings import affinity
 from tiderec.models.purchases.ranker.item_features import category_sales, weekday_and_hour
 from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.names import numbered, places_of
@@ -80,7 +79,6 @@ _TABLE = {
     "pull": Signal("intervals", 0.02, 0.2),
     "timely": Signal("intervals", 0.005, 0.6),
     "interval_factor": Signal("intervals", 0, 0.3),
-    "taste": Signal("factors", 0, 0.3),
     "group_lift": Signal("groups", 0.2, 0.3),
     **CONTEXT_SIGNALS,
 }
@@ -132,11 +130,6 @@ def compute_features(shop: ShopArrays, work: Workspace, rows: Array) -> None:
         x[S.pull] = link.pull
         x[S.timely] = link.timely
         x[S.interval_factor] = link.factor
-        x[S.taste] = (
-            affinity(work.item_features.taste, work.item_features.factors[item])
-            if note.habit == NEVER_BOUGHT
-            else f32(0)
-        )
         lift = inner(work.item_features.memberships, work.item_features.lifts[item])
         x[S.group_lift] = (lift * f32(sales.total) + f32(5)) / (f32(sales.total) + f32(5)) if lift else f32(1)
         for signal in range(FIRST, _DENSE_WIDTH):
@@ -151,7 +144,6 @@ def _fetch(shop: ShopArrays, work: Workspace, item: int) -> None:
     prefetch(shop.items.sales, item)
     prefetch(shop.items.category, item)
     prefetch(work.item_features.histograms, item)
-    prefetch(work.item_features.factors, item)
     prefetch(work.item_features.lifts, item)
 
 

@@ -15,8 +15,8 @@ from tiderec.models.purchases.context import first_to_read, is_seen, own_item_of
 from tiderec.models.purchases.intervals import IntervalTablesArrays, count_intervals
 from tiderec.models.purchases.profile import NEVER_BOUGHT, note_on
 from tiderec.models.purchases.ranker.candidates import Among, Quotas, retrieve
+from tiderec.models.purchases.ranker.embedding_steps import EmbeddingSteps, learn_embeddings
 from tiderec.models.purchases.ranker.item_features import note_basket, note_terms
-from tiderec.models.purchases.ranker.next_items import NextItems, learn_next_items
 from tiderec.models.purchases.ranker.reading import Visitor, read_visitor
 from tiderec.models.purchases.ranker.signals import compute_features
 from tiderec.models.purchases.ranker.workspace import Workspace
@@ -44,7 +44,7 @@ class Trainer(NamedTuple):
     intervals: IntervalTablesArrays
     hits: Hits
     learner: Learner
-    next_items: NextItems
+    embedding_steps: EmbeddingSteps
     paces: tuple[Pace, Pace, Pace]
     # Scratch
     items: Array  # those given, and then those chosen
@@ -56,14 +56,14 @@ def new_trainer(
     intervals: IntervalTablesArrays,
     hits: Hits,
     learner: Learner,
-    next_items: NextItems,
+    embedding_steps: EmbeddingSteps,
     effort: float,
     share: float,
 ) -> Trainer:
     """A worker meets only its `share` of the baskets, but the whole sample of views, of which it takes as much."""
     paces = Pace(effort, 3000, 0.5, BASKET), Pace(effort, 4000, 1.0, CART), Pace(effort * share, 6000, 1.0, VIEW)
     scratch = np.zeros(8 * MAX_BASKET_LINES, np.int32), np.zeros(16, LINE)
-    return Trainer(work, intervals, hits, learner, next_items, paces, *scratch)
+    return Trainer(work, intervals, hits, learner, embedding_steps, paces, *scratch)
 
 
 @inline
@@ -84,7 +84,7 @@ def observe(shop: ShopArrays, epoch: int, trainer: Trainer) -> None:
             count_intervals(shop, trainer.intervals, slot, item_features.memberships)
     if shop.content.described[0]:
         note_terms(shop, item_features)
-    learn_next_items(shop, trainer.next_items)
+    learn_embeddings(shop, trainer.embedding_steps)
 
 
 @inline

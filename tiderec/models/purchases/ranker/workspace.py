@@ -10,10 +10,10 @@ from tiderec.compiled.references import by_reference
 from tiderec.models.purchases.context import Context, new_context
 from tiderec.models.purchases.likeness import Likeness, new_likeness
 from tiderec.models.purchases.profile import FADINGS, NOTE, Profile, new_profile
+from tiderec.models.purchases.ranker.embeddings import EmbeddingColumns, Embeddings
 from tiderec.models.purchases.ranker.item_features import FOLDED_LINES, HISTOGRAM, ItemFeatures
 from tiderec.models.purchases.ranker.last_layer import Judging, LastLayer, new_judging
 from tiderec.models.purchases.ranker.links import Links, new_links
-from tiderec.models.purchases.ranker.next_items import FADES, WIDTH
 from tiderec.models.ranking.candidates import Candidates, new_candidates
 from tiderec.models.ranking.network import BATCH_ROWS, Network, twin_of
 from tiderec.schema.settings import Purchases
@@ -40,6 +40,7 @@ class Workspace(NamedTuple):
 
     net: Network
     item_features: ItemFeatures
+    embeddings: Embeddings
     profile: Profile
     links: Links
     candidates: Candidates
@@ -61,6 +62,7 @@ class WorkspaceOwner:
         net: Network,
         intervals: IntervalTable,
         learned: Sequence[Column],
+        embeddings: EmbeddingColumns,
         memberships: Span,
         layer: LastLayer,
     ) -> None:
@@ -69,6 +71,7 @@ class WorkspaceOwner:
         self._net = twin_of(net)
         self._intervals = intervals
         self._learned = learned
+        self._embeddings = embeddings
         self._memberships = memberships
         items = shop.catalogue.vocabulary
         categories = shop.catalogue.categories
@@ -106,14 +109,10 @@ class WorkspaceOwner:
     def work(self) -> Workspace:
         rules = self._rules
         profile = new_profile(self._notes[0].data, self._notes[1].data, rules.lines_per_user, FADINGS)
-        memberships, pulls, taste = (np.zeros(n, np.float32) for n in (rules.groups, rules.groups, rules.factors))
         scratch = (
-            memberships,
+            np.zeros(rules.groups, np.float32),
             np.zeros(FOLDED_LINES, np.int32),
-            pulls,
-            taste,
-            taste.copy(),
-            np.zeros((len(FADES), WIDTH), np.float32),
+            np.zeros(rules.groups, np.float32),
         )
         item_features = ItemFeatures._make([*(column.data for column in self._learned), self._memberships, *scratch])
         links = new_links(rules, self._intervals.arrays, self._marks.data)
@@ -121,6 +120,7 @@ class WorkspaceOwner:
         return Workspace(
             self._net,
             item_features,
+            self._embeddings.with_scratch(),
             profile,
             links,
             new_candidates(most, most),
