@@ -66,6 +66,54 @@ def test_the_stream_goes_on_meanwhile_and_a_restart_changes_nothing(tmp_path):
         assert lists(second) == lists(steady)
 
 
+def sizes(on):
+    kinds = [f"{name}-{kind}" for name in ("device", "refill") for kind in range(3)]
+    return [command("item", on, item=f"{kind}-{size}", group=kind) for kind in kinds for size in range(200)]
+
+
+def sized_orders():
+    """A refill follows its device after 17 days. Each is bought in so many sizes that no pair of those is common."""
+    draw = random.Random(0)
+    starts = [draw.uniform(0, 40) for _ in range(1200)]
+    return in_order(
+        buy(f"u{user}", f"{name}-{user % 3}-{draw.randrange(200)}", on + lag)
+        for user, on in enumerate(starts)
+        for name, lag in (("device", 0), ("refill", 17))
+    )
+
+
+def intervals(host):
+    """About how many gaps have been counted for the commonest pair of items."""
+    return host.engine._domains["products"].columns.by_name["intervals.pairs"].data["credit"].max()
+
+
+@pytest.mark.parametrize("model", ["ranker", "pimf"])
+def test_late_groups_are_learned_by_a_refit_which_no_event_waits_for(model):
+    early = trained([*sizes(0), *sized_orders(), command("tick", 60)], models__products=model)
+    late = trained([*sized_orders(), *sizes(60), buy("ann", "device-0-7", 60)], models__products=model)
+    assert relearning(late).is_due and intervals(late) < intervals(early) / 10
+    feed(late, [command("refit", 60)])
+    assert not relearning(late).is_due and intervals(late) == intervals(early)
+
+
+def test_late_groups_are_learned_the_same_however_the_stream_is_cut():
+    views = [command("view", 61 + number / 1000, user=f"v{number}", item="device-0-0") for number in range(1500)]
+    events = [*sizes(60), *views]
+    whole, pieces = trained(sized_orders() + events), trained(sized_orders())
+    for first in range(0, len(events), 97):
+        feed(pieces, events[first : first + 97])
+    assert not relearning(whole).is_due
+    assert ask(whole, "u1").items == ask(pieces, "u1").items
+
+
+def test_what_was_learned_from_shown_lists_outlasts_a_late_catalogue():
+    late = trained(readers() + titles(60))
+    shifts = late.engine._domains["products"].columns.by_name["last-layer.shifts"]
+    shifts.data[:] = 0.5
+    late.engine.end_catalogue()
+    assert not relearning(late).is_due and (shifts.data == 0.5).all()
+
+
 @pytest.mark.parametrize(
     ("title", "words"),
     [

@@ -58,14 +58,6 @@ def test_a_new_size_is_not_a_cold_item_even_if_the_catalogue_came_after_the_orde
         assert ids(ask(host, items=[f"p{first}-XXL"], tag="big", k=1)) == [f"p{first + 1}-XXL"]
 
 
-def test_the_models_learn_again_once_when_a_late_catalogue_ends_however_it_is_cut(caplog):
-    whole, pieces = new_shop(is_late=True), trained(orders())
-    for event in [*catalogue(41), buy("ann", "p2-L", 41), command("tick", 42)]:
-        feed(pieces, [event])
-    assert caplog.text.count("Warming up") == 2
-    assert ask(whole, "u1").items == ask(pieces, "u1").items
-
-
 def test_popularity_is_the_products_whenever_the_catalogue_came():
     early, late = (ask(shop("top-pop", is_late), k=16).items for is_late in (False, True))
     assert [entry.group for entry in early] == [entry.group for entry in late]

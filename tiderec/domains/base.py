@@ -91,13 +91,8 @@ class Domain(ABC):
         """
 
     def warm_up(self) -> None:
-        """Trains new models on what is held."""
-        if self.has_activity():
-            self._learn_afresh(self.models.take_new())
-
-    def _learn_afresh(self, scopes: list[str]) -> None:
-        """Each of these models goes through what is held in a blank domain, and takes over what it learned there."""
-        for scope in scopes:
+        """Each new model goes through what is held in a blank domain, and takes over what it learned there."""
+        for scope in self.models.take_new() if self.has_activity() else ():
             settings = self.models.by_scope[scope].settings
             twin = self.blank(settings)
             count = twin.prepare_held(self)

@@ -102,7 +102,7 @@ class Purchases(ShopLists):
         kinds = self._steps["kind"]
         views = int(np.count_nonzero((kinds == Kind.VIEW.value) | (kinds == Kind.CLICK.value)))
         self._after_listings = []
-        if self._steps["group"].any() or self.shop.is_much_regrouped:
+        if self._steps["group"].any():
             is_item = np.append(kinds == Kind.ITEM.value, False)
             self._after_listings = (np.flatnonzero(is_item[:-1] & ~is_item[1:]) + 1).tolist()
         self.shop.history.make_room(len(self._steps) - views)
@@ -142,23 +142,11 @@ class Purchases(ShopLists):
 
     def _ingest(self, start: int, stop: int, clock: int) -> None:
         steps = self._steps[start:stop]
-        if len(steps) and steps["kind"][0] != Kind.ITEM.value:
-            self.relearn_if_regrouped()
         self.due.expect(steps["clock"].item(-1) if len(steps) else self.shop.state.data["clock"].item(0), len(steps))
         cursor = EventCursor(self.shop.ingest, steps, self._stated, np.zeros(1, np.int64), clock)
         self._loop.run(self.shop.arrays, cursor, self.models.observers())
         if self._after_listings:
             self.shop.relabel()
-
-    def relearn_if_regrouped(self) -> bool:
-        """It waits for the end of the catalogue, since it goes through the whole history. True if it has done so."""
-        if not self.shop.is_much_regrouped:
-            return False
-        self.catalogue.grouping.data["moved"] = 0
-        self.shop.outdated.data["events"] = 0
-        self._learn_afresh(list(self.models.by_scope))
-        self.models.make_room()
-        return True
 
     def wants_refit(self, is_idle: bool) -> bool:
         """It waits for the end of a catalogue that is still arriving."""

@@ -1,7 +1,8 @@
 """Learning again when the catalogue has changed much, as if it had always been as it is now.
 
-A ranker that was trained before its items had titles has not learned what titles are worth. So a refit then also takes
-a copy of the catalogue and of the latest history, and a blank model goes through those beside the stream.
+A model that was trained before its items had titles has not learned what titles are worth, and one that was trained
+before they had groups has learned each variant apart. So a refit then also takes a copy of the catalogue and of the
+history, and a blank model goes through those beside the stream.
 """
 
 from collections.abc import Callable
@@ -22,7 +23,6 @@ from tiderec.state.store import MemoryStore
 _SCOPE = "relearned:"  # of its arrays, among those of a refit
 _MUCH = 0.25  # of all sales and views
 _LEAST_EVENTS = 2000  # with fewer, the stream soon teaches more than the history could
-_MOST_EVENTS = 500_000  # of the latest purchases, and as many views
 
 
 class Relearning:
@@ -48,8 +48,8 @@ class Relearning:
         copy.shop.mirror(self._shop)
         return {
             _SCOPE + "pages": np.frombuffer(msgspec.msgpack.encode(dict(copy.columns.changes())), np.uint8),
-            _SCOPE + "entries": self._shop.history.copy(_MOST_EVENTS),
-            _SCOPE + "views": self._shop.views.history.copy(_MOST_EVENTS),
+            _SCOPE + "entries": self._shop.history.copy(),
+            _SCOPE + "views": self._shop.views.history.copy(),
             _SCOPE + "outdated": self._shop.outdated.data["events"][:1].copy(),
         }
 
@@ -68,7 +68,7 @@ class Relearning:
         return fitted
 
     def load(self, fitted: Arrays) -> None:
-        """What has been described anew since the copy was taken still counts towards the next time."""
+        """What has been described or grouped anew since the copy was taken still counts towards the next time."""
         if _SCOPE + "outdated" not in fitted:
             return
         outdated = self._shop.outdated.data["events"]

@@ -185,14 +185,10 @@ class Engine(RoutedViews):
     def end_catalogue(self) -> None:
         """For a driver that knows that no more of the catalogue is coming. Otherwise the next event shows that."""
         shop = self._domains.get(Purchases.family)
-        if not isinstance(shop, Purchases):
-            return
-        if not shop.relearn_if_regrouped():
-            if not (shop.relearning.is_due and self._schedules_refits):
-                return
+        if isinstance(shop, Purchases) and shop.relearning.is_due and self._schedules_refits:
             self._refits[shop.family].refit_now(self.clock or 0)
-        self.counters.version += 1
-        self.unsaved += 1
+            self.counters.version += 1
+            self.unsaved += 1
 
     def count_rejected(self, count: int) -> None:
         self.counters.rejected += count

@@ -157,11 +157,11 @@ class Model(ABC):
         raise NotImplementedError
 
     def catalogue_columns(self) -> tuple[Column, ...]:
-        """The weights that it would have learned otherwise under another catalogue: see `domains.relearning`."""
+        """The columns that it would have learned otherwise under another catalogue: see `domains.relearning`."""
         return ()
 
     def count_again(self) -> None:  # noqa: B027
-        """Brings its sums by category or by term into line with the catalogue, once those weights are replaced."""
+        """Brings its sums by category or by term into line with the catalogue, once those columns are replaced."""
 
     def groups(self) -> list[Group]:
         return []

@@ -179,9 +179,10 @@ def _take_facts(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Re
     group = i64(facts.group[item]) if step.group else 0
     is_new = not facts.stamps[item].appeared and not shop.items.sales[item].time
     is_changed = apply_facts(facts, stated, step)
-    if is_changed and step.kind == Kind.ITEM.value:
+    is_regrouped = step.group != 0 and facts.group[item] != group
+    if is_regrouped or (is_changed and step.kind == Kind.ITEM.value):
         ingest.outdated[0].events += shop.items.sales[item].total + shop.view_counts.sales[item].total
-    if step.group and facts.group[item] != group:
+    if is_regrouped:
         facts.grouping[0].is_stale |= not is_new or not facts.grouping[0].has_variants
         regroup(facts, shop.content, shop.items, shop.view_counts, item, group, shop.state[0].epoch)
     elif is_changed:

@@ -20,7 +20,6 @@ from tiderec.state.statements import FactArrays
 from tiderec.state.variants import label_by_product, variants_of
 from tiderec.state.views import Views
 
-_MUCH_REGROUPED = 0.05  # of all sales and views
 MAX_OPEN_BASKETS = 65_536
 MAX_BASKET_LINES = 128  # that are learned from
 
@@ -36,7 +35,7 @@ STATE = np.dtype(
 )
 _OUTDATED = np.dtype(
     [
-        ("events", "<f8"),  # sales and views that were learned before their items were described as they are now
+        ("events", "<f8"),  # sales and views that were learned before their items were described and grouped as now
         ("is_listing", "<i8"),  # 1 if the latest event was an `item`
     ]
 )
@@ -97,13 +96,6 @@ class Shop:
         """Gives an empty shop the catalogue of another, row for row."""
         self.catalogue.mirror(other.catalogue)
         self.content.mirror(other.content)
-        self.catalogue.grouping.data["moved"] = 0
-
-    @property
-    def is_much_regrouped(self) -> bool:
-        """Whether so much was learned variant by variant that the models had better start again, by product."""
-        moved = self.catalogue.grouping.data["moved"].item(0)
-        return moved > 0 and moved > _MUCH_REGROUPED * (self.history.written + self.views.history.written)
 
     def forget_words(self, user: int) -> None:
         """Erases the titles and categories that only the user with this key gave. It reads their history."""

@@ -53,7 +53,6 @@ GROUPING = np.dtype(
     [
         ("has_variants", "?"),  # whether any item has had a group
         ("is_stale", "?"),  # whether an item that lines may name has changed its product: see `Shop.relabel`
-        ("moved", "<f8"),  # sales and views that were learned under another row than their product's now
     ],
     align=True,
 )

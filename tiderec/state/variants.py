@@ -71,7 +71,6 @@ def regroup(
         facts.first_of_group[group] = item
     product = i64(facts.first_of_group[group])
     if product != item and not facts.product[item]:
-        facts.grouping[0].moved += sales.sales[item].total + views.sales[item].total
         _add_counts(sales, item, product, epoch)
         _add_counts(views, item, product, epoch)
     _assign(facts, content, item, product)

@@ -33,6 +33,9 @@ class PurchaseModel(Model):
         """
         return ()
 
+    def catalogue_columns(self) -> tuple[Column, ...]:
+        return self.counted_columns()
+
     def offers(self, request: Resolved, users: Sequence[str]) -> Iterator[Offer]:
         """Makes offers from purchases alone.
 
