@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tiderec.compiled.apart import ask_at, compile_apart, run_at
-from tiderec.compiled.jit import inline, kernel
+from tiderec.compiled.jit import inline, inline_always, kernel, shared
 from tiderec.compiled.memory import aligned_zeros
 from tiderec.compiled.topk import distinct
 from tiderec.compiled.vectors import COLUMNS, multiply
@@ -32,6 +32,53 @@ def multiplied(left, right, product):
 
 def test_a_negative_index_counts_from_the_end_as_in_python():
     assert ends_of(np.arange(12).reshape(3, 4), 0) == (99, 10, 3)
+
+
+@inline_always
+def rows_between(matrix, start, stop):
+    return matrix[start:stop]
+
+
+@kernel
+def size_and_sum(matrix, start, stop):
+    total = 0
+    for row in rows_between(matrix, start, stop):
+        for cell in row[start:]:
+            total += cell
+    return len(rows_between(matrix, start, stop)), total
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_slice_is_cut_to_fit_as_in_python(order):
+    matrix = np.arange(12).reshape((4, 3), order=order)
+    for start in range(-6, 7):
+        for stop in range(-6, 7):
+            assert size_and_sum(matrix, start, stop) == (len(matrix[start:stop]), matrix[start:stop, start:].sum())
+
+
+@kernel
+def extremes(whole, real):
+    return min(whole, real), max(whole, real, 0), min(whole, 2)
+
+
+@pytest.mark.parametrize(("whole", "real"), [(3, 0.5), (-3, -0.5), (1, 7.0)])
+def test_min_and_max_take_any_mix_of_numbers(whole, real):
+    assert extremes(np.int32(whole), np.float32(real)) == extremes.py_func(whole, real)
+
+
+@shared
+def halved(number):
+    if number % 2:
+        raise ValueError("odd")
+    return number // 2
+
+
+def test_a_shared_function_gives_each_caller_its_result_or_its_exception():
+    half = kernel(lambda number: halved(number))
+    quarter = kernel(lambda number: halved(halved(number)))
+    assert (half(12), quarter(12)) == (6, 3)
+    with pytest.raises(ValueError, match="odd"):
+        quarter(6)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 7])

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -18,12 +19,14 @@ def compile_kernels(
     from tiderec import Recommender
     from tiderec.schema.feeds import TABLE, family_of
 
-    with Recommender(models={"products": "top-pop" if beside else "ranker"}) as shop:
-        shop.learn_many(_events())
-        for feed in ["products"] if beside else [feed for feed in TABLE if family_of(feed) == "products"]:
-            shop.recommend("u1", feed, items=["i1"])
-        shop.learn_one({"type": "refit", "time": 26 * _DAY_SECONDS})
-        shop.commit()
+    models = {"products": "top-pop" if beside else "ranker"}
+    with TemporaryDirectory(prefix="tiderec-") as state:
+        with Recommender(state, models=models) as shop:
+            shop.learn_many(_events())
+            shop.learn_one({"type": "refit", "time": 26 * _DAY_SECONDS})
+        with Recommender(state) as shop:  # which reads its shoppers from disk
+            for feed in ["products"] if beside else [feed for feed in TABLE if family_of(feed) == "products"]:
+                shop.recommend("u1", feed, items=["i1"])
     if not beside:
         from tiderec.schema.settings import Settings
         from tiderec.workers.cluster.rehearsal import rehearse_worker

@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils, event
 from numba.extending import intrinsic
 
+from tiderec.compiled.calls import address_of_code, call_code
 from tiderec.compiled.jit import kernel
 from tiderec.compiled.notices import on_long_compilation
 
@@ -32,22 +33,19 @@ def compile_apart(function: Callable[..., Any], *arguments: Any) -> int:
     """Compiles a function for arguments of these types, and returns its address."""
     dispatcher: Any = _kernel_of(function)
     signature = tuple(map(numba.typeof, arguments))
-    with event.install_listener("numba:compile", _Announcer()):
+    turn = dispatcher._cache.turn(signature, dispatcher.targetctx.codegen())
+    with turn, event.install_listener("numba:compile", _Announcer()):
         dispatcher.compile(signature)
-    compiled = dispatcher.overloads[signature]
-    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    return address_of_code(dispatcher.overloads[signature])
 
 
 def _caller(result: Any) -> Any:
     def call(_: Any, address: Any, arguments: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            convention = context.call_conv
-            function = builder.inttoptr(values[0], convention.get_function_type(result, arguments.types).as_pointer())
+            kind = context.call_conv.get_function_type(result, arguments.types)
+            function = builder.inttoptr(values[0], kind.as_pointer())
             given = cgutils.unpack_tuple(builder, values[1])
-            status, returned = convention.call_function(builder, function, result, arguments.types, given)
-            with cgutils.if_unlikely(builder, status.is_error):
-                convention.return_status_propagate(builder, status)
-            return returned
+            return call_code(context, builder, function, result(*arguments.types), given)
 
         return result(types.int64, arguments), emit
 

@@ -3,12 +3,14 @@
 Numba's own cache watches one source file, so it would miss a change to a callee, a constant or a tuple's fields.
 """
 
+import fcntl
 import hashlib
 import os
 import sys
 import time
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from enum import EnumType
 from functools import cache
 from pathlib import Path
@@ -18,15 +20,20 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import binding as llvm
 from numba.core import caching, compiler, serialize
 
+from tiderec.compiled.calls import address_of_code
 from tiderec.compiled.references import layout_of
 from tiderec.compiled.toolchain import USES_PIPELINE
 
 _UNUSED_SECONDS = 30 * 86_400  # after which a file is deleted
 _CRC_BYTES = 4
-# What these define is not reached by name: the compiler's options, references, and the operators of vectors.
-_IMPLICIT = ("jit.py", "pipeline.py", "public.py", "references.py", "simd.py")
+_LONGEST_WAIT_SECONDS = 30  # for another process, which may have been stopped
+_POLL_SECONDS = 0.05
+# What these modules define is not reached by name: the compiler's steps, references, and vectors' operators.
+_IMPLICIT = ("calls", "inference", "jit", "lowering", "pipeline", "public", "references", "simd")
+_shared: dict[str, Any] = {}  # the shared functions in this process, by symbol
 
 
 class KernelCache(caching.NullCache):
@@ -46,32 +53,79 @@ class KernelCache(caching.NullCache):
         )
         return _folder() / f"{self._function.__name__}-{_digest(parts)}.kernel"
 
+    @contextmanager
+    def turn(self, argument_types: Any, codegen: Any) -> Iterator[None]:
+        """Waits while another process compiles this kernel, and has others wait for this one."""
+        path = self._path(argument_types, codegen)
+        with ExitStack() as held:
+            if not path.exists():
+                with suppress(OSError):
+                    _prepare_folder()
+                    lock = held.enter_context(path.with_suffix(".lock").open("w"))
+                    held.callback(path.with_suffix(".lock").unlink, missing_ok=True)
+                    _wait_for(lock)
+            yield
+
+    def share(self, argument_types: Any, compiled: Any) -> str:
+        """Returns the symbol by which other kernels can call this one. It is the name of its file."""
+        name = self._path(argument_types, compiled.codegen).name
+        _share(name, compiled)
+        return name
+
     def load_overload(self, argument_types: Any, context: Any) -> Any:
-        path = self._path(argument_types, context.codegen())
-        try:
-            stored = path.read_bytes()
-        except OSError:
-            return None
-        if stored[:_CRC_BYTES] != _crc(stored[_CRC_BYTES:]):
-            return None
-        with suppress(OSError):
-            os.utime(path)
-        if numba.config.BOUNDSCHECK or not USES_PIPELINE:  # only then is Numba's runtime, slow to load, needed
-            context.refresh()
-        return compiler.CompileResult._rebuild(context, *serialize.cloudpickle.loads(stored[_CRC_BYTES:]))
+        return _load(self._path(argument_types, context.codegen()).name, context)
 
     def save_overload(self, argument_types: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # it holds addresses of this process
             return
         # Callees' environments go unused without Python objects, and loading them would import much of SciPy.
         *parts, _environments = compiled._reduce()
-        body = serialize.dumps((*parts, ()))
+        callees = [function.name for function in compiled.library._final_module.functions if function.name in _shared]
+        body = serialize.dumps((parts, callees))
         with suppress(OSError):
             _prepare_folder()
             with NamedTemporaryFile(dir=_folder(), delete=False) as draft:
                 draft.write(_crc(body) + body)
             os.chmod(draft.name, 0o644)
             os.replace(draft.name, self._path(argument_types, compiled.codegen))
+
+
+def _load(name: str, context: Any) -> Any:
+    """Returns the kernel in a file, or None unless it and the shared functions that it calls can all be read."""
+    if name in _shared:
+        return _shared[name]
+    path = _folder() / name
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    if stored[:_CRC_BYTES] != _crc(stored[_CRC_BYTES:]):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    if numba.config.BOUNDSCHECK or not USES_PIPELINE:  # only then is Numba's runtime, slow to load, needed
+        context.refresh()
+    parts, callees = serialize.cloudpickle.loads(stored[_CRC_BYTES:])
+    for callee in callees:
+        compiled = _load(callee, context)
+        if compiled is None:
+            return None
+        _share(callee, compiled)
+    return compiler.CompileResult._rebuild(context, *parts, ())
+
+
+def _share(name: str, compiled: Any) -> None:
+    _shared[name] = compiled
+    llvm.add_symbol(name, address_of_code(compiled))
+
+
+def _wait_for(lock: Any) -> None:
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        time.sleep(_POLL_SECONDS)
 
 
 @cache
@@ -100,7 +154,7 @@ def _digest(parts: Any) -> str:
 
 @cache
 def _toolchain() -> str:
-    sources = [Path(__file__).with_name(name).read_bytes() for name in _IMPLICIT]
+    sources = [Path(__file__).with_stem(name).read_bytes() for name in _IMPLICIT]
     return _digest((sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK, USES_PIPELINE, sources))
 
 

@@ -14,9 +14,9 @@ from tiderec.compiled.cache import KernelCache
 from tiderec.compiled.toolchain import USES_PIPELINE
 
 if USES_PIPELINE:
-    from tiderec.compiled.pipeline import make_kernel, register_fragment
+    from tiderec.compiled.pipeline import make_kernel, register_fragment, register_shared
 else:
-    from tiderec.compiled.public import make_kernel, register_fragment
+    from tiderec.compiled.public import make_kernel, register_fragment, register_shared
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -75,6 +75,12 @@ def jitable(function: Function) -> Function:
     return function
 
 
+def shared(function: Function) -> Function:
+    """A large `jitable` that several kernels call. It is compiled and cached by itself, and not into each of them."""
+    register_shared(function, _OPTIONS | {"forceinline": False})
+    return function
+
+
 def inline(function: Function) -> Function:
     """A `jitable` so small, or so deep in a loop, that it must be compiled into its callers."""
     register_fragment(function, _OPTIONS | {"forceinline": True})
@@ -82,5 +88,5 @@ def inline(function: Function) -> Function:
 
 
 def inline_always(function: Function) -> Function:
-    """An `inline` that returns a slice of an array, which Numba allows only if it pastes the source into the caller."""
-    return cast(Function, numba.njit(inline="always")(function))
+    """An `inline` that returns a slice of an array, which Numba's own compiler must paste into the caller."""
+    return inline(function) if USES_PIPELINE else cast(Function, numba.njit(inline="always")(function))

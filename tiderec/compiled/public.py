@@ -14,3 +14,6 @@ def make_kernel(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 def register_fragment(function: Callable[..., Any], options: dict[str, Any]) -> None:
     """Lets kernels call a function."""
     register_jitable(**options)(function)
+
+
+register_shared = register_fragment

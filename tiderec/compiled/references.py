@@ -6,16 +6,16 @@ and compiling slower still. Here the words are written to memory once, and a poi
 
 import hashlib
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, intrinsic, lower_getattr_generic, models, register_model, typeof_impl, unbox
+from numba.np.numpy_support import as_dtype
 
 Tuple = TypeVar("Tuple", bound=type)
 _WORD = ir.IntType(64)
@@ -108,18 +108,29 @@ def _load(context: Any, builder: Any, kind: Any, pointer: Any, first: int) -> An
             builder, kind, [_load(context, builder, one, pointer, firsts[at]) for at, one in enumerate(kind)]
         )
     if isinstance(kind, types.Array):
-        array, sizes = context.make_array(kind)(context, builder), [word(1 + at) for at in range(2 * kind.ndim)]
-        shape, strides = (cgutils.pack_array(builder, half, _WORD) for half in (sizes[: kind.ndim], sizes[kind.ndim :]))
-        itemsize = _WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
-        strides = builder.insert_value(strides, itemsize, kind.ndim - 1) if kind.layout == "C" else strides
-        context.populate_array(
-            array, data=word(0, array.data.type), shape=shape, strides=strides, itemsize=itemsize, meminfo=None
-        )
-        return array._getvalue()
+        data = word(0, context.get_value_type(types.CPointer(kind.dtype)))
+        shape = [word(1 + axis) for axis in range(kind.ndim)]
+        strides = [word(1 + kind.ndim + axis) for axis in range(kind.ndim - (kind.layout == "C"))]
+        return array_value(context, builder, kind, data, shape, strides)
     if isinstance(kind, ReferenceType):
         return word(0, _WORD.as_pointer())
     stored = types.float64 if isinstance(kind, types.Float) else types.int64
     return context.cast(builder, word(0, context.get_value_type(stored)), stored, kind)
+
+
+def array_value(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any], strides: list[Any]) -> Any:
+    """Builds the description of an array that nothing owns. A contiguous one's last stride need not be given."""
+    model = context.data_model_manager[kind]
+    itemsize = _WORD(as_dtype(kind.dtype).itemsize)
+    members: list[Any] = [member(None) for member in model.get_value_type().elements]
+    members[model.get_field_position("itemsize")] = itemsize
+    members[model.get_field_position("strides")] = ir.Constant.literal_array([itemsize] * kind.ndim)
+    array = builder.insert_value(model.get_value_type()(members), data, model.get_field_position("data"))
+    array = builder.insert_value(array, reduce(builder.mul, shape), model.get_field_position("nitems"))
+    for field, sizes in (("shape", shape), ("strides", strides[: kind.ndim - (kind.layout == "C")])):
+        for axis, size in enumerate(sizes):
+            array = builder.insert_value(array, size, [model.get_field_position(field), axis])
+    return array
 
 
 def address_of(reference: Any) -> int:

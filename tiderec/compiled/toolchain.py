@@ -32,6 +32,9 @@ class _Compilations(event.Listener):
     def on_end(self, event: event.Event) -> None:
         self.depth -= 1
         if not self.depth and self.was_collecting:
+            if not gc.get_freeze_count():  # what the compiler made goes straight to the oldest generation, unread
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiderec.compiled.jit import inline, jitable
+from tiderec.compiled.jit import inline, jitable, shared
 from tiderec.compiled.memory import aligned_zeros
 from tiderec.compiled.numerics import Array, Record, f32, fast_exp2, fast_log2, fill, i64, one_if
 from tiderec.compiled.references import by_reference
@@ -170,7 +170,7 @@ def _start_over(habits: Habits) -> None:
     habits.size[0] = LONG_AGO + 1
 
 
-@jitable
+@shared
 def read_profile(
     profile: Profile, older: Array, lines: Array, categories: Array, context: Context, time: int, epoch: int
 ) -> None:

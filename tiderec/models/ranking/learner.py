@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiderec.compiled.jit import inline, jitable
+from tiderec.compiled.jit import inline, jitable, shared
 from tiderec.compiled.memory import aligned_zeros
 from tiderec.compiled.numerics import Array, f32, fast_exp2, fill
 from tiderec.compiled.references import by_reference
@@ -138,7 +138,7 @@ def is_hit(net: Network, learner: Learner, count: int) -> bool:
     return better < min(10, count)
 
 
-@jitable
+@shared
 def learn_from_scores(net: Network, learner: Learner, count: int) -> None:
     """Learns from one list. It must have been scored with the learner's weights, and its losses added."""
     learner.progress[0].lists += 1

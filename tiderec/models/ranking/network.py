@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiderec.compiled.jit import inline, jitable
+from tiderec.compiled.jit import inline, shared
 from tiderec.compiled.memory import aligned_zeros
 from tiderec.compiled.numerics import Array, f32, fast_log2
 from tiderec.compiled.references import by_reference
@@ -109,7 +109,7 @@ def where_on(hidden: Vector, values: Vector) -> Vector:
     return where_above(hidden, load_units(_THRESHOLDS, 0), values)
 
 
-@jitable
+@shared
 def score_features(net: Network, weights: Array, count: int) -> None:
     """Rescales the first `count` rows of the features in place, and scores them."""
     floors = net.scales[FLOOR]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiderec.compiled.jit import inline, jitable
+from tiderec.compiled.jit import inline, jitable, shared
 from tiderec.compiled.numerics import Array, f32, fast_exp2, i64, one_if
 from tiderec.compiled.simd import prefetch
 from tiderec.models.purchases.context import is_seen, own_item_of
@@ -63,7 +63,7 @@ def quotas_for(feed: str, k: int) -> Quotas:
     return Quotas(own and max(own, k), total and max(total, 2 * k), max(_NEAR, k), max(_LEAST_NEW, k))
 
 
-@jitable
+@shared
 def retrieve(shop: ShopArrays, work: Workspace, slot: int, among: Among, quotas: Quotas) -> int:
     """Adds candidates, and closes them. Returns how many, which come first, the visitor has bought or seen before."""
     barred = among.barred

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tiderec.compiled.jit import inline, jitable
+from tiderec.compiled.jit import inline, shared
 from tiderec.compiled.numerics import Array, f32
 from tiderec.models.purchases.context import read_context
 from tiderec.models.purchases.likeness import Lane, add_to_query, find_alike, start_over
@@ -31,7 +31,7 @@ class Visitor(NamedTuple):
     until: int  # later views and carts are not read
 
 
-@jitable
+@shared
 def read_visitor(shop: ShopArrays, work: Workspace, visitor: Visitor, epoch: int) -> None:
     """Reads a visitor's context, habits and links into the workspace.
 

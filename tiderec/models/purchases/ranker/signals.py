@@ -1,6 +1,6 @@
 """What the network is told about each candidate."""
 
-from tiderec.compiled.jit import inline, jitable
+from tiderec.compiled.jit import inline, shared
 from tiderec.compiled.numerics import Array, Record, f32, fast_exp2, fast_log2
 from tiderec.compiled.simd import prefetch
 from tiderec.compiled.vectors import LANES, inner
@@ -93,7 +93,7 @@ _AHEAD = 4  # candidates whose rows are fetched meanwhile
 _DENSE_WIDTH = -(-FIRST // LANES) * LANES
 
 
-@jitable
+@shared
 def compute_features(shop: ShopArrays, work: Workspace, rows: Array) -> None:
     """Fills in a row of signals for each candidate. The profile and the links must have been read."""
     features = work.net.features
