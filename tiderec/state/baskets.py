@@ -93,6 +93,12 @@ def is_not_bot(shop: ShopArrays, slot: int) -> bool:
     return not shop.shoppers.heads[slot].is_muted
 
 
+@inline
+def has_basket_to_teach(shop: ShopArrays, slot: int) -> bool:
+    """Whether this shopper has an open basket that models may learn from."""
+    return len(open_basket(shop.shoppers, slot)[1]) > 0 and is_not_bot(shop, slot)
+
+
 def next_closing(shop: ShopArrays, cursor: EventCursor) -> bool:
     """Takes in events until the open baskets close. False once the events are over and nothing is left to close."""
     state = shop.state[0]

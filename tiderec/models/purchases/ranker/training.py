@@ -23,7 +23,7 @@ from tiderec.models.purchases.ranker.workspace import Workspace
 from tiderec.models.ranking.candidates import add_row
 from tiderec.models.ranking.learner import Learner, Pace, add_list_loss, is_hit, learn_from_scores, may_train, spend
 from tiderec.models.ranking.network import score_features
-from tiderec.state.baskets import closing_slots, is_not_bot
+from tiderec.state.baskets import closing_slots, has_basket_to_teach
 from tiderec.state.history import age_of
 from tiderec.state.hits import Hits, record_hit
 from tiderec.state.records import LINE
@@ -71,15 +71,15 @@ def observe(shop: ShopArrays, epoch: int, trainer: Trainer) -> None:
     item_features = trainer.work.item_features
     views = shop.view_history
     for slot in closing_slots(shop):
-        if len(open_basket(shop.shoppers, slot)[1]) and is_not_bot(shop, slot):
+        if has_basket_to_teach(shop, slot):
             _train_on_basket(shop, trainer, slot)
     for number in range(max(views.closed[0], views.written[0] - views.capacity), views.written[0]):
         node = views.nodes[number % views.capacity]
         if node.newer < 0 and node.older >= 0 and node.item and may_train(trainer.learner, trainer.paces[VIEW]):
             _train_on_views(shop, trainer, number % views.capacity)
     for slot in closing_slots(shop):
-        earlier, basket = open_basket(shop.shoppers, slot)
-        if len(basket) and is_not_bot(shop, slot):
+        if has_basket_to_teach(shop, slot):
+            earlier, basket = open_basket(shop.shoppers, slot)
             note_basket(shop, item_features, slot, earlier, basket)
             count_intervals(shop, trainer.intervals, slot, item_features.memberships)
     if shop.content.described[0]:

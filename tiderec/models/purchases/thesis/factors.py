@@ -16,11 +16,11 @@ from tiderec.models.purchases.thesis.features import FeatureArrays, FeatureCache
 from tiderec.models.purchases.thesis.reasons import reasons_for
 from tiderec.schema.lists import Why
 from tiderec.schema.settings import Settings
-from tiderec.state.baskets import closing_slots, is_not_bot
+from tiderec.state.baskets import closing_slots, has_basket_to_teach
 from tiderec.state.columns import Column
 from tiderec.state.hits import HitRecord
 from tiderec.state.shop import Shop, ShopArrays
-from tiderec.state.shoppers import Span, numbers_of, open_basket
+from tiderec.state.shoppers import Span, numbers_of
 
 
 def plain_config(base: str, settings: Settings) -> FactorConfig:
@@ -92,5 +92,5 @@ class FactorModel(PurchaseModel):
 def count_closing(shop: ShopArrays, features: FeatureArrays, memberships: Span) -> None:
     """Counts the closing baskets' intervals. It comes after training, so that none is trained on with its own."""
     for slot in closing_slots(shop):
-        if features.reads_intervals and len(open_basket(shop.shoppers, slot)[1]) and is_not_bot(shop, slot):
+        if features.reads_intervals and has_basket_to_teach(shop, slot):
             count_intervals(shop, features.intervals, slot, numbers_of(shop.shoppers, slot, memberships))

@@ -18,7 +18,7 @@ from tiderec.models.purchases.thesis.factors import FactorModel, count_closing
 from tiderec.models.purchases.thesis.features import FeatureArrays
 from tiderec.models.purchases.thesis.timing import read_asker
 from tiderec.schema.settings import Settings
-from tiderec.state.baskets import closing_slots, is_not_bot
+from tiderec.state.baskets import closing_slots, has_basket_to_teach
 from tiderec.state.hits import HitRecord, Hits
 from tiderec.state.shop import MAX_BASKET_LINES, Shop, ShopArrays
 from tiderec.state.shoppers import Span, numbers_of, open_basket
@@ -86,9 +86,9 @@ def _observe(shop: ShopArrays, epoch: int, model: PreferenceArrays) -> None:
     solver = model.solver
     rows = model.rows
     for slot in closing_slots(shop):
-        earlier, basket = open_basket(shop.shoppers, slot)
-        if not (len(basket) and is_not_bot(shop, slot)):
+        if not has_basket_to_teach(shop, slot):
             continue
+        earlier, basket = open_basket(shop.shoppers, slot)
         earlier = earlier[-_LEARNED_FROM:]
         basket = basket[:MAX_BASKET_LINES]
         own = rows[: len(earlier)]

@@ -23,7 +23,7 @@ from tiderec.models.purchases.thesis.features import FeatureArrays, add_label, c
 from tiderec.models.purchases.thesis.parameters import Parameters, has_sold, inputs_of, load_shopper
 from tiderec.models.purchases.thesis.timing import Shopper, read_record
 from tiderec.models.purchases.thesis.utility import slopes, surplus
-from tiderec.state.baskets import closing_slots, is_not_bot
+from tiderec.state.baskets import closing_slots, has_basket_to_teach
 from tiderec.state.hits import Hits, record_hit
 from tiderec.state.shop import MAX_BASKET_LINES, ShopArrays
 from tiderec.state.shoppers import Span, numbers_of, older_lines, open_basket
@@ -65,9 +65,9 @@ def observe_baskets(shop: ShopArrays, epoch: int, model: SurplusArrays) -> None:
     features = model.features
     sampler = model.sampler
     for slot in closing_slots(shop):
-        earlier, basket = open_basket(shop.shoppers, slot)
-        if not (len(basket) and is_not_bot(shop, slot)):
+        if not has_basket_to_teach(shop, slot):
             continue
+        earlier, basket = open_basket(shop.shoppers, slot)
         memberships = numbers_of(shop.shoppers, slot, model.memberships)
         recent = features.recent[: list_recent(features, earlier if len(earlier) else basket)]
         infer_memberships(mixture.topics, recent, memberships, 2)
