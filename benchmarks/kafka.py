@@ -27,7 +27,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from tests.kafka.apache import BUILD, Apache
 from tests.kafka.brokers import Brokers
 from tests.kafka.workers import Workers
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.events import DAY_MS, Event
 from tiderec.state.store import MemoryStore
 from tiderec.stream.codec import encode
@@ -210,7 +210,7 @@ def _remote(rig: Rig, events: list[Event]) -> dict[str, float]:
     rig.send(events[WARM_UP:])
     rig.drain(events[-1].time)
     rig.workers.end("0")
-    context = Context(settings.build({"kafka.prefix": rig.brokers.kafka.prefix}), MemoryStore(), log)
+    context = Context(configuration.build({"kafka.prefix": rig.brokers.kafka.prefix}), MemoryStore(), log)
     replica = Replica(context, ClusterMetadata.read(context).config, {0: 2**62})
     for stop in (warm, *log.ends(journal)):
         began = time.process_time()

@@ -28,7 +28,7 @@ from tests.worlds import two_circles
 from tiderec import Recommender, TiderecError
 from tiderec.cli import app
 from tiderec.models import MODELS
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.kinds import Kind
 from tiderec.web.routes import ROUTES
 
@@ -116,7 +116,7 @@ def test_its_examples_run(page, checkout):
             exec(compile(program, page, "exec"), names)
         elif language == "toml":
             Path("example.toml").write_text(block)
-            settings.build(settings.gather("example.toml"))
+            configuration.build(configuration.gather("example.toml"))
         elif language == "json":
             msgspec.json.decode(block)
 
@@ -131,7 +131,7 @@ def test_the_commands_and_options_in_its_prose_exist(page):
 
 @each_page
 def test_the_settings_that_it_names_exist(page):
-    names, text = settings.names(), manual.text_of(page)
+    names, text = configuration.names(), manual.text_of(page)
     sections = "|".join({name.partition(".")[0] for name in names if "." in name})
     dotted = re.findall(rf"(?<![\w./-])(?:{sections})\.(?!{FILE_ENDINGS}\b)[a-z_]+\b(?!\.\w)", text)
     assert set(dotted) <= set(names)
@@ -172,14 +172,14 @@ def test_the_reference_has_every_event_field_and_route():
 
 
 def test_the_example_config_has_every_setting_at_its_default(tmp_path):
-    given = settings.gather(ROOT / "tiderec.example.toml")
-    defaults = settings.gather(flags=msgspec.to_builtins(settings.build()))  # less those that are None
-    del given[settings.WRITTEN]
+    given = configuration.gather(ROOT / "tiderec.example.toml")
+    defaults = configuration.gather(flags=msgspec.to_builtins(configuration.build()))  # less those that are None
+    del given[configuration.WRITTEN]
     assert msgspec.json.decode(msgspec.json.encode(defaults)) == given
     (tmp_path / "all.toml").write_text(re.sub(r"(?m)^# (?=\w+ = )", "", manual.text_of("tiderec.example.toml")))
-    everything = settings.gather(tmp_path / "all.toml")
-    assert everything.keys() == {*settings.names(), settings.WRITTEN}
-    settings.build(everything)
+    everything = configuration.gather(tmp_path / "all.toml")
+    assert everything.keys() == {*configuration.names(), configuration.WRITTEN}
+    configuration.build(everything)
 
 
 def test_the_recipe_adds_a_model(checkout, monkeypatch):

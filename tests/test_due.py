@@ -15,7 +15,8 @@ from tiderec import Recommender
 from tiderec.evaluation import results
 from tiderec.evaluation.report import page
 from tiderec.evaluation.specs import line_up
-from tiderec.schema.events import DAY_MS, format_time, parse_time
+from tiderec.schema.events import DAY_MS, format_time
+from tiderec.schema.fields import parse_time
 from tiderec.state.keys import key_of
 from tiderec.state.store import MemoryStore
 from tiderec.workers.durable import DurableEngine

@@ -10,7 +10,8 @@ from tiderec.compiled.jit import kernel
 from tiderec.domains.purchases import Purchases
 from tiderec.errors import EventError
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import MAX_VECTOR, parse_event
+from tiderec.schema.events import parse_event
+from tiderec.schema.fields import MAX_VECTOR
 from tiderec.state.baskets import STEP
 from tiderec.state.statements import apply_facts
 

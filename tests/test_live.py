@@ -12,7 +12,8 @@ from tiderec import Recommender
 from tiderec.domains.follows import Follows
 from tiderec.engine import Engine
 from tiderec.engine.refits import Refits
-from tiderec.schema.events import DAY_MS, Event, parse_event, parse_time
+from tiderec.schema.events import DAY_MS, Event, parse_event
+from tiderec.schema.fields import parse_time
 from tiderec.state.timers import Timers
 from tiderec.web.stream import Subscribers
 from tiderec.workers.backend import PRESENT

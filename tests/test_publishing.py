@@ -4,7 +4,8 @@ import pytest
 
 from tests.worlds import buy, command, day, devices, feed, follow, ids, trained, two_circles, two_tastes
 from tiderec.errors import SettingsError
-from tiderec.schema.events import format_time, parse_time
+from tiderec.schema.events import format_time
+from tiderec.schema.fields import parse_time
 
 
 def of(user, lists):

@@ -11,7 +11,8 @@ from tests.input.test_orders import shopify
 from tests.servers import Served, eventually, first_list, tiderec
 from tests.worlds import day, two_circles, two_tastes
 from tiderec.cli import app
-from tiderec.schema.events import MAX_K, format_time, parse_event
+from tiderec.schema.events import format_time, parse_event
+from tiderec.schema.fields import MAX_K
 from tiderec.stream.http import MAX_BATCH_EVENTS, MAX_BODY_BYTES, HttpClient, ServerError
 from tiderec.workers.metrics import Monitor
 

@@ -16,7 +16,8 @@ from tests.worlds import buy, command, feed, follow, jumble, trained, two_circle
 from tiderec import Recommender
 from tiderec.errors import SettingsError, StateError
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import parse_event, parse_time
+from tiderec.schema.events import parse_event
+from tiderec.schema.fields import parse_time
 from tiderec.schema.settings import Http, Settings
 from tiderec.state.backup import back_up, restore
 from tiderec.state.keys import key_of

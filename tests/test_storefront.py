@@ -13,9 +13,10 @@ from starlette.requests import HTTPConnection
 
 from tests.servers import Served
 from tiderec.errors import SettingsError
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.feeds import ASKABLE
 from tiderec.schema.kinds import KINDS
+from tiderec.schema.settings import Storefront
 from tiderec.web.app import create_app
 from tiderec.web.routes import ROUTES
 from tiderec.web.storefront.gate import check_storefront
@@ -239,7 +240,7 @@ def test_made_up_slots_leave_room_for_the_shops(server):
     slots = server.get("report")["slots"]
     assert slots["mail"]["shown"] == 2 and slots["other"]["shown"] >= 160
 
-    listed = Desk(None, settings.Storefront(SECRET, slots=("home",)))
+    listed = Desk(None, Storefront(SECRET, slots=("home",)))
     assert listed.slot_for("home", list(map(str, range(50)))) == "home" and listed.slot_for("spam", []) == "other"
 
 
@@ -357,14 +358,14 @@ def test_crawlers_get_lists_and_are_not_learned_from(server):
     ],
 )
 def test_unsafe_settings_are_refused(given, message):
-    chosen = settings.build({"storefront.secret": SECRET, "http.token": "writer"} | given)
+    chosen = configuration.build({"storefront.secret": SECRET, "http.token": "writer"} | given)
     with pytest.raises(SettingsError, match=message):
         check_storefront(chosen.storefront, chosen.http)
 
 
 def test_it_is_off_until_there_is_a_secret(tmp_path):
     async def ask():
-        app = create_app(Live(tmp_path, {}), settings.build({"http.token": "writer", "storefront.origins": SHOP}))
+        app = create_app(Live(tmp_path, {}), configuration.build({"http.token": "writer", "storefront.origins": SHOP}))
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http:
             headers = {"authorization": f"Bearer {signed('ann')}", "origin": SHOP}
             return [await http.post(path, json={}, headers=headers) for path in ("guest", "recommend", "sign-out")]

@@ -15,7 +15,8 @@ import faust
 from aiokafka.abc import AbstractTokenProvider
 from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
 
-from tiderec.schema import settings
+from tiderec.schema import configuration
+from tiderec.schema.settings import Kafka
 from tiderec.stream.kafka import admin, security
 from tiderec.stream.kafka.relay import Relay
 from tiderec.stream.kafka.tokens import TokenSource, token_source
@@ -31,9 +32,9 @@ def add_agent(app: faust.App, config: Path | str | None = None, **given: Any) ->
 
     The brokers default to the app's, and the app's credentials to those in the `kafka` section.
     """
-    overrides = settings.gather(config, given)
+    overrides = configuration.gather(config, given)
     overrides.setdefault("kafka.brokers", ",".join(f"{url.host}:{url.port or 9092}" for url in app.conf.broker))
-    kafka = settings.build(overrides).kafka
+    kafka = configuration.build(overrides).kafka
     app.conf.broker_credentials = app.conf.broker_credentials or _credentials(kafka)
     topic = Topics.of(kafka).events
     relay = Relay()
@@ -64,7 +65,7 @@ def add_agent(app: faust.App, config: Path | str | None = None, **given: Any) ->
     return agent
 
 
-def _credentials(kafka: settings.Kafka) -> Any:
+def _credentials(kafka: Kafka) -> Any:
     context = security.tls_context(kafka)
     if security.has_tokens(kafka):
         return faust.OAuthCredentials(oauth_cb=_Tokens(token_source(kafka)), ssl_context=context)
@@ -102,7 +103,7 @@ def _read_committed(app: Any, /, *_: Any, **__: Any) -> None:
 class _Host(faust.Service):
     """Runs the worker in a thread, so that the app's other agents are not held up. If it fails, so does the app."""
 
-    overrides: settings.Overrides
+    overrides: configuration.Overrides
     relay: Relay
 
     async def on_start(self) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.batch import IS_MARK
 from tiderec.schema.feeds import SIMILAR
 from tiderec.schema.kinds import KINDS
@@ -48,7 +48,7 @@ class Recommender:
         **overrides: Any,
     ) -> None:
         self._after_mark = 0  # the earliest time for an undated event: after any undated sign-in, sign-out or erasure
-        self._driver = Embedded(state, settings.gather(config, overrides), read_only, on_list)
+        self._driver = Embedded(state, configuration.gather(config, overrides), read_only, on_list)
 
     def learn_one(self, event: Mapping[str, Any]) -> None:
         """Raises `EventError` if the event is invalid. One with no `time` happens now."""
@@ -70,7 +70,7 @@ class Recommender:
         with self._driver as durable:
             given = msgspec.structs.asdict(durable.settings.input) | options
             clock = durable.engine.clock
-        reading = settings.build({f"input.{name}": value for name, value in given.items()}).input
+        reading = configuration.build({f"input.{name}": value for name, value in given.items()}).input
         bad: list[BadRow] = []
         for batch in read_batches([frame], reading, bad.append, clock or 0):
             self._driver.learn(batch)

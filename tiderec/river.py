@@ -7,8 +7,9 @@ from typing import Any
 from river.reco.base import Ranker as RiverRanker
 
 from tiderec.recommender import Recommender
-from tiderec.schema.events import parse_event, parse_time
+from tiderec.schema.events import parse_event
 from tiderec.schema.feeds import family_of
+from tiderec.schema.fields import parse_time
 
 _EVENTS = {  # by feed: the type of event, and its fields for river's `item` and `y`
     "products": ("purchase", "item", None),

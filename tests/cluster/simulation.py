@@ -12,7 +12,7 @@ from concurrent.futures import Future
 import msgspec
 from kafka.partitioner.default import murmur2
 
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.events import Event, parse_event
 from tiderec.schema.lists import Recommendations
 from tiderec.state.store import MemoryStore
@@ -103,7 +103,7 @@ class Node:
         self.is_paused = self.is_expelled = False
         self.owned, disk.before_write = None, self._call
         run = f"{name}-{cluster.draw.getrandbits(32)}"
-        context = Context(settings.build(overrides), disk, self, lambda: cluster.now, run, versions)
+        context = Context(configuration.build(overrides), disk, self, lambda: cluster.now, run, versions)
         self.worker = Worker(context, overrides, Membership(self), cluster.in_background)
 
     def _call(self):
@@ -187,7 +187,7 @@ class Cluster:
     def __init__(self, seed=0, overrides=None, partitions=4, fetch_size=40):
         self.draw, self.now, self.fetch_size = random.Random(seed), WALL_MS, fetch_size
         self.overrides = {"kafka.checkpoint_seconds": 0.5, **(overrides or {})}
-        self.topics = Topics.of(settings.build(self.overrides).kafka)
+        self.topics = Topics.of(configuration.build(self.overrides).kafka)
         layout = self.topics.layout(partitions)
         self.counts = {topic: count for topic, (count, _) in layout.items()}
         self.compacted = set(self.topics.lasting)

@@ -13,9 +13,10 @@ from tests.kafka.services import TokenEndpoint
 from tests.worlds import buy
 from tiderec.cli import feed
 from tiderec.errors import ClusterError, SettingsError
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import parse_event
+from tiderec.schema.settings import Kafka
 from tiderec.stream.kafka import security
 from tiderec.stream.kafka.connection import NowAndThen, reach
 
@@ -23,7 +24,7 @@ from tiderec.stream.kafka.connection import NowAndThen, reach
 def test_a_broker_that_is_not_there_is_named_with_the_cause():
     address = f"{HOST}:{free_ports(1)[0]}"
     with pytest.raises(ClusterError, match=f"no answer from Kafka at {address}.*refused"):
-        reach(settings.Kafka(brokers=address), seconds=0)
+        reach(Kafka(brokers=address), seconds=0)
 
 
 def test_a_repeated_line_is_said_once_and_then_now_and_then():
@@ -47,11 +48,11 @@ def test_speed_holds_each_event_until_its_time(monkeypatch):
 
 def test_credentials_are_given_once_and_never_shown():
     given = {"brokers": "127.0.0.1:1", "security_protocol": "SASL_SSL", "username": "me", "password": "hunter2"}
-    chosen = settings.build({f"kafka.{name}": value for name, value in given.items()})
+    chosen = configuration.build({f"kafka.{name}": value for name, value in given.items()})
     assert security.for_librdkafka(chosen.kafka)["sasl.password"] == "hunter2"
     options = security.for_kafka_python(chosen.kafka)
     assert options["sasl_plain_password"] == "hunter2" and options["ssl_context"].check_hostname
-    assert "hunter2" not in repr(chosen) + str(settings.learned_under(chosen))
+    assert "hunter2" not in repr(chosen) + str(configuration.learned_under(chosen))
     with pytest.raises(SettingsError, match="security_protocol"):
         security.check(msgspec.structs.replace(chosen.kafka, security_protocol="PLAINTEXT"))
 
@@ -61,7 +62,7 @@ OAUTH = {"brokers": "127.0.0.1:1", "security_protocol": "SASL_SSL", "sasl_mechan
 
 def test_one_token_serves_every_client_until_half_its_life_has_passed(monkeypatch):
     with TokenEndpoint(seconds=1000).running() as endpoint:
-        kafka = settings.Kafka(**OAUTH, token_url=endpoint.url, token_scope="kafka", username="me", password="secret")
+        kafka = Kafka(**OAUTH, token_url=endpoint.url, token_scope="kafka", username="me", password="secret")
         renew = security.for_librdkafka(kafka)["oauth_cb"]
         token, expires_at, *_ = renew("")
         assert security.for_kafka_python(kafka)["sasl_oauth_token_provider"].token() == token
@@ -81,8 +82,8 @@ def test_a_token_for_msk_is_signed_with_the_aws_credentials(monkeypatch):
     given = {"ACCESS_KEY_ID": "ONLYFORTESTS", "SECRET_ACCESS_KEY": "none", "EC2_METADATA_DISABLED": "true"}
     for name, value in (given | {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}).items():
         monkeypatch.setenv(f"AWS_{name}", value)
-    token, expires_at, *_ = security.for_librdkafka(settings.Kafka(**OAUTH, aws_region="eu-west-1"))["oauth_cb"]("")
+    token, expires_at, *_ = security.for_librdkafka(Kafka(**OAUTH, aws_region="eu-west-1"))["oauth_cb"]("")
     signed = base64.urlsafe_b64decode(token + "==").decode()
     assert "ONLYFORTESTS" in signed and "eu-west-1" in signed and 0 < expires_at - time.time() < 3600
     with pytest.raises(SettingsError, match=r"either kafka\.token_url or kafka\.aws_region"):
-        security.check(settings.Kafka(**OAUTH))
+        security.check(Kafka(**OAUTH))

@@ -8,7 +8,7 @@ from numba.core.dispatcher import Dispatcher
 
 from tests.cluster.test_views import FEW, marks_for, opened, visits
 from tests.kafka.brokers import ROOT
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.workers.cluster.rehearsal import rehearse_worker
 
 ON_THE_WAY = ("tiderec.workers", "tiderec.stream", "tiderec.schema", "tiderec.state.routed_views")
@@ -25,7 +25,7 @@ def test_in_a_new_process():
 
 
 if __name__ == "__main__":
-    rehearse_worker(settings.build(FEW))
+    rehearse_worker(configuration.build(FEW))
     rehearsed = loaded()
     cluster = opened()
     cluster.send(marks_for(visits(600), 0))

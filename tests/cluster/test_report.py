@@ -7,8 +7,8 @@ from tests.cluster.test_faults import EAGER, restart_from_kafka, storm
 from tests.experiments.shops import SPRING, arm, expected, figures_of, traffic
 from tests.worlds import command, feed
 from tiderec.schema.arms import NO_EXPERIMENT
+from tiderec.schema.configuration import WRITTEN
 from tiderec.schema.report import Period
-from tiderec.schema.settings import WRITTEN
 from tiderec.workers.cluster.subjects import ForReport
 from tiderec.workers.durable import DurableEngine
 

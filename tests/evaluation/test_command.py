@@ -14,7 +14,7 @@ from tiderec import cli
 from tiderec.evaluation import results, wording
 from tiderec.evaluation.report import page
 from tiderec.evaluation.specs import line_up
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.feeds import FEEDS
 
 NASTY = '<img src=x onerror="document.title=1"> & [bold]</style>'
@@ -100,7 +100,7 @@ def test_a_sweep_writes_the_best_settings_as_a_config_file(evaluate, tmp_path):
         "models": {"follows": "if-mf"},
         "refit": {"growth": 2},
     }
-    assert settings.build(settings.gather(written)).follows.factors == 2
+    assert configuration.build(configuration.gather(written)).follows.factors == 2
 
 
 @pytest.mark.parametrize(

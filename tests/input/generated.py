@@ -6,8 +6,9 @@ from math import inf, nan
 from pathlib import Path
 
 import tiderec
-from tiderec.schema.events import DAY_MS, MAX_TEXT, RANGES, SCHEMA
+from tiderec.schema.events import DAY_MS, SCHEMA
 from tiderec.schema.feeds import FEEDS
+from tiderec.schema.fields import MAX_TEXT, RANGES
 
 START_MS = 1_700_000_000_000
 _WEIGHTS = dict.fromkeys(SCHEMA, 3) | {

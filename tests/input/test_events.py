@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tiderec.errors import EventError
-from tiderec.schema.events import FIELDS, MAX_K, MAX_LIST, MAX_TEXT, SCHEMA, format_time, parse_event, parse_time
+from tiderec.schema.events import FIELDS, SCHEMA, format_time, parse_event
+from tiderec.schema.fields import MAX_K, MAX_LIST, MAX_TEXT, parse_time
 from tiderec.schema.kinds import KINDS
 
 MOMENT_MS = 1_509_699_600_000

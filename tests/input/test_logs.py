@@ -22,7 +22,8 @@ import pytest
 from tests.input.generated import mutated, spoilt_events, valid_events
 from tiderec.errors import EventError, LogError
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import MAX_EVENT_BYTES, format_time, parse_event, parse_number
+from tiderec.schema.events import MAX_EVENT_BYTES, format_time, parse_event
+from tiderec.schema.fields import parse_number
 from tiderec.schema.kinds import KINDS
 from tiderec.schema.settings import Input
 from tiderec.stream.logs import read_batches, reader

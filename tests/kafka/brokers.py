@@ -14,7 +14,7 @@ from kafka.admin import ConfigResource
 from kafka.errors import KafkaError
 
 from tests.kafka.apache import PATIENCE_SECONDS
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.stream.kafka import admin
 from tiderec.stream.kafka.confluent import ConfluentLog
 from tiderec.stream.kafka.topics import Topics
@@ -42,7 +42,7 @@ class Brokers:
         self.topics = Topics.of(self.kafka)
 
     def settings(self, **changes):
-        return settings.build(settings.gather(flags={"kafka": self.options | changes})).kafka
+        return configuration.build(configuration.gather(flags={"kafka": self.options | changes})).kafka
 
     @cached_property
     def log(self):

@@ -7,7 +7,7 @@ from tests.test_every_model import END, Subject
 from tests.worlds import buy, command, day, devices, feed, ids, trained, two_tastes
 from tiderec.errors import SettingsError
 from tiderec.models.purchases.ranker import model as product_ranker
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.state.columns import ColumnStore
 from tiderec.state.store import MemoryStore
 from tiderec.workers.durable import DurableEngine
@@ -83,8 +83,8 @@ def test_models_side_by_side_learn_what_each_would_alone(monkeypatch):
         name: trained(events, models__products=name, refit__on_drift=False).engine.recommend("u1", "products")
         for name in names
     }
-    arms = {name: settings.build({"models.products": name}) for name in names}
-    monkeypatch.setattr(settings, "arms", lambda _: arms | {"again": arms["pimf"]})
+    arms = {name: configuration.build({"models.products": name}) for name in names}
+    monkeypatch.setattr(configuration, "arms", lambda _: arms | {"again": arms["pimf"]})
     engine = trained(events, refit__on_drift=False).engine
     models = engine._domains["products"].models
     assert len(models.by_scope) == 2

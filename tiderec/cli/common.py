@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tiderec.errors import SettingsError
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.feeds import DUE, FEEDS, family_of
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def overrides(
     models: list[str] | None = None,
     sets: list[str] | None = None,
     **sections: Any,
-) -> settings.Overrides:
+) -> configuration.Overrides:
     """What the config file, the environment and the flags say."""
     flags: dict[str, Any] = pairs("--set", sets)
     for feed, name in pairs("--model", models).items():
@@ -48,11 +48,11 @@ def overrides(
             raise SettingsError("due has one model of its own, so there is none to choose")
         if flags.setdefault(f"models.{family_of(feed)}", name) != name:
             raise SettingsError(f"{feed} is given two models; products, buy-again and discover share one")
-    return settings.gather(config, flags | sections | ({"state": str(state)} if state else {}))
+    return configuration.gather(config, flags | sections | ({"state": str(state)} if state else {}))
 
 
-def state_folder(given: settings.Overrides) -> Path:
-    return Path(settings.build(given).state)
+def state_folder(given: configuration.Overrides) -> Path:
+    return Path(configuration.build(given).state)
 
 
 def open_to_read(config: Path | None, state: Path | None) -> "DurableEngine":

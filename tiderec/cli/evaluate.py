@@ -13,10 +13,11 @@ import typer
 from tiderec.cli import logs
 from tiderec.cli.common import AsJson, Config, Feed, Sets, console, overrides, plain
 from tiderec.errors import LogError, TiderecError
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.events import parse_event
 from tiderec.schema.feeds import DUE, TOGETHER
 from tiderec.schema.requests import PARAMETERS
+from tiderec.schema.settings import Settings
 from tiderec.wording import counted
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def evaluate(
         decimal=decimal,
     )
     given = overrides(config, sets=sets, input=flags) | ({} if seed is None else {"seed": seed})
-    chosen = settings.build(given)
+    chosen = configuration.build(given)
     request = parse_event({"type": "request", "user": "anyone", "feed": feed, "days": days}, 0)
     if (feed := request.feed) != DUE and days:
         raise TiderecError("--days is the horizon of --feed due")
@@ -138,7 +139,7 @@ def _note(line: str) -> None:
     print(plain(line), file=sys.stderr)
 
 
-def _read(paths: list[Path], chosen: settings.Settings, feed: str | None, protocol: str | None) -> "Log":
+def _read(paths: list[Path], chosen: Settings, feed: str | None, protocol: str | None) -> "Log":
     from tiderec.engine.arrivals import as_learned
     from tiderec.evaluation.log import check_size, gather
     from tiderec.stream.logs import Reader

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tiderec.cli.common import Config, State, open_to_read, plain
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.wording import counted
 
 _ONE_SHARE = (
@@ -33,7 +33,7 @@ def export(
     for text, amount in exported.notes.items():
         if amount:
             print(text.format(f"{amount:,}"))
-    if flags := settings.as_flags(durable.settings):
+    if flags := configuration.as_flags(durable.settings):
         print(
             plain(f"To learn it with the same settings: tiderec replay {shlex.quote(str(target))} --state NEW{flags}")
         )

@@ -11,7 +11,7 @@ from tiderec.cli import logs, remote
 from tiderec.cli.common import Config, Sets, complain, overrides, plain
 from tiderec.cli.replay import MOSTLY_REJECTED
 from tiderec.errors import SettingsError
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.wording import counted
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def feed(
         decimal=decimal,
     )
     kafka = remote.kafka_flags(brokers, no_create_topics)
-    chosen = settings.build(overrides(config, sets=sets, input=flags, kafka=kafka))
+    chosen = configuration.build(overrides(config, sets=sets, input=flags, kafka=kafka))
 
     from tiderec.stream.http import HttpClient
     from tiderec.stream.logs import Reader

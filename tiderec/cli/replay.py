@@ -14,7 +14,8 @@ import typer
 from tiderec.cli import logs
 from tiderec.cli.common import Config, Models, Sets, State, complain, console, overrides, plain
 from tiderec.errors import LogError
-from tiderec.schema import settings
+from tiderec.schema import configuration
+from tiderec.schema.settings import Input
 from tiderec.wording import counted
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def replay(
         decimal=decimal,
     )
     given = overrides(config, state, models, sets, input=flags)
-    chosen = settings.build(given)
+    chosen = configuration.build(given)
     for option, file in (("--out", out), ("--rejected", rejected)):
         if file and file.is_file() and any(path.exists() and file.samefile(path) for path in paths):
             raise LogError(f"{option} would overwrite the log {file}")
@@ -97,7 +98,7 @@ def _notes(engine: "Engine", left_out_before: dict[str, int], is_whole: bool) ->
     return lines
 
 
-def _read(paths: list[Path], options: settings.Input) -> "Reader":
+def _read(paths: list[Path], options: Input) -> "Reader":
     from tiderec.stream.logs import Reader
 
     with console(stderr=True).status("Reading"), ThreadPoolExecutor(1) as meanwhile:

@@ -10,7 +10,7 @@ import typer
 
 from tiderec.cli.common import AsJson, Config, State, console, open_to_read, overrides, plain
 from tiderec.cli.remote import Token, client
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.report import Arm, Group, Period, Report, parse_period
 
 _SLOT_HEADINGS = ["slot", "users", "shown", "clicks", "click rate", "purchases", "revenue"]
@@ -38,7 +38,7 @@ def report(
 def _ask(url: str, token: str | None, config: Path | None, period: Period) -> Report:
     from tiderec.stream.http import HttpClient
 
-    with client(settings.build(overrides(config)), None, url, token) as server:
+    with client(configuration.build(overrides(config)), None, url, token) as server:
         assert isinstance(server, HttpClient)
         return server.report(period)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tiderec.cli.common import Config, Models, Sets, State, overrides, state_folder
-from tiderec.schema import settings
+from tiderec.schema import configuration
 
 
 def serve(
@@ -26,6 +26,6 @@ def serve(
     given = overrides(config, state, models, sets, http={"host": host, "port": port})
     log_as_json()
     live = Live(state_folder(given), given)
-    server = Server(live, settings.build(given))
+    server = Server(live, configuration.build(given))
     print(f"The dashboard is at {server.url}", flush=True)
     server.run_beside(live.run, live.stop)

@@ -11,7 +11,7 @@ import typer
 from tiderec.cli import remote
 from tiderec.cli.common import Config, Feed, Sets, overrides, print_list
 from tiderec.errors import SettingsError
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.feeds import FEEDS
 
 
@@ -33,7 +33,7 @@ def subscribe(
     """Print lists as they are published, leaving out stale ones."""
     if feed is not None and feed not in FEEDS:
         raise SettingsError(f"there is no feed {feed!r}; choose from {', '.join(FEEDS)}")
-    chosen = settings.build(overrides(config, sets=sets, kafka=remote.kafka_flags(brokers, no_create_topics)))
+    chosen = configuration.build(overrides(config, sets=sets, kafka=remote.kafka_flags(brokers, no_create_topics)))
     with remote.client(chosen, brokers, url, token) as client, suppress(KeyboardInterrupt):
         for one in islice(client.lists(user, feed, **({"new": True} if new and not url else {})), count):
             if as_json or (as_json is None and not sys.stdout.isatty()):

@@ -9,7 +9,7 @@ import typer
 
 from tiderec.cli import remote
 from tiderec.cli.common import Config, Models, Sets, State, overrides
-from tiderec.schema import settings
+from tiderec.schema import configuration
 
 _OBJECTS_A_COLLECTION = 50_000  # with the usual 700, a tenth of the time goes on batches that are about to be freed
 
@@ -49,4 +49,4 @@ def worker(
         from tiderec.workers.cluster.backend import ClusterBackend
 
         backend = ClusterBackend(given)
-        Server(backend, settings.build(given)).run_beside(backend.run, backend.stop)
+        Server(backend, configuration.build(given)).run_beside(backend.run, backend.stop)

@@ -8,7 +8,7 @@ from tiderec.compiled.jit import unchecked
 from tiderec.compiled.observers import Hook, Loop, compile_loop
 from tiderec.models import class_at, model_class
 from tiderec.models.base import Arrays, Model
-from tiderec.schema import settings as configuration
+from tiderec.schema import configuration
 from tiderec.schema.arms import NO_MODEL
 from tiderec.schema.feeds import TABLE
 from tiderec.schema.settings import Settings

@@ -9,7 +9,8 @@ from tiderec.compiled.numerics import Array
 from tiderec.domains.export import Export, Note, Rows
 from tiderec.domains.feedback import FeedbackDomain, exported
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import RANGES, Event
+from tiderec.schema.events import Event
+from tiderec.schema.fields import RANGES
 from tiderec.schema.kinds import Kind
 from tiderec.state.feedback import LINKS, STEP, VALUES
 from tiderec.state.relations import BY_OTHER, set_times

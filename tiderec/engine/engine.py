@@ -22,7 +22,7 @@ from tiderec.engine.publishing import Steps, first_places
 from tiderec.engine.routed_views import RoutedViews
 from tiderec.engine.walk import Walk
 from tiderec.people.people import People
-from tiderec.schema import settings as configuration
+from tiderec.schema import configuration
 from tiderec.schema.batch import Batch
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Recommendations

@@ -24,7 +24,7 @@ from tiderec.experiments.record import MONEY_UNITS
 from tiderec.experiments.report import make_report
 from tiderec.experiments.totals import Totals
 from tiderec.lists import Reader
-from tiderec.schema import settings as configuration
+from tiderec.schema import configuration
 from tiderec.schema.events import format_time
 from tiderec.schema.feeds import family_of
 from tiderec.schema.lists import Item

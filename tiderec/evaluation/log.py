@@ -10,8 +10,8 @@ from tiderec.compiled.numerics import Array
 from tiderec.domains import DOMAINS
 from tiderec.errors import LogError
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import parse_time
 from tiderec.schema.feeds import family_of
+from tiderec.schema.fields import parse_time
 from tiderec.schema.kinds import Kind
 from tiderec.state.keys import keys_of
 

@@ -13,8 +13,9 @@ from tiderec.evaluation.log import VALUED, Log, first_of_each, numbered, place_i
 from tiderec.evaluation.repurchases import dates, repurchases
 from tiderec.models.base import DEFAULT_DAYS
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import MAX_LIST, Event
+from tiderec.schema.events import Event
 from tiderec.schema.feeds import DUE, TOGETHER
+from tiderec.schema.fields import MAX_LIST
 from tiderec.wording import counted
 
 MIN_QUESTIONS = 20

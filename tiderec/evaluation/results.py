@@ -11,9 +11,9 @@ from tiderec.compiled.numerics import Array
 from tiderec.evaluation.metrics import LOSSES, Band, Marks, Sums, calibration, interval, resampled
 from tiderec.evaluation.protocols import Split
 from tiderec.evaluation.specs import GroupFacts, ModelSpec
+from tiderec.schema.configuration import Overrides
 from tiderec.schema.events import format_time
 from tiderec.schema.feeds import DUE, TOGETHER
-from tiderec.schema.settings import Overrides
 
 _ACTIVITY_FROM = (0, 1, 5, 20, 80, 320)  # acts learned before the question
 _MOST_PERIODS = 10

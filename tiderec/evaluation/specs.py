@@ -17,7 +17,7 @@ from tiderec.errors import SettingsError
 from tiderec.evaluation.baselines import ALWAYS, BASELINES, BY_PROTOCOL, SHOWN
 from tiderec.evaluation.protocols import Split
 from tiderec.models import MODELS, check_models
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.arms import NO_EXPERIMENT
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event
@@ -80,7 +80,9 @@ class ModelSpec:
         """A setting of the feed's own section goes by its last name, or by any one word that singles it out."""
         short = short.replace("-", "_")
         section = f"{_SECTIONS.get(self.family, self.family)}."
-        known = list(BASELINES[self.family][self.model].__kwdefaults__ or ()) if self.is_baseline else settings.names()
+        known = (
+            list(BASELINES[self.family][self.model].__kwdefaults__ or ()) if self.is_baseline else configuration.names()
+        )
         near = [name for name in known if name.startswith(section) and short in name.removeprefix(section).split("_")]
         for name in (short, section + short, *(near if len(near) == 1 else ())):
             if name in known and not name.startswith("models."):
@@ -88,7 +90,7 @@ class ModelSpec:
         hints = near or get_close_matches(section + short, known, 1, 0.8) or (known if self.is_baseline else [])
         raise SettingsError(f"{self.model} has no setting {short!r}" + (f"; try {' or '.join(hints)}" if hints else ""))
 
-    def overrides(self, given: settings.Overrides) -> settings.Overrides:
+    def overrides(self, given: configuration.Overrides) -> configuration.Overrides:
         """Raises `SettingsError` for a bad value, so it serves as a check before any work is done."""
         if self.is_baseline:
             return {name: _weight(name, value) for name, value in self.own.items()}
@@ -96,10 +98,10 @@ class ModelSpec:
             {"models.products": "top-pop"} if self.model in (DUE, TOGETHER) else {f"models.{self.family}": self.model}
         )
         chosen = given | {**NO_EXPERIMENT, "models.follows": "top-pop"} | model | self.own
-        check_models(settings.build(chosen))
+        check_models(configuration.build(chosen))
         return chosen
 
-    def answer(self, trial: Split, given: settings.Overrides) -> tuple[Array, list[GroupFacts]]:
+    def answer(self, trial: Split, given: configuration.Overrides) -> tuple[Array, list[GroupFacts]]:
         """The answers, as `metrics` describes them, and the model's groups as they stand at the end."""
         if self.is_baseline:
             return BASELINES[self.family][self.model](trial, **self.overrides(given)), []
@@ -118,16 +120,20 @@ class ModelSpec:
 def line_up(
     family: str,
     texts: list[str],
-    given: settings.Overrides,
+    given: configuration.Overrides,
     against: str | None = None,
     protocol: str | None = None,
     has_shown: bool = False,
 ) -> list[ModelSpec]:
     """The rows asked for and the bar to beat. With none, the configured model, a few others and every baseline."""
     if protocol == TOGETHER and family == "products":
-        texts = texts or [TOGETHER, settings.build(given).models.products]
+        texts = texts or [TOGETHER, configuration.build(given).models.products]
     if not texts:
-        texts = [getattr(settings.build(given).models, family, DUE), *_BESIDE_THE_DEFAULT[family], *BASELINES[family]]
+        texts = [
+            getattr(configuration.build(given).models, family, DUE),
+            *_BESIDE_THE_DEFAULT[family],
+            *BASELINES[family],
+        ]
         texts = [text for text in texts if text not in (*chain(*BY_PROTOCOL.values()), SHOWN)]
     always = () if protocol == TOGETHER and family == "products" else ALWAYS[family]
     always = (*always, *(BY_PROTOCOL.get(protocol or "", ()) if family == "products" else ()))

@@ -12,7 +12,7 @@ from tiderec.evaluation.metrics import Marks
 from tiderec.evaluation.protocols import Split, make_trial
 from tiderec.evaluation.results import Sweep, headline_of, merit
 from tiderec.evaluation.specs import ModelSpec
-from tiderec.schema import settings
+from tiderec.schema import configuration
 
 MAX_COMBINATIONS = 256
 USUAL_VALUES = {
@@ -23,7 +23,7 @@ USUAL_VALUES = {
 }
 
 
-def variants(spec: ModelSpec, texts: Sequence[str], given: settings.Overrides) -> list[ModelSpec]:
+def variants(spec: ModelSpec, texts: Sequence[str], given: configuration.Overrides) -> list[ModelSpec]:
     """Every combination of the values. Each text is SETTING=VALUE,VALUE,... or the name of a usual setting alone."""
     if spec.is_baseline:
         raise SettingsError(f"--sweep tunes the first --model, and {spec.model} is a baseline; name a model first")
@@ -43,7 +43,7 @@ def variants(spec: ModelSpec, texts: Sequence[str], given: settings.Overrides) -
 
 
 def sweep(
-    trial: Split, specs: Sequence[ModelSpec], given: settings.Overrides, on_start: Callable[[str], object] = id
+    trial: Split, specs: Sequence[ModelSpec], given: configuration.Overrides, on_start: Callable[[str], object] = id
 ) -> tuple[ModelSpec, Sweep]:
     """The best of the contenders, judged without any event of the test."""
     validation = make_trial(trial.training, trial.plan, "validation")
@@ -58,9 +58,9 @@ def sweep(
     return best, Sweep(len(validation.scored), tried, best.name, note + _as_toml(chosen))
 
 
-def _as_toml(chosen: settings.Overrides) -> str:
+def _as_toml(chosen: configuration.Overrides) -> str:
     """Returns a config file of the chosen settings that bear on what is learned."""
-    built = settings.build(chosen)
-    values = settings.learned_under(built) | {f"refit.{n}": v for n, v in msgspec.to_builtins(built.refit).items()}
+    built = configuration.build(chosen)
+    values = configuration.learned_under(built) | {f"refit.{n}": v for n, v in msgspec.to_builtins(built.refit).items()}
     names = sorted(name for name in values if name in chosen and values[name] is not None)
     return "".join(f"{name} = {json.dumps(values[name], ensure_ascii=False)}\n" for name in names)

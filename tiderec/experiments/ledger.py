@@ -20,9 +20,10 @@ from tiderec.experiments.totals import Totals
 from tiderec.experiments.trial import Trial, Trials
 from tiderec.schema.arms import arm_of
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import END_MS
+from tiderec.schema.configuration import arms
 from tiderec.schema.report import ALL_TIME, Period
-from tiderec.schema.settings import Settings, arms
+from tiderec.schema.settings import Settings
+from tiderec.schema.times import END_MS
 from tiderec.state.checksums import add_crc, verify_crc
 from tiderec.state.keys import as_spans, key_of, keys_of
 from tiderec.state.responses.fatigue import FREE_SHOWINGS, faded

@@ -5,8 +5,10 @@ import logging
 import msgspec
 
 from tiderec.schema.arms import shares
-from tiderec.schema.events import END_MS, parse_time
-from tiderec.schema.settings import Settings, arms
+from tiderec.schema.configuration import arms
+from tiderec.schema.fields import parse_time
+from tiderec.schema.settings import Settings
+from tiderec.schema.times import END_MS
 
 MAX_FINISHED = 20  # trials whose reports are kept, besides the latest
 

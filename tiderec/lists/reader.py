@@ -20,10 +20,11 @@ from tiderec.lists.variants import Groups, Variants
 from tiderec.lists.words import Words
 from tiderec.models.purchases.ranker.model import Ranker
 from tiderec.schema.arms import NO_MODEL, arm_rules, under_rules
+from tiderec.schema.configuration import arms
 from tiderec.schema.events import Request
 from tiderec.schema.feeds import DUE, TABLE
 from tiderec.schema.kinds import Kind
-from tiderec.schema.settings import Settings, arms
+from tiderec.schema.settings import Settings
 
 Aside = Callable[[Callable[[], None]], None]
 """Runs a kernel. Meanwhile a driver may let other threads ask questions, but must let none apply events."""

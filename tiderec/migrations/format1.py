@@ -10,7 +10,7 @@ import numpy as np
 from tiderec.domains import Domain
 from tiderec.domains.follows import Follows
 from tiderec.domains.purchases import Purchases
-from tiderec.schema import settings as configuration
+from tiderec.schema import configuration
 from tiderec.schema.kinds import Kind
 from tiderec.state.clock import WITNESSES
 from tiderec.state.columns import Column, ColumnStore

@@ -5,7 +5,8 @@ from typing import Any
 
 from tiderec.errors import SettingsError
 from tiderec.schema.arms import NO_MODEL
-from tiderec.schema.settings import Settings, arms
+from tiderec.schema.configuration import arms
+from tiderec.schema.settings import Settings
 
 MODELS: dict[str, dict[str, str]] = {
     "products": {

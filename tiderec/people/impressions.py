@@ -24,8 +24,9 @@ from tiderec.experiments.tally import tally
 from tiderec.people.purchases import places_by_user
 from tiderec.people.store import Facts, ShopStore, count_equal, fact_hashes
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import END_MS, Event, format_time
+from tiderec.schema.events import Event, format_time
 from tiderec.schema.kinds import Kind
+from tiderec.schema.times import END_MS
 from tiderec.state.keys import keys_of
 
 

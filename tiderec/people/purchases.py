@@ -12,7 +12,8 @@ from tiderec.domains.export import Export, Note, Rows, ids
 from tiderec.domains.shop_export import everyones_lines, facts_of_lines
 from tiderec.people.store import Facts, ShopStore
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import RANGES, format_time
+from tiderec.schema.events import format_time
+from tiderec.schema.fields import RANGES
 from tiderec.schema.kinds import Kind
 from tiderec.state.keys import keys_of
 from tiderec.state.manifest import recast

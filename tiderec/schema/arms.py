@@ -8,8 +8,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from tiderec.errors import EventError
-from tiderec.schema.events import Request, parse_event, parse_time
+from tiderec.schema.events import Request, parse_event
 from tiderec.schema.feeds import FEEDS, family_of
+from tiderec.schema.fields import parse_time
 
 Tables = Mapping[str, Mapping[str, Any]]
 

@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from tiderec.errors import EventError
-from tiderec.schema.events import Request, shown
+from tiderec.schema.events import Request
 from tiderec.schema.feeds import DUE
+from tiderec.schema.fields import shown
 
 USUAL_ROWS = 100_000
 MAX_ROWS = 1_000_000

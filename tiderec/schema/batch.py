@@ -11,8 +11,9 @@ import msgspec
 import numpy as np
 
 from tiderec.errors import EventError
-from tiderec.schema.events import END_MS, SCHEMA, Event
+from tiderec.schema.events import SCHEMA, Event
 from tiderec.schema.kinds import KINDS, Kind, Role
+from tiderec.schema.times import END_MS
 
 TEXT_FIELDS = ("id", "user", "object", "label", "detail")
 

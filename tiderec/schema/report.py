@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from tiderec.errors import EventError
-from tiderec.schema.events import parse_time
+from tiderec.schema.fields import parse_time
 
 REPORTED_ITEMS = 10
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tiderec.errors import EventError
-from tiderec.schema.events import MAX_K, MAX_TEXT, Request, checks_for, parse_time, shown
+from tiderec.schema.events import Request, checks_for
 from tiderec.schema.feeds import ASKABLE
+from tiderec.schema.fields import MAX_K, MAX_TEXT, parse_time, shown
 from tiderec.schema.kinds import Kind
 
 MAX_RAILS = 32

@@ -7,7 +7,7 @@ import numpy as np
 
 from tiderec.compiled.numerics import Array
 from tiderec.schema.batch import Batch, currency_code
-from tiderec.schema.events import RANGES
+from tiderec.schema.fields import RANGES
 from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Currency
 from tiderec.state.columns import ColumnStore

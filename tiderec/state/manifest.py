@@ -60,7 +60,7 @@ class StoredModel(msgspec.Struct):
 
 
 class Manifest(msgspec.Struct):
-    settings: dict[str, Any]  # see `settings.learned_under`
+    settings: dict[str, Any]  # see `configuration.learned_under`
     first_settings: dict[str, Any]  # that the state began with, by which `migrations` reads its oldest records
     format: int = FORMAT
     columns: dict[str, Layout] = {}

@@ -12,7 +12,8 @@ import numpy as np
 
 from tiderec.compiled.numerics import Array
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import RANGES, Event, Line
+from tiderec.schema.events import Event, Line
+from tiderec.schema.fields import RANGES
 from tiderec.state.columns import Column, ColumnStore
 from tiderec.state.keys import KeyIndex, as_spans, keys_of
 from tiderec.state.store import MemoryStore

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tiderec.errors import LogError
-from tiderec.schema.events import MAX_TEXT, Event
+from tiderec.schema.events import Event
+from tiderec.schema.fields import MAX_TEXT
 
 
 class WholeCatalogue:

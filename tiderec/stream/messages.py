@@ -9,17 +9,8 @@ from itertools import chain
 from typing import Any
 
 from tiderec.errors import EventError
-from tiderec.schema.events import (
-    DAY_MS,
-    FIELDS,
-    Event,
-    format_time,
-    line_of,
-    parse_event,
-    parse_number,
-    parse_time,
-    shown,
-)
+from tiderec.schema.events import DAY_MS, FIELDS, Event, format_time, line_of, parse_event
+from tiderec.schema.fields import parse_number, parse_time, shown
 from tiderec.schema.kinds import KINDS, Role
 from tiderec.schema.settings import InputTopic
 from tiderec.stream import names

@@ -8,7 +8,8 @@ from itertools import product
 from typing import Any
 
 from tiderec.errors import SettingsError
-from tiderec.schema.events import ATTRIBUTES, FIELDS, SCHEMA, shown
+from tiderec.schema.events import FIELDS, SCHEMA
+from tiderec.schema.fields import ATTRIBUTES, shown
 from tiderec.schema.kinds import KINDS, Role
 from tiderec.stream.layouts import Layout, plain
 

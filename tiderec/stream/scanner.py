@@ -14,7 +14,8 @@ import numpy as np
 
 from tiderec.errors import EventError
 from tiderec.schema.batch import DETAILED, Batch
-from tiderec.schema.events import FIELDS, MAX_EVENT_BYTES, MAX_TEXT, RANGES, parse_time
+from tiderec.schema.events import FIELDS, MAX_EVENT_BYTES
+from tiderec.schema.fields import MAX_TEXT, RANGES, parse_time
 from tiderec.schema.kinds import KINDS, Kind, Role
 from tiderec.schema.times import USUAL_MS
 from tiderec.stream.messages import MAX_AHEAD_MS

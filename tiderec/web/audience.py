@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from tiderec.errors import EventError
 from tiderec.schema.audience import WISHES, csv_lines, parse_audience
-from tiderec.schema.events import shown
+from tiderec.schema.fields import shown
 from tiderec.web.queries import read_address, read_query, request_of
 from tiderec.web.replies import Json
 from tiderec.workers.backend import Backend

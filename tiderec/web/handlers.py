@@ -11,8 +11,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from tiderec.errors import EventError
-from tiderec.schema.events import Event, shown
+from tiderec.schema.events import Event
 from tiderec.schema.feeds import SIMILAR
+from tiderec.schema.fields import shown
 from tiderec.schema.report import parse_period
 from tiderec.schema.requests import parse_page, parse_request
 from tiderec.schema.settings import Http

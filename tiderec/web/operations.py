@@ -3,8 +3,8 @@
 from typing import Any
 
 from tiderec.schema.audience import MAX_ROWS, USUAL_ROWS, WISHES
-from tiderec.schema.events import MAX_LIST, MAX_NAMES, MAX_TEXT, MAX_VECTOR, RANGES, WHOLE
 from tiderec.schema.feeds import ASKABLE
+from tiderec.schema.fields import MAX_LIST, MAX_NAMES, MAX_TEXT, MAX_VECTOR, RANGES, WHOLE
 from tiderec.schema.requests import MAX_RAILS, PARAMETERS
 from tiderec.stream.http import MAX_BATCH_EVENTS, MAX_BODY_BYTES
 

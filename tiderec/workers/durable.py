@@ -21,7 +21,7 @@ from tiderec.errors import StateError
 from tiderec.lists import Threads
 from tiderec.migrations import stored_settings
 from tiderec.models import check_models
-from tiderec.schema import settings as configuration
+from tiderec.schema import configuration
 from tiderec.schema.arms import NO_EXPERIMENT
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event

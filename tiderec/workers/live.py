@@ -25,7 +25,7 @@ from msgspec.structs import replace
 from tiderec.compiled.toolchain import is_compiling
 from tiderec.engine import ERASED, Engine
 from tiderec.engine.audience import AudienceScan
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.batch import IS_COMMAND, Batch
 from tiderec.schema.events import Event
@@ -78,7 +78,7 @@ class Live(Backend):
     def __init__(self, folder: Path, overrides: Mapping[str, Any]) -> None:
         self._folder = folder
         self._overrides = overrides
-        chosen = settings.build(overrides)
+        chosen = configuration.build(overrides)
         self._debounce_seconds = chosen.publish.debounce_seconds
         self.monitor = Monitor()
         self.broadcast = Broadcast(chosen.http.backlog_mb, is_open=False)

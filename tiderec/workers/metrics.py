@@ -14,7 +14,8 @@ from tiderec.domains.base import FALLBACK
 from tiderec.engine import ERASED, MERGED
 from tiderec.errors import Reason
 from tiderec.schema.batch import Batch
-from tiderec.schema.events import format_time, parse_time
+from tiderec.schema.events import format_time
+from tiderec.schema.fields import parse_time
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Recommendations
 from tiderec.stream.codec import Reject

@@ -2,9 +2,10 @@
 
 from tiderec.engine import Engine
 from tiderec.schema.batch import Batch
+from tiderec.schema.configuration import arms
 from tiderec.schema.events import DAY_MS, Event
 from tiderec.schema.feeds import ASKABLE, family_of
-from tiderec.schema.settings import Settings, arms
+from tiderec.schema.settings import Settings
 from tiderec.state.store import MemoryStore
 
 _EVENTS = {"products": "purchase", "follows": "follow", "ratings": "rating", "sites": "visit"}

@@ -11,9 +11,10 @@ import msgspec
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from tiderec.errors import ClusterError
-from tiderec.schema import settings
+from tiderec.schema import configuration
 from tiderec.schema.events import Event
 from tiderec.schema.lists import Recommendations
+from tiderec.schema.settings import Kafka
 from tiderec.stream.codec import encode
 from tiderec.stream.kafka import security
 from tiderec.stream.kafka.admin import create_topic, explained
@@ -40,9 +41,9 @@ class KafkaClient:
         print(next(client.lists(user="u7")))
     """
 
-    def __init__(self, kafka: settings.Kafka | str, **options: Any) -> None:
+    def __init__(self, kafka: Kafka | str, **options: Any) -> None:
         if isinstance(kafka, str):
-            kafka = settings.build(settings.gather(flags={"kafka": {"brokers": kafka, **options}})).kafka
+            kafka = configuration.build(configuration.gather(flags={"kafka": {"brokers": kafka, **options}})).kafka
         self._kafka = kafka
         self._topics = Topics.of(kafka)
         self._options = security.for_kafka_python(kafka) | {"allow_auto_create_topics": not kafka.create_topics}

@@ -15,8 +15,10 @@ import pyarrow as pa
 
 from tiderec.errors import EventError
 from tiderec.schema.batch import COLUMNS, DETAILED, ROW, TEXT_FIELDS, Batch
-from tiderec.schema.events import END_MS, MAX_TEXT, MAX_VECTOR, RANGES, SCHEMA, Event, parse_event, shown
+from tiderec.schema.events import SCHEMA, Event, parse_event
+from tiderec.schema.fields import MAX_TEXT, MAX_VECTOR, RANGES, shown
 from tiderec.schema.kinds import KINDS, Kind
+from tiderec.schema.times import END_MS
 from tiderec.stream.logs.table import UNDECODED, Column, literal, matches
 from tiderec.stream.logs.values import ERRORS, collection
 from tiderec.stream.messages import refuse_future

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tiderec.errors import LogError
-from tiderec.schema.events import MAX_EVENT_BYTES, NUMBER
+from tiderec.schema.events import MAX_EVENT_BYTES
+from tiderec.schema.fields import NUMBER
 from tiderec.schema.settings import Input
 from tiderec.stream.layouts import recognise
 from tiderec.stream.logs.headers import known_headers

@@ -6,7 +6,8 @@ from itertools import combinations
 from duckdb import DuckDBPyConnection as Connection
 
 from tiderec.errors import LogError
-from tiderec.schema.events import DAY_MS, shown
+from tiderec.schema.events import DAY_MS
+from tiderec.schema.fields import shown
 from tiderec.stream.layouts import plain
 from tiderec.stream.logs import times, values
 from tiderec.stream.logs.nested import opened

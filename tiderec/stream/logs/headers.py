@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from duckdb import DuckDBPyConnection as Connection
 
 from tiderec.errors import LogError
-from tiderec.schema.events import SCHEMA, shown
+from tiderec.schema.events import SCHEMA
+from tiderec.schema.fields import shown
 from tiderec.schema.kinds import KINDS, Role
 from tiderec.schema.settings import Input
 from tiderec.stream.layouts import NO_LAYOUT, Layout, plain

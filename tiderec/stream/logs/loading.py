@@ -7,9 +7,10 @@ import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
 from tiderec.errors import LogError
-from tiderec.schema.events import END_MS, RANGES
+from tiderec.schema.fields import RANGES
 from tiderec.schema.kinds import KINDS, Kind
 from tiderec.schema.settings import Input
+from tiderec.schema.times import END_MS
 from tiderec.stream.layouts import Layout, plain, recognise
 from tiderec.stream.logs import times, types, values
 from tiderec.stream.logs.checks import NUMBERS, TEXTS, UNKNOWN, Typed, checked_sql

@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 
 from tiderec.schema.batch import IS_DETAILED, TEXT_FIELDS
-from tiderec.schema.events import END_MS
 from tiderec.schema.settings import Input
+from tiderec.schema.times import END_MS
 from tiderec.state.keys import keys_of
 from tiderec.stream.logs.checks import UNTIMED
 from tiderec.stream.logs.reader import Chunk, Log, Reader, read_ahead

@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from tiderec.errors import LogError
 from tiderec.schema.batch import IS_ACTION, Batch
-from tiderec.schema.events import END_MS, Event
+from tiderec.schema.events import Event
 from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Input
+from tiderec.schema.times import END_MS
 from tiderec.stream.catalogues import WholeCatalogue
 from tiderec.stream.logs.checks import UNTIMED, BadRow, numbers, to_batch
 from tiderec.stream.logs.headers import MissingColumnError, known_headers

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection as Connection
 
-from tiderec.schema.events import MAX_EVENT_BYTES, MAX_TEXT
+from tiderec.schema.events import MAX_EVENT_BYTES
+from tiderec.schema.fields import MAX_TEXT
 from tiderec.stream.names import Path
 
 MAX_COLUMNS = 2000

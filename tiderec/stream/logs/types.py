@@ -5,7 +5,7 @@ import re
 from duckdb import DuckDBPyConnection as Connection
 
 from tiderec.errors import LogError
-from tiderec.schema.events import shown
+from tiderec.schema.fields import shown
 from tiderec.schema.kinds import KINDS
 from tiderec.schema.settings import Input
 from tiderec.stream.layouts import Layout, plain

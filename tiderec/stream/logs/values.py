@@ -6,7 +6,8 @@ from typing import get_args, get_origin, get_type_hints
 from duckdb import DuckDBPyConnection as Connection
 
 from tiderec.errors import LogError
-from tiderec.schema.events import NUMBER, Event
+from tiderec.schema.events import Event
+from tiderec.schema.fields import NUMBER
 from tiderec.schema.kinds import Kind
 from tiderec.schema.settings import Input
 from tiderec.stream.logs.table import CELL, JSON, Column, example, literal, matches, tally

@@ -5,7 +5,8 @@ from typing import Any
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
-from tiderec.schema.events import Event, Request, parse_event, shown
+from tiderec.schema.events import Event, Request, parse_event
+from tiderec.schema.fields import shown
 from tiderec.workers.backend import PRESENT
 
 FEEDS = (

@@ -16,7 +16,8 @@ from starlette.requests import HTTPConnection
 
 from tiderec.engine.questions import Standing
 from tiderec.errors import EventError
-from tiderec.schema.events import Event, Request, shown
+from tiderec.schema.events import Event, Request
+from tiderec.schema.fields import shown
 from tiderec.schema.lists import Recommendations
 from tiderec.schema.requests import Page
 from tiderec.schema.settings import Storefront

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from tiderec.engine import Engine
-from tiderec.schema import settings as configuration
+from tiderec.schema import configuration
 from tiderec.schema.audience import Audience, AudienceRequest
 from tiderec.schema.batch import IS_ACTION, Batch
 from tiderec.schema.events import Event

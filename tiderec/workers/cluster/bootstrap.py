@@ -8,8 +8,8 @@ from typing import Any
 from tiderec.engine import Engine
 from tiderec.errors import ClusterError, SettingsError
 from tiderec.experiments.ledger import TOTALS_KEY
-from tiderec.schema import settings as configuration
-from tiderec.schema.events import parse_time
+from tiderec.schema import configuration
+from tiderec.schema.fields import parse_time
 from tiderec.state.store import BY_USER, FORMAT, LOCAL, SHARED
 from tiderec.stream.kafka.topics import one_partition
 from tiderec.workers.cluster import changelog

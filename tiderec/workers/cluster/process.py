@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from tiderec.migrations import stored_settings
 from tiderec.models import check_models
-from tiderec.schema import settings as configuration
-from tiderec.schema.events import parse_time
+from tiderec.schema import configuration
+from tiderec.schema.fields import parse_time
 from tiderec.state.rocks import Store
 from tiderec.stream.kafka import admin, registry, security
 from tiderec.stream.kafka.confluent import ConfluentLog

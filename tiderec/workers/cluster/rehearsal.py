@@ -4,8 +4,9 @@ from typing import cast
 
 from tiderec.engine import Engine
 from tiderec.schema.batch import Batch
+from tiderec.schema.configuration import build
 from tiderec.schema.events import DAY_MS, Event
-from tiderec.schema.settings import Settings, build
+from tiderec.schema.settings import Settings
 from tiderec.state.store import MemoryStore
 from tiderec.stream.codec import encode
 from tiderec.stream.kafka.transport import Log, Record

@@ -6,7 +6,7 @@ from contextlib import closing
 from itertools import count
 from typing import Any
 
-from tiderec.schema import settings as configuration
+from tiderec.schema import configuration
 from tiderec.stream.kafka.transport import Group, Place
 from tiderec.workers.cluster import bootstrap
 from tiderec.workers.cluster.changelog import drop_others
