@@ -4,12 +4,11 @@ import numpy as np
 import polars as pl
 
 from tiderec.schema.settings import Input
-from tiderec.state import rocks, shopper_cache
+from tiderec.state import fetching, rocks, shopper_cache
 from tiderec.state.columns import ColumnStore
 from tiderec.state.ragged import SPAN, Ragged
 from tiderec.state.store import USER, MemoryStore, merged
 from tiderec.stream.logs import Reader, reader
-from tiderec.workers import fetching
 from tiderec.workers.durable import DurableEngine
 from tiderec.workers.replay import Replay
 

@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from functools import cache
 from itertools import repeat
 from typing import Any, ClassVar, Self
@@ -201,9 +202,8 @@ class Domain(ABC):
         """The users' own records that have changed, if the domain keeps any."""
         return iter(())
 
-    def records_needed(self, batch: Batch) -> list[bytes]:
-        """The keys of the records that these events would have the domain read from the store."""
-        return []
+    def fetch_ahead(self, batch: Batch, executor: Executor) -> None:  # noqa: B027
+        """Has the records read that these events will need, if the domain keeps any."""
 
     def committed(self) -> None:  # noqa: B027
         """Tells the domain that its changes are in the store, so that it may drop caches."""

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
 from functools import partial
 from math import isnan
 
@@ -246,8 +247,8 @@ class Purchases(ShopLists):
     def changed_records(self) -> SortedChanges:
         return self.cache.changes()
 
-    def records_needed(self, batch: Batch) -> list[bytes]:
-        return self.cache.missing(batch.text, batch.rows["user"][batch.rows["kind"] == Kind.PURCHASE.value])
+    def fetch_ahead(self, batch: Batch, executor: Executor) -> None:
+        self.cache.fetch_ahead(batch.text, batch.rows["user"][batch.rows["kind"] == Kind.PURCHASE.value], executor)
 
     def is_full(self) -> bool:
         return self.cache.is_full(self.settings.cache_mb * 2**20)

@@ -282,9 +282,10 @@ class Engine(RoutedViews):
         changes |= self._publisher.timers.changes() if "_publisher" in vars(self) else {}
         return merged(changes | extra, pages, *(domain.changed_records() for domain in self._domains.values()))
 
-    def records_needed(self, batch: Batch) -> list[bytes]:
-        """The keys that applying these events would read from the source, for a driver that fetches ahead."""
-        return [key for domain in self._domains.values() for key in domain.records_needed(batch)]
+    def fetch_ahead(self, batch: Batch, executor: Executor) -> None:
+        """Has the records for the batch after the next read meanwhile. Call it before each batch is applied."""
+        for domain in self._domains.values():
+            domain.fetch_ahead(batch, executor)
 
     def committed(self) -> None:
         self._source.changes = {}

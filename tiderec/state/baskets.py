@@ -40,7 +40,9 @@ from tiderec.state.shop import MAX_BASKET_LINES, MAX_OPEN_BASKETS, IngestArrays,
 from tiderec.state.shoppers import (
     fill_line,
     insert_line,
+    list_row,
     open_basket,
+    purchases_of,
     recent_lines,
     sum_up_oldest,
     summed_at_once,
@@ -50,7 +52,8 @@ from tiderec.state.variants import as_products_price, regroup, take_by_product
 from tiderec.state.vocabulary import reveal
 
 IS_BROWSING = np.array([kind.name in ("VIEW", "CLICK", "CART", "UNCART") for kind in Kind])
-_STEPS_AHEAD = 6  # whose rows are fetched meanwhile
+_STEPS_AHEAD = 8  # whose rows are fetched meanwhile. Halfway there, so is what those rows lead to
+_LINES_AHEAD = 16
 
 STEP = np.dtype(
     [
@@ -110,6 +113,7 @@ def next_closing(shop: ShopArrays, cursor: EventCursor) -> bool:
             state.closing = 1
             return True
         _fetch(shop, cursor.ingest, cursor.steps[min(cursor.taken[0] + _STEPS_AHEAD, len(cursor.steps) - 1)])
+        _fetch_past(shop, cursor.steps[min(cursor.taken[0] + _STEPS_AHEAD // 2, len(cursor.steps) - 1)])
         _take(shop, cursor.ingest, cursor.stated, step)
         cursor.taken[0] += 1
     state.closing = state.begun and cursor.clock > state.clock
@@ -131,11 +135,28 @@ def _fetch(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
     prefetch(counts.earlier, step.item)
     prefetch(history.item_written, step.item)
     prefetch(history.table, step.user & (len(history.table) - 1))
+    prefetch(history.item_latest, step.item)
+    prefetch(ingest.paces.cells, step.user & (len(ingest.paces.cells) - 1))
     prefetch(shop.shoppers.heads, step.slot)
+    prefetch(shop.shoppers.numbers, step.slot)
+    prefetch(shop.shoppers.keys, step.slot)
+    prefetch(shop.shoppers.lines.spans, list_row(step.slot, 0))
     prefetch(ingest.facts.stamps, step.item)
     prefetch(ingest.facts.category, step.item)
     prefetch(ingest.facts.title, step.item)
     prefetch(ingest.facts.price, step.item)
+
+
+@inline
+def _fetch_past(shop: ShopArrays, step: Record) -> None:
+    """Prefetches the latest entry and the latest lines of a step's user."""
+    history = shop.view_history if IS_BROWSING[step.kind] else shop.history
+    place = max(history.table[step.user & (len(history.table) - 1)], 0)
+    prefetch(history.entries, place)
+    prefetch(history.nodes, place)
+    lines = purchases_of(shop.shoppers, step.slot)
+    for at in range(len(lines), max(len(lines) - _LINES_AHEAD, -1), -2):
+        prefetch(lines, at)
 
 
 @inline

@@ -9,9 +9,11 @@ import numpy as np
 
 from tiderec.compiled.jit import brief_kernel, inline, kernel
 from tiderec.compiled.numerics import Array, fill, i64, u64
+from tiderec.compiled.simd import prefetch
 from tiderec.state.columns import ColumnStore
 
 _STAND_IN_BYTES = 17
+_AHEAD = 8  # keys, whose places are fetched meanwhile
 
 
 @inline
@@ -115,9 +117,17 @@ def _key_and_row(table: Array, keys: Array, name: bytes) -> tuple[int, int]:
     return key, row_of(table, keys, key)
 
 
+@inline
+def _fetch_ahead(table: Array, keys: Array, wanted: Array, at: int) -> None:
+    last = len(wanted) - 1
+    prefetch(table, wanted[min(at + 2 * _AHEAD, last)] & (len(table) - 1))
+    prefetch(keys, table[wanted[min(at + _AHEAD, last)] & (len(table) - 1)])
+
+
 @kernel
 def _find(table: Array, keys: Array, wanted: Array, rows: Array) -> None:
     for at in range(len(wanted)):
+        _fetch_ahead(table, keys, wanted, at)
         rows[at] = row_of(table, keys, wanted[at])
 
 
@@ -125,6 +135,7 @@ def _find(table: Array, keys: Array, wanted: Array, rows: Array) -> None:
 def _add(table: Array, keys: Array, wanted: Array, rows: Array) -> int:
     """Returns how many of the keys it dealt with before room ran out."""
     for at in range(len(wanted)):
+        _fetch_ahead(table, keys, wanted, at)
         place = _probe(table, keys, wanted[at])
         if wanted[at] and not table[place]:
             if keys[0] + 1 >= min(len(keys), len(table) // 2):

@@ -25,6 +25,13 @@ _ATTEMPTS = 20  # at reading a folder whose writer keeps moving its files
 _DAMAGED = "it is damaged ({}). Restore a backup, or replay the logs into a new folder"
 
 
+def _in_bulk() -> rocksdict.ReadOptions:
+    """Options for reading what the caller keeps, which RocksDB therefore need not cache."""
+    options = rocksdict.ReadOptions()
+    options.fill_cache(False)  # type: ignore[call-arg]
+    return options
+
+
 class Store:
     """A RocksDB folder. One process may write; any number may read the last commit meanwhile."""
 
@@ -192,11 +199,11 @@ class Store:
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
         with self._explained("read"):
-            return self._db.get(list(keys))  # type: ignore[return-value]
+            return self._db.get(list(keys), None, _in_bulk())  # type: ignore[return-value]
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         with self._explained("read"):
-            cursor = self._db.iter()
+            cursor = self._db.iter(_in_bulk())
             cursor.seek(prefix)
             while cursor.valid() and (key := cursor.key()).startswith(prefix):
                 yield key, cursor.value()

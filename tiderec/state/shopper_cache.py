@@ -1,6 +1,7 @@
 """Brings shoppers' records from the store into slots while they are in use, and back."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future
 from itertools import chain, compress, pairwise
 
 import numpy as np
@@ -12,6 +13,7 @@ from tiderec.errors import StateError
 from tiderec.state.checksums import add_crcs, verify_crc
 from tiderec.state.columns import ColumnStore, view
 from tiderec.state.facts import Facts
+from tiderec.state.fetching import Fetched, fetch
 from tiderec.state.keys import KeyIndex, as_spans, keys_of, row_of
 from tiderec.state.ragged import SPAN, Ragged, cells_of
 from tiderec.state.records import HEAD, LINE, LISTS, STORED_LINE, ItemList, RecordLayout
@@ -21,7 +23,6 @@ from tiderec.state.variants import label_by_product
 
 _BORROWED = 1  # the slot for a shopper who is asked about but is not cached, so that questions evict nobody
 _LINES_PACKED_AT_ONCE = 20_000  # so that the cache is never copied whole
-_FETCHED_AT_ONCE = 256
 _SHOPPERS_PER_CHUNK = 128
 _BYTES_TO_FIND = 104  # for each shopper's key, index and name
 _GROWTH = 1.25  # of a list's room; and of all the lists together, before the gaps between them are closed
@@ -63,6 +64,7 @@ class ShopperCache:
         self._index.keys.reserve(least)
         self._index.keys.data[0] = _BORROWED
         self.names = [b""] * least
+        self._coming: Future[Fetched] | None = None
         self.columns.views.clear()
 
     @view
@@ -88,37 +90,39 @@ class ShopperCache:
     def is_worth_keeping(self, most_bytes: float) -> bool:
         """Whether to keep the cache after a commit.
 
-        If that changed few records, a quarter of the memory serves as well.
+        If that changed few records, an eighth of the memory serves as well.
         """
-        return self._bytes_used <= (most_bytes if 4 * self._committed >= len(self.names) else most_bytes / 4)
+        return self._bytes_used <= (most_bytes if 4 * self._committed >= len(self.names) else most_bytes / 8)
 
     # For events
 
     def admit(self, text: Array, spans: Array, keys: Array) -> Array:
         """The slots of the shoppers with these ids and keys, fetching those who are not cached. Key 0 gets slot 0."""
-        slots, firsts = self._index.add(keys)
-        if len(firsts):
-            names = _cut(text, spans[firsts])
-            self.names += names
-            for column in (self.heads, self._changed, self.numbers):
-                column.reserve(len(self.names))
-            self._lines.spans.reserve(len(self.names) * LISTS)
-            for first in range(0, len(names), _FETCHED_AT_ONCE):
-                self._fetch(slots[firsts[first : first + _FETCHED_AT_ONCE]], names[first : first + _FETCHED_AT_ONCE])
-        return slots
+        while True:
+            slots = self._index.find(keys)
+            if not len(absent := np.flatnonzero((slots == 0) & (keys != 0))):
+                return slots
+            self._take_in(fetch(self.columns.source, self._layout, text, spans[absent], keys[absent]))
 
-    def _fetch(self, slots: Array, names: list[bytes]) -> None:
-        keys = [USER + name for name in names]
-        records = self.columns.source.get_many(keys)
-        if found := {at: verify_crc(keys[at], record) for at, record in enumerate(records) if record}:
-            self._unpack(slots[list(found)], list(found.values()))
-
-    def missing(self, text: Array, spans: Array) -> list[bytes]:
-        """The keys in the store of those of these shoppers who are not cached."""
+    def fetch_ahead(self, text: Array, spans: Array, executor: Executor) -> None:
+        """Admits the shoppers of the last call, and has these ones' records read for the next."""
+        if self._coming:
+            self._take_in(self._coming.result())
         keys = keys_of(text, spans)
         absent = np.flatnonzero(self._index.find(keys) == 0)
-        firsts = absent[np.unique(keys[absent], return_index=True)[1]]
-        return [USER + name for name in _cut(text, spans[firsts])]
+        self._coming = executor.submit(fetch, self.columns.source, self._layout, text, spans[absent], keys[absent])
+
+    def _take_in(self, fetched: Fetched) -> None:
+        """Gives the shoppers slots. Whoever has been admitted since the fetch is passed over."""
+        slots = self._index.add(fetched.keys)[0]
+        is_new = slots >= len(self.names)
+        self.names += compress(fetched.names, is_new.tolist())
+        for column in (self.heads, self._changed, self.numbers):
+            column.reserve(len(self.names))
+        self._lines.spans.reserve(len(self.names) * LISTS)
+        is_stored = is_new & np.fromiter(map(bool, fetched.bodies), bool, len(slots))
+        if bodies := b"".join(compress(fetched.bodies, is_stored.tolist())):
+            self._unpack(slots[is_stored], fetched.sizes[is_stored].ravel(), bodies)
 
     def admit_names(self, names: Sequence[str]) -> Array:
         text, spans = as_spans(names)
@@ -196,7 +200,7 @@ class ShopperCache:
             return 0
         body = self._layout.body(verify_crc(key, memoryview(record)))
         sizes = np.frombuffer(body, np.int32, LISTS, self._layout.front.itemsize - 4 * LISTS)
-        self._unpack_bodies(np.array([slot], np.int32), sizes, body)
+        self._unpack(np.array([slot], np.int32), sizes, body)
         return slot
 
     def everyone(self, which: ItemList = ItemList.PURCHASES) -> Iterator[str]:
@@ -210,13 +214,7 @@ class ShopperCache:
 
     # Bytes
 
-    def _unpack(self, slots: Array, records: list[bytes]) -> None:
-        bodies = list(map(self._layout.body, records))
-        front_bytes = self._layout.front.itemsize
-        sizes = np.frombuffer(b"".join([body[front_bytes - 4 * LISTS : front_bytes] for body in bodies]), np.int32)
-        self._unpack_bodies(slots, sizes, b"".join(bodies))
-
-    def _unpack_bodies(self, slots: Array, sizes: Array, bodies: bytes | memoryview) -> None:
+    def _unpack(self, slots: Array, sizes: Array, bodies: bytes | memoryview) -> None:
         packed = np.frombuffer(bodies, np.uint8)
         if len(packed) != len(slots) * self._layout.front.itemsize + sum(sizes.tolist()) * _STORED_LINE_BYTES:
             raise StateError("the state is damaged: a shopper's record has the wrong length")
@@ -253,11 +251,6 @@ class ShopperCache:
         for at in np.flatnonzero(counts == 0).tolist():
             records[at] = None
         return zip(keys, records, strict=True)
-
-
-def _cut(text: Array, spans: Array) -> list[bytes]:
-    letters = text.data
-    return [letters[start:stop].tobytes() for start, stop in zip(*spans.T.tolist(), strict=True)]
 
 
 @kernel

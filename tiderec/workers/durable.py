@@ -30,7 +30,6 @@ from tiderec.state.rocks import Store
 from tiderec.state.store import LOCAL, Changes, MemoryStore, SortedChanges
 from tiderec.workers.commits import CommitPolicy
 from tiderec.workers.compaction import Compaction
-from tiderec.workers.fetching import FetchedAhead
 from tiderec.workers.tail import Tail, delete_tail
 
 CLUSTER_KEY = LOCAL + b"cluster"  # present in the folder of a worker
@@ -71,7 +70,6 @@ class DurableEngine:
             overrides = {name: value for name, value in overrides.items() if name not in NO_EXPERIMENT}
         check_models(configuration.build(overrides))  # before any folder is made
         self.store = MemoryStore() if folder is None else Store(folder, read_only)
-        self.source = FetchedAhead(self.store)
         self.refit_thread = RefitThread()
         self.commits = commits or CommitPolicy(math.inf if folder is None else _COMMIT_SECONDS)
         self._journal: list[bytes] = []
@@ -87,7 +85,7 @@ class DurableEngine:
             check_models(self.settings)
             if folder is not None and not read_only:
                 delete_tail(Path(folder))  # of a writer that was killed
-            self.engine = Engine(self.settings, self.source, publish, None if read_only else self.refit_thread)
+            self.engine = Engine(self.settings, self.store, publish, None if read_only else self.refit_thread)
             self.recovered = self._recover()  # under the settings that it was written with
             written_ms = configuration.written_ms(overrides, time.time_ns() // 1_000_000)
             self.settings = self.engine.unless_stale(self.settings, written_ms)
@@ -168,7 +166,6 @@ class DurableEngine:
             self.store.sync()
 
     def committed(self) -> None:
-        self.source.forget()  # first, since the engine may now read records again
         self.engine.committed()
         self.commits.restart()
         self._journal = []
@@ -188,7 +185,6 @@ class DurableEngine:
     def close(self) -> None:
         """Drops whatever was not committed."""
         self.refit_thread.shutdown(wait=False, cancel_futures=True)
-        self.source.close()
         try:
             if self.tail:
                 self.tail.close()

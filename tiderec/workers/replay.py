@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import cast
 import msgspec
 import numpy as np
 
+from tiderec.compiled.memory import release_freed
 from tiderec.errors import StateError
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import DAY_MS
@@ -86,10 +88,12 @@ class Replay:
             whole = [at for at, position in enumerate(self._positions) if position and position.lacks_fingerprints]
             rows = self._reader.chunks(engine.clock or 0, self._wanted, whole=whole)
             compared = read_ahead((chunk, self._overlap.compare(chunk)) for chunk in rows)
-            for step, verdicts in _in_steps(self._fetching_ahead(stack.enter_context(closing(compared)))):
+            fetcher = stack.enter_context(ThreadPoolExecutor(1, "fetch"))
+            for step, verdicts in _in_steps(self._fetching_ahead(stack.enter_context(closing(compared)), fetcher)):
                 self._take(step, verdicts)
                 if self._durable.is_commit_due:
                     self._commit()
+                    release_freed()
                 on_step(self.summary)
             if self._closing:
                 self._learn(Batch.of(self._closing))
@@ -99,11 +103,10 @@ class Replay:
             self._commit()
         return self.summary
 
-    def _fetching_ahead(self, chunks: Iterator[Compared]) -> Iterator[Compared]:
+    def _fetching_ahead(self, chunks: Iterator[Compared], fetcher: Executor) -> Iterator[Compared]:
         """Passes the chunks on, and has the records of each one's users fetched while the one before is applied."""
-        durable = self._durable
         for present, following in pairwise(chain(chunks, [None])):
-            durable.source.expect(durable.engine.records_needed(following[0].batch) if following else [])
+            self._durable.engine.fetch_ahead(following[0].batch if following else Batch.of([]), fetcher)
             yield cast(Compared, present)
 
     def _new_overlap(self) -> Overlap:

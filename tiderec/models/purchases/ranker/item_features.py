@@ -8,6 +8,7 @@ import numpy as np
 from tiderec.compiled.jit import inline, jitable
 from tiderec.compiled.numerics import Array, Record, copy, f32, fast_exp2, uniform
 from tiderec.compiled.references import by_reference
+from tiderec.compiled.simd import prefetch
 from tiderec.compiled.vectors import inner
 from tiderec.models.groups.lda import fold_in
 from tiderec.schema.events import DAY_MS
@@ -78,6 +79,9 @@ def note_basket(shop: ShopArrays, item_features: ItemFeatures, slot: int, earlie
     time = min(basket[0].time, max(shop.state[0].clock, 0))
     weekday, hour = weekday_and_hour(basket[0].time)
     for line in basket[:MAX_BASKET_LINES]:
+        prefetch(item_features.histograms, line.item)
+        prefetch(item_features.category_tops, shop.items.category[line.item])
+    for line in basket[:MAX_BASKET_LINES]:
         if not line.weight:
             continue
         histogram = item_features.histograms[line.item]
@@ -107,6 +111,7 @@ def _fold_in(item_features: ItemFeatures, lines: Array, memberships: Array) -> N
     lines = lines[-FOLDED_LINES:]
     for at in range(len(lines)):
         item_features.words[at] = lines[at].item
+        prefetch(item_features.lifts, lines[at].item)
     fold_in(item_features.lifts, item_features.words[: len(lines)], memberships, item_features.pulls, 2)
 
 
