@@ -15,14 +15,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tiderec.compiled.jit import kernel
-from tiderec.compiled.memory import aligned_zeros
+from tiderec.compiled.memory import LEAST_HUGE_BYTES, aligned_zeros
 from tiderec.compiled.numerics import Array, mix, u64
 from tiderec.state.checksums import add_crc, verify_crc
 from tiderec.state.manifest import Axis, Layout, Manifest, convert
 from tiderec.state.store import SHARED, Changes, SortedChanges, Source, merged
 
 PAGE_BYTES = 32_768
-_SPARE = 8  # times its size, that a growing array is given to grow into. Memory costs nothing until it is written to
+_SPARE = 8  # times its size, that a large array is given to grow into. Memory costs nothing until it is written to
 _NO_BYTES: Array = np.zeros(0, np.uint8)
 View = TypeVar("View")
 
@@ -127,7 +127,7 @@ class Column:
             length = max(length, len(self.data) * 5 // 4)
             used = self._bytes
             if (size := self._size(length, self.dtype, self.shape)) > len(self._room):
-                self._room = aligned_zeros(size * _SPARE, np.uint8)
+                self._room = aligned_zeros(size * _SPARE if size >= LEAST_HUGE_BYTES else size, np.uint8)
                 self._room[: len(used)] = used
             self._bytes = self._room[:size]
             self.data = np.ndarray((length, *self.shape), self.dtype, self._bytes)

@@ -28,13 +28,13 @@ from tiderec.stream.logs.table import Table
 from tiderec.stream.messages import MAX_AHEAD_MS
 from tiderec.stream.names import check_names
 
-CHUNK_ROWS = 65_536
+CHUNK_ROWS = 32_768
 CHUNK_BYTES = 64 * 2**20  # of text; fewer rows go in a chunk when they are long
 _NUMBER_BYTES = 52  # of a vector on its way, as a Python number and as JSON
 _EVENTS_AT_ONCE = 1000  # as Python objects, which may hold long vectors
 _MANY_ROWS = 2_000_000
 _NARROW_BYTES = 1024
-_STREAMING_MB = 48
+_STREAMING_MB = 24
 
 ORIGIN = np.dtype([("time", "i8"), ("log", "i4"), ("n", "i8"), ("means_now", "u1"), ("wanted", "u1")])
 """A row's own time, its log's index, and its number there from 1. Rows are taken in this order."""
