@@ -27,20 +27,16 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from tests.kafka.apache import BUILD, Apache
 from tests.kafka.brokers import Brokers
 from tests.kafka.workers import Workers
-from tiderec.schema import configuration
 from tiderec.schema.events import DAY_MS, Event
-from tiderec.state.store import MemoryStore
 from tiderec.stream.codec import encode
 from tiderec.stream.logs import read_batches
-from tiderec.workers.cluster.context import Context, wall_ms
-from tiderec.workers.cluster.metadata import ClusterMetadata
-from tiderec.workers.cluster.replica import Replica
+from tiderec.workers.cluster.context import wall_ms
 
 QUIX = "quixstreams==3.28.1"
 WARM_UP = 10_000  # events, which load the kernels and are not timed
 PARTITIONS = 4
 LIVE_RATE = 200  # events a second
-PARTS = ("quix", "workers", "latency", "remote", "faust")
+PARTS = ("quix", "workers", "latency", "views", "purchases", "faust")
 
 
 def _purchases(data: Path | None, name: str, count: int) -> list[Event]:
@@ -88,7 +84,12 @@ class Rig:
         workers = self.workers
         for name in map(str, range(count)):
             workers.start(name)
-        workers.until(lambda: all(workers.owns(name, PARTITIONS // count) for name in workers.running))
+        workers.until(
+            lambda: (
+                sum(workers.owns(name, max(PARTITIONS // count, 1)) for name in workers.running)
+                == min(count, PARTITIONS)
+            )
+        )
         self.send(events[:WARM_UP])
         self.drain(events[WARM_UP - 1].time)
         workers.until(lambda: all("refit adopted" in workers.log(name) for name in workers.running))
@@ -113,10 +114,11 @@ class Rig:
             lists += len(messages)
         return lists
 
-    def cpu_seconds(self) -> float:
+    def cpu_seconds(self) -> np.ndarray:
+        """By worker."""
         texts = (Path(f"/proc/{one.pid}/stat").read_text() for one in self.workers.running.values())
         stats = (text.rpartition(")")[2].split() for text in texts)
-        return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
+        return np.array([int(fields[11]) + int(fields[12]) for fields in stats]) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager
@@ -141,15 +143,23 @@ def _rig(address: str, module: str = "tiderec") -> Iterator[Rig]:
             rig.producer.flush()
 
 
-def _flat_out(rig: Rig, events: list[Event], count: int) -> dict[str, float]:
+def _work_off(rig: Rig, events: list[Event], count: int) -> tuple[np.ndarray, int]:
+    """Returns each worker's CPU seconds for a backlog, and how many lists they published."""
     rig.start(count, events)
-    cpu = rig.cpu_seconds()
+    before = rig.cpu_seconds()
     rig.send(events[WARM_UP:])
-    lists, spent, timed = 0, 0.0, len(events) - WARM_UP
-    while (more := rig.drain(events[-1].time)) or not spent:  # the lists that a backlog has put off count too
-        lists, spent = lists + more, rig.cpu_seconds() - cpu
-        time.sleep(1.5)
-    return {"events_a_cpu_second": round(timed / spent), "lists_an_event": round(lists / timed, 3)}
+    lists = rig.drain(events[-1].time)
+    spent = rig.cpu_seconds() - before
+    while time.sleep(1.5) or (more := rig.drain(events[-1].time)):  # the lists that a backlog has put off count too
+        lists += more
+        spent = rig.cpu_seconds() - before
+    return spent, lists
+
+
+def _flat_out(rig: Rig, events: list[Event], count: int) -> dict[str, float]:
+    spent, lists = _work_off(rig, events, count)
+    timed = len(events) - WARM_UP
+    return {"events_a_cpu_second": round(timed / spent.sum()), "lists_an_event": round(lists / timed, 3)}
 
 
 def _counted_by_quix(rig: Rig, events: list[Event]) -> dict[str, float]:
@@ -164,7 +174,7 @@ def _counted_by_quix(rig: Rig, events: list[Event]) -> dict[str, float]:
     cpu = rig.cpu_seconds()
     rig.send(events[WARM_UP:])
     workers.until(lambda: f"counted {len(events)};" in workers.log("quix"))
-    return {"events_a_cpu_second": round((len(events) - WARM_UP) / (rig.cpu_seconds() - cpu))}
+    return {"events_a_cpu_second": round((len(events) - WARM_UP) / (rig.cpu_seconds() - cpu).sum())}
 
 
 def _live_messages(events: list[Event]) -> Iterator[tuple[str | None, list[Event]]]:
@@ -201,22 +211,22 @@ def _latency(rig: Rig, events: list[Event], seconds: float) -> dict[str, Any]:
     }
 
 
-def _remote(rig: Rig, events: list[Event]) -> dict[str, float]:
-    """One worker writes the journal. Then this process fetches and applies it, as a worker that owns nobody in it."""
-    rig.workers.environment = {"TIDEREC_KAFKA_SNAPSHOT_MB": "10000", "TIDEREC_PUBLISH_FEEDS": ""}
-    log, journal = rig.brokers.log, [(rig.topics.journal, 0)]
-    rig.start(1, events)
-    [warm] = log.ends(journal)
-    rig.send(events[WARM_UP:])
-    rig.drain(events[-1].time)
-    rig.workers.end("0")
-    context = Context(configuration.build({"kafka.prefix": rig.brokers.kafka.prefix}), MemoryStore(), log)
-    replica = Replica(context, ClusterMetadata.read(context).config, {0: 2**62})
-    for stop in (warm, *log.ends(journal)):
-        began = time.process_time()
-        while replica.position < stop:
-            replica.apply(replica.journal.read(0.1))
-    return {"cpu_us_an_event": round((time.process_time() - began) / (len(events) - WARM_UP) * 1e6, 2)}
+def _scale(address: str, events: list[Event]) -> dict[str, Any]:
+    """Four workers and a spare, against one worker.
+
+    A worker's cost is taken as a part that all have, and a part that they divide. That gives the projections.
+    """
+    costs = []
+    for count in (1, PARTITIONS + 1):
+        with _rig(address) as rig:
+            costs.append(sorted(_work_off(rig, events, count)[0] / (len(events) - WARM_UP) * 1e6))
+    [one], [spare, *_, busiest] = costs
+    divided = (one - busiest) / (1 - 1 / PARTITIONS)
+    return {
+        "cpu_us_an_event": {"one": round(one, 2), "busiest_of_four": round(busiest, 2), "spare": round(spare, 2)},
+        "ratio": round(one / busiest, 2),
+        "projected": {count: round(one / (one - divided + divided / count), 1) for count in (16, 64)},
+    }
 
 
 def measure(
@@ -241,9 +251,10 @@ def measure(
             with _rig(address) as rig:
                 rig.start(workers, log)
                 results["latency"] = _latency(rig, log[:WARM_UP], seconds)
-        if "remote" in parts:
-            with _rig(address) as rig:
-                results["remote"] = _remote(rig, _visits(events + WARM_UP))
+        if "views" in parts:
+            results["views"] = _scale(address, _visits(events + WARM_UP))
+        if "purchases" in parts:
+            results["purchases"] = _scale(address, log)
         if "faust" in parts:
             with _rig(address, "tests.kafka.faust_app") as rig:
                 results["faust"] = _flat_out(rig, log[: WARM_UP + events // 4], 1)
@@ -259,7 +270,13 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=400_000)
     parser.add_argument("--seconds", type=float, default=15, help="of timing latency")
     parser.add_argument("--workers", type=int, choices=(1, 2, 4), default=1)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:-1], help="faust: a worker in a Faust app")
+    parser.add_argument(
+        "--parts",
+        nargs="+",
+        choices=PARTS,
+        default=PARTS[:-1],
+        help="views, purchases: four workers against one; faust: a worker in a Faust app",
+    )
     print(json.dumps(measure(**vars(parser.parse_args())), indent=2))
 
 
