@@ -77,7 +77,7 @@ def test_the_journal_does_not_grow_with_the_views_and_yet_each_counts_everywhere
         msgspec.msgpack.decode(record.value[1:], type=Entry) for record in cluster.records(cluster.topics.journal)
     ]
     kinds = Batch.concat(Batch.from_bytes(one.batch) for one in entries if getattr(one, "batch", None)).rows["kind"]
-    assert 100 < np.count_nonzero(kinds == Kind.VIEW.value) < 1000
+    assert 10 < np.count_nonzero(kinds == Kind.VIEW.value) < 100
     straight = alone(events)
     for engine in engines(cluster):
         assert totals(engine) == pytest.approx(totals(straight))
@@ -96,6 +96,17 @@ def test_the_monitor_counts_the_views_that_pass_the_journal_by():
     cluster.settle()
     assert cluster.records(cluster.topics.views)
     assert monitor.registry.get_sample_value("tiderec_events_total", {"type": "view"}) == 2000
+
+
+def test_a_live_stream_is_kept_whole_though_it_brings_far_more_than_the_sample_a_day():
+    cluster = opened(**{"kafka.sampled_views": 400})
+    events = visits(2000)
+    for start in range(0, len(events), 20):
+        cluster.send(events[start : start + 20])
+        cluster.run(4)
+        cluster.now += 10_000
+    cluster.settle()
+    assert not cluster.records(cluster.topics.views)
 
 
 def test_one_worker_routes_nothing():

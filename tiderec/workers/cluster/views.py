@@ -26,21 +26,29 @@ from tiderec.workers.cluster.journal import Events, Sums, append
 from tiderec.workers.cluster.partitions import partitions_of
 
 _COUNTED = b"counted"  # the key of views that are sent on after a sign-in, and whose sums have been taken
+_MINUTE_MS = 60_000
+_FIRST_PERIODS = 0.1  # over which a worker takes its first views to be spread
 _VIEWS_AT_ONCE = 8192
 _SUMS_AN_ENTRY = 50_000
 _WAIT_SECONDS = 0.02
 
 
 class Router:
-    """Keeps the views of a sample of visitors for the journal. The busier the day, the smaller their share."""
+    """Keeps the views of a sample of visitors for the journal. The heavier the traffic, the smaller their share.
+
+    The sample is renewed in each period: a day of event time or a minute of the wall clock, whichever ends first. So a
+    backlog gives a sample of each day, and a live stream is kept whole unless it is very heavy.
+    """
 
     def __init__(self, context: Context, partition_count: int, share: float) -> None:
         """`share` is the part of the input that this worker reads. One that reads it all has nobody to spare."""
         self._context = context
         self._partition_count = partition_count
-        self._daily_sample = context.settings.kafka.sampled_views * share if share < 1 else math.inf
-        self._daily_views = 0.0  # in about the last day of event time
+        self._sample = context.settings.kafka.sampled_views * share if share < 1 else math.inf
+        self._recent_views = 0.0
+        self._recent_periods = _FIRST_PERIODS  # in which those came. It tends to 1, as older views are forgotten
         self._clock = 0
+        self._wall_ms = 0
 
     def fill(self, entry: Events, batch: Batch, engine: Engine) -> None:
         """Sends some of the batch's views to their owners, and puts all else in the entry."""
@@ -60,9 +68,15 @@ class Router:
 
     def _chance(self, views: int, clock: int) -> float:
         """Counts these views, and returns the chance that a visitor is in the sample."""
-        self._daily_views = self._daily_views * math.exp(min(self._clock - clock, 0) / DAY_MS) + views
+        wall_ms = self._context.now_ms()
+        if self._clock:
+            kept = math.exp(-max((clock - self._clock) / DAY_MS, (wall_ms - self._wall_ms) / _MINUTE_MS, 0))
+            self._recent_views *= kept
+            self._recent_periods = self._recent_periods * kept + 1 - kept
+        self._recent_views += views
         self._clock = max(self._clock, clock)
-        return self._daily_sample / self._daily_views if views else 1.0
+        self._wall_ms = wall_ms
+        return self._sample * self._recent_periods / self._recent_views if views else 1.0
 
 
 def _send(context: Context, views: Batch, partitions: Array, key: bytes | None) -> dict[int, int]:
