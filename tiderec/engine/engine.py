@@ -27,6 +27,7 @@ from tiderec.schema.batch import Batch
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Recommendations
 from tiderec.schema.settings import Settings
+from tiderec.state import averages
 from tiderec.state.manifest import MANIFEST_KEY
 from tiderec.state.store import COUNTERS_KEY, Changes, SortedChanges, Source, merged
 
@@ -228,6 +229,13 @@ class Engine(RoutedViews):
 
     def load_shared_refit(self, family: str, result: bytes) -> None:
         self._refits[family].load_shared(self.clock or 0, result)
+        self.unsaved += 1
+
+    def own_weights(self) -> dict[str, bytes]:
+        return averages.own_weights(self._columns)
+
+    def blend_in(self, weights: dict[str, bytes], share: float) -> None:
+        averages.blend_in(self._columns, weights, share)
         self.unsaved += 1
 
     def rewind(self, ids: int, merges: int, orders: int) -> None:

@@ -35,6 +35,7 @@ class ColumnStore:
         self.seed = seed
         self.manifest = manifest or Manifest({}, {})
         self.by_name: dict[str, Column] = {}
+        self.averaged: list[str] = []  # the names of those that `state/averages.py` deals with
         self.views: dict[Any, Any] = {}
         self.owner = self.scope = ""
 

@@ -22,6 +22,7 @@ from tiderec.models.ranking.network import (
     UNITS,
     Network,
     Signal,
+    averaged,
     load_units,
     saved,
     signal_axis,
@@ -64,18 +65,17 @@ class Learner(NamedTuple):
 
 def new_learner(columns: ColumnStore, name: str, signals: Mapping[str, Signal], net: Network) -> Learner:
     axis = signal_axis(signals)
-    like_weights = [
-        saved(columns, f"{name}.{part}", (*axis, "output"), UNITS) for part in ("weights", "gradient", "energy")
-    ]
+    weights = averaged(columns, f"{name}.weights", (*axis, "output"), UNITS)
+    like_weights = [saved(columns, f"{name}.{part}", (*axis, "output"), UNITS) for part in ("gradient", "energy")]
     square = [saved(columns, f"{name}.{part}", axis, axis) for part in ("moments", "whitener")]
     progress = columns.column(f"{name}.progress", _PROGRESS, length=TASKS).data
     if not progress[0]["lists"]:
-        like_weights[0][:] = net.served
+        weights[:] = net.served
         square[1][:] = np.eye(len(axis))
     scratch = (
         aligned_zeros(shape, np.float32) for shape in (BATCH_ROWS, BATCH_ROWS, net.served.shape, net.served.shape)
     )
-    return Learner._make([*like_weights, *square, progress, *scratch])
+    return Learner._make([weights, *like_weights, *square, progress, *scratch])
 
 
 class Pace(NamedTuple):

@@ -66,6 +66,12 @@ def saved(columns: ColumnStore, name: str, *shape: Axis) -> Array:
     return columns.column(name, np.float32, shape, length=1).data[0]
 
 
+def averaged(columns: ColumnStore, name: str, *shape: Axis) -> Array:
+    """A float32 column that never grows, and that a cluster's workers average among themselves."""
+    columns.averaged.append(columns.scope + name)
+    return saved(columns, name, *shape)
+
+
 def signal_axis(signals: Mapping[str, Signal]) -> tuple[str, ...]:
     """Returns the names by which weights are stored, padded to whole vectors. A new signal starts at zero."""
     return (*signals, *[""] * (-len(signals) % LANES))
@@ -81,12 +87,12 @@ def new_network(columns: ColumnStore, name: str, signals: Mapping[str, Signal], 
     for at, (family, floor, prior, _) in enumerate(signals.values()):
         scales[:, at] = (floor, 0.5, prior * 2 * math.log(2)) if floor else (0, 1, prior)
         scales[GAIN, at] *= family not in without
-    served = saved(columns, f"{name}.served", (*axis, "output"), UNITS)
+    served = averaged(columns, f"{name}.served", (*axis, "output"), UNITS)
     if not served.any():
         served[:OUTPUT] = np.random.RandomState(columns.seed).uniform(-1, 1, (len(axis), UNITS)) / 8
         served[:OUTPUT, 0] = scales[PRIOR]
         served[OUTPUT, 0] = 1
-    centres = saved(columns, f"{name}.centres", axis)
+    centres = averaged(columns, f"{name}.centres", axis)
     dense = sum(not one.is_sparse for one in signals.values())
     centres[dense:] = scales[GAIN, dense:] * np.log2(np.where(scales[FLOOR, dense:] > 0, scales[FLOOR, dense:], 1))
     return Network(served, centres, scales, dense, *_scratch(len(axis)))

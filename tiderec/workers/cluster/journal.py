@@ -47,6 +47,13 @@ class Sums(msgspec.Struct, tag=True):
     ends: dict[int, int]
 
 
+class Weights(msgspec.Struct, tag=True):
+    """What the owner of these partitions has learned from its users."""
+
+    weights: dict[str, bytes]
+    partitions: list[int]
+
+
 class Saved(msgspec.Struct, tag=True):
     """The changelog holds these partitions as of this position."""
 
@@ -72,7 +79,7 @@ class Configured(msgspec.Struct, tag=True):
 _RETIRED = "Question", "Reply", "Ready", "TotalsAsked", "TotalsGiven", "AudienceAsked", "AudiencePart"
 """The tags under which earlier releases put questions in the journal. Such an entry is passed over."""
 
-Entry = Events | Sums | Saved | Fitted | Configured
+Entry = Events | Sums | Weights | Saved | Fitted | Configured
 _Readable = reduce(or_, (msgspec.defstruct(tag, [], tag=True) for tag in _RETIRED), Entry)
 
 

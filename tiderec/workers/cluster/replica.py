@@ -31,6 +31,7 @@ from tiderec.workers.cluster.journal import (
     JournalState,
     Saved,
     Sums,
+    Weights,
     append,
     append_events,
 )
@@ -44,6 +45,7 @@ from tiderec.workers.commits import CommitPolicy
 PROGRESS_KEY = SHARED + b"cluster"
 _VERSIONS_A_MS = 1000
 _ERASURE_SECONDS = 1.0  # between the checkpoints that erasures call for
+_EVENTS_A_SHARING = 2048  # of a worker's own users, between the times that it sends its weights
 _REST_MS = 1000  # at least, between rounds of lists while events are waiting
 _REST_FACTOR = 9  # and so many times as long as the last round took
 _NEVER = 2**62
@@ -107,6 +109,7 @@ class Replica:
         self.own_fit: tuple[str, bytes] | None = None  # its name, and what need not be downloaded
         self.watcher = Watcher()  # the context's, once it has been restored
         self._baskets: list[str] = []
+        self._unshared_events = 0.0  # about how many of its users' events it has had since it sent its weights
         self._listed_ms = 0
         self._rest_ms = 0
         self._saved_at = self.position
@@ -146,7 +149,7 @@ class Replica:
         self.engine.counters.version = max(self.engine.counters.version, version)
 
     def apply(self, entries: list[tuple[int, Entry]]) -> None:
-        kinds = Events if self._is_rerun else Events | Sums | Fitted | Configured
+        kinds = Events if self._is_rerun else Events | Sums | Weights | Fitted | Configured
         for _, group in groupby((pair for pair in entries if isinstance(pair[1], kinds)), self._run_of):
             offset, entry = (run := [*group])[0]
             if isinstance(entry, Fitted):
@@ -155,6 +158,8 @@ class Replica:
                 self.is_dirty = True
                 sums = np.frombuffer(entry.sums, VIEW_SUM)
                 self.guard.change("counting views", partial(Engine.add_view_sums, sums=sums), sums.nbytes)
+            elif isinstance(entry, Weights):
+                self._blend_in(entry)
             elif isinstance(entry, Configured):
                 self.is_dirty = True
                 self.guard.change("a change of settings", partial(_configure, entry))
@@ -163,6 +168,12 @@ class Replica:
                 self._take_with_views(cast(list[tuple[int, Events]], run))
         if not self._is_rerun:
             self._forget_spent_ids()
+
+    def _blend_in(self, entry: Weights) -> None:
+        """Takes in what another worker has learned, in proportion to its share of the users."""
+        if share := len(set(entry.partitions) - set(self.owned)) / self.partition_count:
+            self.is_dirty = True
+            self.guard.change("averaging weights", lambda engine: engine.blend_in(entry.weights, share))
 
     def _forget_spent_ids(self) -> None:
         """Drops the ids of an erased person, once no partition can be rerun from before the erasure."""
@@ -225,6 +236,7 @@ class Replica:
         counts = np.bincount(batch.rows["kind"], minlength=len(Kind))
         if counts[Kind.TICK] < len(batch) or entry.routed_views:
             self.heard_ms = self._context.now_ms()
+        self._unshared_events += 0 if self._is_rerun else len(batch) * self.engine.share
         if counts[Kind.REFIT]:
             self.progress.refit_at = dict.fromkeys(self.engine.counters.domains, offset)
         self.watcher.applied(batch, entry.sent_ms, entry.routed_views)
@@ -289,6 +301,9 @@ class Replica:
         self._handovers.clear()
         if self.inbox.moved:
             self.inbox.send_moved()
+        if self._unshared_events >= _EVENTS_A_SHARING:
+            self._unshared_events = 0
+            append(self._context, Weights(self.engine.own_weights(), list(self.owned)))
         self.watcher.published(self._answers + self._unpublished)
         self._answers = []
         self._unpublished = []
