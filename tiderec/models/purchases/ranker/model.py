@@ -31,7 +31,7 @@ from tiderec.state.history import by_shopper
 from tiderec.state.hits import HitRecord
 from tiderec.state.shop import Shop
 
-_REFITTED = 1_000_000  # of the latest purchases
+_REFITTED = 500_000  # of the latest purchases
 
 
 class Ranker(PurchaseModel):
