@@ -1,6 +1,7 @@
 """Whatever happens to the workers, each event changes state once and each request is answered."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 
 import msgspec
 import pytest
@@ -48,6 +49,15 @@ def assert_like_a_replay(cluster, events):
     feed(straight := DurableEngine(None), events)
     assert_like(cluster, straight.engine)
     assert {one.request for one in cluster.lists()} - {None} == {e["id"] for e in events if e["type"] == "request"}
+
+
+def assert_newest_last(records):
+    """Compaction keeps each key's last message, so that must have the key's highest version."""
+    versions = defaultdict(list)
+    for record in records:
+        if record.value:
+            versions[record.key].append(json.loads(record.value)["version"])
+    assert versions and not {key for key, some in versions.items() if some[-1] < max(some)}
 
 
 def restart_from_kafka(cluster):
@@ -160,6 +170,7 @@ def test_a_fault_at_each_step_of_a_checkpoint(step, fault):
         cluster.run(1)
     meanwhile()
     cluster.settle()
+    assert_newest_last(cluster.records(cluster.topics.recommendations))
     assert_like_a_replay(cluster, events)
     restart_from_kafka(cluster)
     assert_like_a_replay(cluster, events)

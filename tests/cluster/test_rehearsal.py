@@ -27,6 +27,7 @@ def test_in_a_new_process():
 if __name__ == "__main__":
     rehearse_worker(configuration.build(FEW))
     rehearsed = loaded()
+    assert "river.drift" in sys.modules
     cluster = opened()
     cluster.send(marks_for(visits(600), 0))
     cluster.settle()

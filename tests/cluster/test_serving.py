@@ -167,3 +167,22 @@ def test_the_last_worker_leaves_at_once_and_one_that_nobody_follows_soon():
     began = cluster.now
     cluster.stop("a")
     assert cluster.now == began
+
+
+def test_a_worker_that_leaves_just_after_it_has_taken_users_over_still_stands_in_for_them(slow_restores):
+    cluster = shop("a")
+    node = cluster.start("b")
+    while not node.worker.questions.holds_users:
+        cluster.run(1)
+    user, asked = user_of(cluster, "b"), []
+    slow_restores(3)
+    began = cluster.now
+
+    def meanwhile():
+        if cluster.now == began + 500:
+            asked.append(export(cluster, "a", user))
+        if cluster.now == began + 1500:
+            asked.append(asked[0].result(0)["purchases"])
+
+    cluster.stop("b", meanwhile)
+    assert asked[1:] == [1]

@@ -8,7 +8,7 @@ import time
 import httpx
 import pytest
 
-from tests.cluster.test_faults import stream
+from tests.cluster.test_faults import assert_newest_last, stream
 from tests.kafka.workers import MODULES, Workers
 from tests.worlds import buy, follow
 from tiderec.stream.kafka.client import KafkaClient
@@ -40,6 +40,7 @@ def test_kills_a_pause_a_join_and_a_wiped_disk(brokers, tmp_path, module):
         send_and(lambda: workers.end("a", signal.SIGKILL))
         client.send(one for part in parts for one in part)
     workers.assert_exact("wiped", events)
+    assert_newest_last(brokers.records(brokers.topics.recommendations))
 
 
 def test_any_worker_serves_any_user_over_http(brokers, tmp_path):

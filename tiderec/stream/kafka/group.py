@@ -73,6 +73,7 @@ class ConfluentGroup:
         self._on_lost = on_lost
         if not self._has_joined:
             self._has_joined = True
+            self._polled_at = time.monotonic()
             self._consumer.subscribe([self._topic], *map(self._if_current, (self._assigned, self._revoked, self._lost)))
         # After a pause, librdkafka needs a moment to notice that the session has ended.
         may_have_slept = time.monotonic() - self._polled_at > self._session_seconds / 2

@@ -1,8 +1,15 @@
 """Workers that share one stream through Kafka. docs/reference/guarantees.md gives the argument in full.
 
-Each worker packs its partitions of the input into one journal (intake, order). Every worker applies the whole
-journal (journal, replica): its own users' events in full, and the others' to shared state only. So what is held
-about a user follows from a position in the journal, whoever works it out, and nobody needs to be fenced off.
-Users' records are saved with that position (changelog), and so is the shared state (snapshots, leader). A worker
-that is given partitions brings the two to one position (restore).
+Events. Each worker packs its partitions of the input into one journal (inputs, order, merge, intake). Every worker
+applies the whole journal (journal, replica, guard): its own users' events in full, and the others' to shared state
+only. Most views pass the journal by, and go to their owner alone (views). So what is held about a user follows from
+a position in the journal, whoever works it out, and nobody needs to be fenced off.
+
+State. Users' records are saved with that position (changelog), and so is the shared state (leader, blobs, metadata).
+A worker that is given partitions brings the two to one position (bootstrap, restore).
+
+Answers. Lists and rejects go to their topics (output). A question goes to whoever holds its users (questions, mail,
+answers, subjects), and their last owner answers until the next is ready (stand_in).
+
+Start reading at `worker`, whose loop drives all of this. `process` gives it real parts, and `backend` serves HTTP.
 """

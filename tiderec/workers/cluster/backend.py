@@ -27,7 +27,7 @@ from tiderec.workers.backend import Backend, Taken, UnavailableError
 from tiderec.workers.broadcast import Broadcast
 from tiderec.workers.cluster.context import Watcher, wall_ms
 from tiderec.workers.cluster.journal import append_events
-from tiderec.workers.cluster.notices import notice
+from tiderec.workers.cluster.output import notice
 from tiderec.workers.cluster.process import Process
 from tiderec.workers.cluster.questions import PATIENCE_MS, SILENT
 from tiderec.workers.cluster.replica import Replica

@@ -14,8 +14,8 @@ from tiderec.workers.cluster.inputs import Input
 from tiderec.workers.cluster.journal import Events, Mark, append
 from tiderec.workers.cluster.merge import ENTRY_EVENTS, merge
 from tiderec.workers.cluster.metadata import ClusterConfig
-from tiderec.workers.cluster.notices import publish_reject
 from tiderec.workers.cluster.order import Order
+from tiderec.workers.cluster.output import send_reject
 from tiderec.workers.cluster.replica import Replica
 from tiderec.workers.cluster.views import Router
 
@@ -138,7 +138,7 @@ class Intake:
             entry.baskets = merged.baskets
         if merged and merged.rejects:  # first, since the entry will keep them from being read again
             for rejected in merged.rejects:
-                publish_reject(context, *rejected)
+                send_reject(context, *rejected)
             context.log.flush()
             context.watcher.rejected([reject for *_, reject in merged.rejects])
         self._journal.awaited = append(context, entry)

@@ -38,6 +38,7 @@ class Reply(msgspec.Struct, tag=True):
 class Claim(msgspec.Struct, tag=True):
     """The partition's next owner is restoring it, or else answers every question that comes after this."""
 
+    worker: str
     is_ready: bool
 
 

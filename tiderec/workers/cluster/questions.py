@@ -93,7 +93,7 @@ class Questions:
 
     def announce(self, partitions: Collection[int], is_ready: bool = False) -> None:
         for partition in partitions:
-            self._mail.send(partition, Claim(is_ready))
+            self._mail.send(partition, Claim(self._context.name, is_ready))
 
     def take_over(self, replica: Replica) -> None:
         self._owned = replica.owned
@@ -122,7 +122,7 @@ class Questions:
                 self._gather(message)
             elif isinstance(message, Question):
                 self._take(partition, message)
-            elif partition in self._held and partition not in self._owned:
+            elif message.worker != self._context.name and partition in self._held and partition not in self._owned:
                 self.claimed_ms = self._context.now_ms()
                 if message.is_ready:
                     self._hold({other: one for other, one in self._held.items() if other != partition})

@@ -1,5 +1,6 @@
 """Compiles or loads a worker's kernels before it joins its group, since its users would wait for that later."""
 
+from importlib import import_module
 from typing import cast
 
 from tiderec.engine import Engine
@@ -23,6 +24,7 @@ from tiderec.workers.rehearsal import rehearse
 def rehearse_worker(settings: Settings) -> None:
     """Rehearses as a server does. Then it takes some events from messages to an engine, and reads their user back."""
     rehearse(Engine(settings, MemoryStore()))
+    import_module("river.drift")  # which is slow to import, and which a fall in the hit rate calls for
     context = Context(build({"models.products": "top-pop"}), MemoryStore(), cast(Log, None))
     batch = _journalled(context, [Event(kind, DAY_MS, user="user", item="thing") for kind in ("purchase", "view")])
     engine = Engine(context.settings, context.store, publish=True)

@@ -36,8 +36,7 @@ from tiderec.workers.cluster.journal import (
     append_events,
 )
 from tiderec.workers.cluster.metadata import ClusterConfig
-from tiderec.workers.cluster.notices import publish_reject
-from tiderec.workers.cluster.output import send_list
+from tiderec.workers.cluster.output import send_list, send_reject
 from tiderec.workers.cluster.partitions import partitions_of
 from tiderec.workers.cluster.views import Inbox
 from tiderec.workers.commits import CommitPolicy
@@ -256,7 +255,7 @@ class Replica:
         log.error("an event has been set aside", exc_info=error, extra={"type": event.type, "position": offset})
         if self.owns(event.user or ""):
             reject = Reject(index, "failed", f"it raised {type(error).__name__} in a worker: {error}", encode(event))
-            publish_reject(self._context, (self._context.topics.journal, 0), offset, reject)
+            send_reject(self._context, (self._context.topics.journal, 0), offset, reject)
             self.watcher.rejected([reject])
 
     def make_due_lists(self, has_backlog: bool) -> None:
