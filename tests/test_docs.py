@@ -174,11 +174,11 @@ def test_the_reference_has_every_event_field_and_route():
 def test_the_example_config_has_every_setting_at_its_default(tmp_path):
     given = configuration.gather(ROOT / "tiderec.example.toml")
     defaults = configuration.gather(flags=msgspec.to_builtins(configuration.build()))  # less those that are None
-    del given[configuration.WRITTEN]
+    del given[configuration.FILE]
     assert msgspec.json.decode(msgspec.json.encode(defaults)) == given
     (tmp_path / "all.toml").write_text(re.sub(r"(?m)^# (?=\w+ = )", "", manual.text_of("tiderec.example.toml")))
     everything = configuration.gather(tmp_path / "all.toml")
-    assert everything.keys() == {*configuration.names(), configuration.WRITTEN}
+    assert everything.keys() == {*configuration.names(), configuration.FILE}
     configuration.build(everything)
 
 

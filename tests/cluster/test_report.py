@@ -7,7 +7,7 @@ from tests.cluster.test_faults import EAGER, restart_from_kafka, storm
 from tests.experiments.shops import SPRING, arm, expected, figures_of, traffic
 from tests.worlds import command, feed
 from tiderec.schema.arms import NO_EXPERIMENT
-from tiderec.schema.configuration import WRITTEN
+from tiderec.schema.configuration import FILE
 from tiderec.schema.report import Period
 from tiderec.workers.cluster.subjects import ForReport
 from tiderec.workers.durable import DurableEngine
@@ -56,14 +56,17 @@ def test_a_state_that_founds_a_cluster_brings_its_sums():
 
 def test_a_worker_with_an_old_config_file_does_not_end_the_experiment():
     cluster, events = Cluster(0, EAGER), traffic(200, 0)
-    cluster.start("a", SPRING | {WRITTEN: 2000})
+    cluster.start("a", SPRING | {FILE: "shop.toml"})
     cluster.settle()
-    cluster.start("b", NO_EXPERIMENT | {WRITTEN: 1000})
+    cluster.start("b", NO_EXPERIMENT | {FILE: "shop.toml"})
     cluster.settle()
     cluster.send(events)
     cluster.settle()
     assert_reports(cluster, events)
     early = cluster.nodes["a"].worker.questions.ask(ForReport(Period(until=events[0]["time"])))
-    cluster.start("c", NO_EXPERIMENT | {WRITTEN: 3000})
     cluster.settle()
-    assert early.result(0).shown == 0 and not cluster.owner("u0").report().is_running
+    assert early.result(0).shown == 0
+    cluster.stop("a")
+    cluster.start("a", NO_EXPERIMENT | {FILE: "shop.toml"})
+    cluster.settle()
+    assert not cluster.owner("u0").report().is_running

@@ -1,7 +1,5 @@
 """Which model serves whom, what sinks for them, and how an experiment starts, changes and ends."""
 
-import os
-
 import pytest
 
 from tests.experiments.shops import ARMS, SPRING, arm, click, shown, user_in
@@ -85,9 +83,12 @@ def test_a_bad_experiment_is_refused_before_any_folder_is_made(tmp_path, arms, c
 
 
 def test_it_starts_ends_resumes_and_changes_on_one_state(tmp_path, caplog):
-    spring, plain = tmp_path / "spring.toml", tmp_path / "plain.toml"
-    spring.write_text('[experiment]\nname = "spring"\narms.control.products = "top-pop"\narms.ranked = {}')
-    plain.write_text("cache_mb = 64")
+    spring = '[experiment]\nname = "spring"\narms.control.products = "top-pop"\narms.ranked = {}'
+    plain = "cache_mb = 64"
+
+    def saved(text):
+        (tmp_path / "shop.toml").write_text(text)
+        return tmp_path / "shop.toml"
 
     def visit(on, **options):
         with Recommender(tmp_path / "state", **options) as shop:
@@ -97,12 +98,11 @@ def test_it_starts_ends_resumes_and_changes_on_one_state(tmp_path, caplog):
 
     without, within = [(None, "ranker")] * 2, [("ranked", "ranker"), ("control", "top-pop")]
     assert visit(61) == (without, 1, {})
-    assert visit(62, config=spring) == (within, 2, 1)
+    assert visit(62, config=saved(spring)) == (within, 2, 1)
     assert visit(63) == (within, 3, 2)
-    assert Recommender(tmp_path / "state", config=plain, read_only=True).report().is_running
-    assert visit(64, config=plain) == (without, 4, 2) and "'spring' has ended" in caplog.text
-    os.utime(spring)
-    assert visit(65, config=spring) == (within, 5, 3)
+    assert Recommender(tmp_path / "state", config=saved(plain), read_only=True).report().is_running
+    assert visit(64, config=saved(plain)) == (without, 4, 2) and "'spring' has ended" in caplog.text
+    assert visit(65, config=saved(spring)) == (within, 5, 3)
     assert visit(66, experiment={"name": "spring", "arms": {"control": {"share": 0}, "ranked": {}}})[1:] == (6, 1)
     assert "counts from nothing again" in caplog.text
     assert visit(67, experiment={"name": ""}) == (without, 7, 1)
@@ -162,27 +162,24 @@ def test_an_arm_has_rules_of_its_own():
     assert ask(host, ANN, **own).items == ask(plain, ANN, **together).items
 
 
-def test_an_old_config_file_undoes_no_newer_change(tmp_path, caplog):
-    sections = {
-        "plain": 'models.products = "top-pop"',
-        "spring": 'experiment = {name = "spring", arms = {control = {}, ranked = {}}}',
-        "changed": 'experiment = {name = "spring", arms = {control = {share = 0}, ranked = {}}}',
-        "ended": 'models.products = "ranker"',
-    }
-    for age, (name, text) in enumerate(sections.items()):
-        (tmp_path / name).write_text(text)
-        os.utime(tmp_path / name, (1e9 + age, 1e9 + age))
+def test_an_old_config_file_undoes_no_newer_change_however_fresh_its_copy(tmp_path, caplog):
+    plain = 'models.products = "top-pop"'
+    spring = 'experiment = {name = "spring", arms = {control = {}, ranked = {}}}'
+    changed = 'experiment = {name = "spring", arms = {control = {share = 0}, ranked = {}}}'
 
-    def start(name):
-        with Recommender(tmp_path / "state", config=tmp_path / name) as shop:
+    def start(file, text, **flags):
+        (tmp_path / file).write_text(text)
+        with Recommender(tmp_path / "state", config=tmp_path / file, **flags) as shop:
             shop.learn_one(shown(ANN, [], 1 + len(caplog.records)))
             made = shop.report()
         return made.is_running, made.arms["ranked"].shown, [one.arms["ranked"].shown for one in made.finished]
 
-    assert [start("spring"), start("plain")] == [(True, 1, []), (True, 2, [])]
-    assert "the config file is older" in caplog.text
+    assert start("own", spring) == (True, 1, [])
+    assert [start("copy", plain), start("copy", plain)] == [(True, 2, []), (True, 3, [])]
+    assert "To end it, give --set experiment.name=." in caplog.text
     assert Recommender(tmp_path / "state", read_only=True).inspect()["feeds"]["products"]["model"] == "ranker"
-    assert start("changed") == (True, 1, [2])
-    os.utime(tmp_path / "spring")
-    assert start("spring") == (True, 2, [2]) and "give it a new name" in caplog.text
-    assert [start("ended"), start("changed")] == [(False, 2, [2])] * 2
+    assert start("own", changed) == (True, 1, [3])
+    assert start("another copy", spring) == (True, 2, [3]) and "give it a new name" in caplog.text
+    assert [start("own", ""), start("a third copy", changed)] == [(False, 2, [3])] * 2
+    assert "To resume it, give --set experiment.name=spring." in caplog.text
+    assert start("a third copy", changed, experiment={"name": "spring"}) == (True, 3, [3])

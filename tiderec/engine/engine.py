@@ -55,25 +55,17 @@ class Engine(RoutedViews):
         self.unsaved = 0  # events, rejects and other changes since the last commit
         super().__init__(settings, source, executor, publish)
 
-    def unless_stale(self, settings: Settings, written_ms: int) -> Settings:
+    def unless_stale(self, settings: Settings, is_deliberate: bool) -> Settings:
         """These settings, but with the learning ones as they are if they would undo a newer change of experiment."""
-        if (cause := self.ledger.trials.why_stale(settings, written_ms)) is None:
+        if (cause := self.ledger.trials.why_stale(settings, is_deliberate)) is None:
             return settings
         log.warning("The given settings for learning and experiments are ignored as out of date: %s.", cause)
         return configuration.with_learning(settings, configuration.learned_under(self.settings))
 
-    def lacks_date(self, written_ms: int) -> bool:
-        """Whether `configure` would note this as the time of an experiment that has none."""
-        return bool(written_ms and self.ledger.trial and not self.ledger.trials.written_ms)
-
-    def configure(self, settings: Settings, written_ms: int = 0) -> None:
-        """Goes on with these settings, whose experiment was written at this time by the wall clock."""
-        is_new_experiment = settings.experiment != self.settings.experiment
+    def configure(self, settings: Settings) -> None:
+        """Goes on with these settings."""
         if changed := configuration.changes(self.settings, settings):
             self._change(settings, changed)
-        if is_new_experiment or self.lacks_date(written_ms):
-            self.ledger.trials.written_ms = max(written_ms, self.ledger.trials.written_ms)
-            self.unsaved += 1
 
     def _change(self, settings: Settings, changed: dict[str, tuple[Any, Any]]) -> None:
         """A model whose own settings have changed is replaced by one that is warmed up."""

@@ -80,9 +80,10 @@ class ModelSpec:
         """A setting of the feed's own section goes by its last name, or by any one word that singles it out."""
         short = short.replace("-", "_")
         section = f"{_SECTIONS.get(self.family, self.family)}."
-        known = (
-            list(BASELINES[self.family][self.model].__kwdefaults__ or ()) if self.is_baseline else configuration.names()
-        )
+        if self.is_baseline:
+            known = list(BASELINES[self.family][self.model].__kwdefaults__ or ())
+        else:
+            known = configuration.names()
         near = [name for name in known if name.startswith(section) and short in name.removeprefix(section).split("_")]
         for name in (short, section + short, *(near if len(near) == 1 else ())):
             if name in known and not name.startswith("models."):

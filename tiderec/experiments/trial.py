@@ -1,6 +1,7 @@
 """Each run of an experiment, as the state remembers it."""
 
 import logging
+import shlex
 
 import msgspec
 
@@ -34,7 +35,6 @@ class Trial(msgspec.Struct):
 class Trials(msgspec.Struct):
     trial: Trial | None = None  # the latest, which may have ended
     finished: list[Trial] = []  # those that another has followed, the oldest first
-    written_ms: int = 0  # when the settings that last began, changed or ended one were written, by the wall clock
 
     def follow(self, settings: Settings, clock: int) -> None:
         """Has the latest trial go on, end or resume, as these settings call for, or else begins a new one."""
@@ -58,8 +58,11 @@ class Trials(msgspec.Struct):
         number = last.number + 1 if last else 1
         self.trial = Trial(number, experiment.name, _definition(settings), shares(experiment.arms), models, [before])
 
-    def why_stale(self, settings: Settings, written_ms: int) -> str | None:
-        """Why these settings, which were written at this time, would undo a newer change; or None if they would not."""
+    def why_stale(self, settings: Settings, is_deliberate: bool) -> str | None:
+        """Why these settings would undo a newer change, or None if they would not.
+
+        Settings that are not deliberate come from a file that nobody is known to have edited.
+        """
         if (last := self.trial) is None:
             return None
         definition = _definition(settings)
@@ -70,11 +73,11 @@ class Trials(msgspec.Struct):
             )
         ends = last.is_running and not settings.experiment.name
         resumes = not last.is_running and definition == last.definition
-        if (ends or resumes) and written_ms < self.written_ms:
-            happened, wanted = ("began", "end") if ends else ("was ended", "resume")
+        if (ends or resumes) and not is_deliberate:
+            wanted, name = ("end", "") if ends else ("resume", last.name)
             return (
-                f"the config file is older than the change by which the experiment {last.name!r} {happened}. "
-                f"To {wanted} it, save the file again"
+                f"the config file would {wanted} the experiment {last.name!r}, but this folder has not seen it edited. "
+                f"To {wanted} it, give --set {shlex.quote(f'experiment.name={name}')}"
             )
         return None
 

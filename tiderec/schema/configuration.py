@@ -18,8 +18,8 @@ from tiderec.schema.settings import Settings
 Overrides = dict[str, Any]
 """The settings that a user gave, by dotted name: `{"purchases.window_days": 35}`."""
 
-WRITTEN = "experiment written"
-"""Among `Overrides`, and no setting: when the file that gives the experiment, or lacks one, was last saved."""
+FILE = "experiment file"
+"""Among `Overrides`, and no setting: the path of the file that gives the experiment, or lacks one."""
 
 _MODEL_SECTIONS = {
     "products": ("purchases", "ranker"),
@@ -61,7 +61,7 @@ def gather(config: Path | str | None = None, flags: Mapping[str, Any] | None = N
         try:
             given.update(_flatten(tomllib.loads(Path(config).read_text("utf-8-sig"))))
             if not _mentions_experiment(flags or {}):
-                given[WRITTEN] = Path(config).stat().st_mtime_ns // 1_000_000
+                given[FILE] = os.path.abspath(config)
         except (OSError, ValueError) as error:
             raise SettingsError(f"cannot read the config file {config}: {error}") from None
     for name in names():
@@ -80,11 +80,6 @@ def _mentions_experiment(flags: Mapping[str, Any]) -> bool:
     return is_flagged or any(name.startswith("TIDEREC_EXPERIMENT_") for name in os.environ)
 
 
-def written_ms(given: Mapping[str, Any], now_ms: int) -> int:
-    """When the experiment in these overrides was written: now, unless a file gives it. 0 if they are silent on it."""
-    return min(given.get(WRITTEN, now_ms), now_ms) if given.keys() & NO_EXPERIMENT.keys() else 0
-
-
 def _ends_experiment(flags: Mapping[str, Any]) -> bool:
     return dict(_flatten(flags)).get("experiment.name", os.environ.get("TIDEREC_EXPERIMENT_NAME")) == ""
 
@@ -93,7 +88,7 @@ def build(given: Mapping[str, Any] | None = None) -> Settings:
     defaults = dict(_flatten(msgspec.to_builtins(_DEFAULTS)))
     tree: dict[str, Any] = {}
     for name, value in (given or {}).items():
-        if name == WRITTEN:
+        if name == FILE:
             continue
         if name not in defaults:
             close = get_close_matches(name, defaults, 1) or [n for n in defaults if n.endswith(f".{name}")]

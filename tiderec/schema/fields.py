@@ -158,10 +158,8 @@ def parse_list(name: str, value: Any, of: str, limit: int) -> list[Any]:
 
 def _ids(name: str, value: Any, limit: int = MAX_LIST) -> list[str]:
     label = f"an id in {name}"
-    values = parse_list(name, value, "ids", limit)
-    return list(
-        dict.fromkeys(parse_text(label, one) or refuse_missing(f"{name} list", "id in one place") for one in values)
-    )
+    ids = (parse_text(label, one) for one in parse_list(name, value, "ids", limit))
+    return list(dict.fromkeys(one or refuse_missing(f"{name} list", "id in one place") for one in ids))
 
 
 def _tags(name: str, value: Any) -> list[str]:

@@ -7,7 +7,6 @@ deterministic: whoever opens the folder next applies the journal, and arrives at
 import math
 import os
 import struct
-import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
@@ -30,6 +29,7 @@ from tiderec.state.rocks import Store
 from tiderec.state.store import LOCAL, Changes, MemoryStore, SortedChanges
 from tiderec.workers.commits import CommitPolicy
 from tiderec.workers.compaction import Compaction
+from tiderec.workers.config_file import is_deliberate, note_of
 from tiderec.workers.tail import Tail, delete_tail
 
 CLUSTER_KEY = LOCAL + b"cluster"  # present in the folder of a worker
@@ -73,6 +73,7 @@ class DurableEngine:
         self.refit_thread = RefitThread()
         self.commits = commits or CommitPolicy(math.inf if folder is None else _COMMIT_SECONDS)
         self._journal: list[bytes] = []
+        self._config_note = note_of(overrides)
         self.tail: Tail | None = None
         self._compaction = Compaction(self.store, read_only)
         try:
@@ -87,9 +88,8 @@ class DurableEngine:
                 delete_tail(Path(folder))  # of a writer that was killed
             self.engine = Engine(self.settings, self.store, publish, None if read_only else self.refit_thread)
             self.recovered = self._recover()  # under the settings that it was written with
-            written_ms = configuration.written_ms(overrides, time.time_ns() // 1_000_000)
-            self.settings = self.engine.unless_stale(self.settings, written_ms)
-            self.engine.configure(self.settings, written_ms)
+            self.settings = self.engine.unless_stale(self.settings, is_deliberate(overrides, self.store))
+            self.engine.configure(self.settings)
         except msgspec.DecodeError as error:
             self.close()
             raise StateError(f"the state in {folder} is damaged: {error}") from None
@@ -156,6 +156,7 @@ class DurableEngine:
         changes = self._obsolete(keeps_backlog=BACKLOG in extra and not self.has_erased)
         if self.has_erased:
             changes.update(self._compaction.owe(np.array(self.engine.erasures, np.int64)))
+        changes.update(self._config_note)
         changes.update(extra)
         return changes
 

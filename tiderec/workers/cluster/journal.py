@@ -73,7 +73,6 @@ class Configured(msgspec.Struct, tag=True):
     """These learning settings take effect here."""
 
     settings: dict[str, Any]
-    written_ms: int = 0  # see `settings.written_ms`
 
 
 _RETIRED = "Question", "Reply", "Ready", "TotalsAsked", "TotalsGiven", "AudienceAsked", "AudiencePart"

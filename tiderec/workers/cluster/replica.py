@@ -358,4 +358,4 @@ class Replica:
 
 def _configure(entry: Configured, engine: Engine) -> None:
     learning = configuration.learned_under(engine.settings) | entry.settings
-    engine.configure(configuration.with_learning(engine.settings, learning), entry.written_ms)
+    engine.configure(configuration.with_learning(engine.settings, learning))

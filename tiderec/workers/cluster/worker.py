@@ -21,6 +21,7 @@ from tiderec.workers.cluster.replica import Replica
 from tiderec.workers.cluster.restore import restore
 from tiderec.workers.cluster.stand_in import StandIn
 from tiderec.workers.cluster.versions import Versions
+from tiderec.workers.config_file import is_deliberate, note_of
 from tiderec.workers.ticks import debounce_tick, next_tick, tick_to
 
 _CLAIM_MS = 500  # between the claims of a worker that is restoring
@@ -230,11 +231,12 @@ class Worker:
         if self._overrides and replica.journal.is_at_end:
             current = replica.engine.settings
             wanted = configuration.resume(configuration.learned_under(current), self._overrides)
-            written_ms = configuration.written_ms(self._overrides, self.context.now_ms())
-            changed = configuration.changes(current, replica.engine.unless_stale(wanted, written_ms))
-            if changed or (current.experiment == wanted.experiment and replica.engine.lacks_date(written_ms)):
-                append(self.context, Configured({name: new for name, (_, new) in changed.items()}, written_ms))
+            wanted = replica.engine.unless_stale(wanted, is_deliberate(self._overrides, self.context.store))
+            if changed := configuration.changes(current, wanted):
+                append(self.context, Configured({name: new for name, (_, new) in changed.items()}))
                 self.context.log.flush()
+            if note := note_of(self._overrides):
+                self.context.store.write(note)
             self._overrides = {}
 
     def _save_if_due(self, replica: Replica) -> None:
