@@ -39,7 +39,7 @@ def _fields(draw):
         "rating": (3, item | {"value": draw.randint(1, 5)}),
         "trust": (2, target | {"value": draw.choice([-1, 0, 1])}),
         "tag": (1, item | {"tag": draw.choice(["red", "big"])}),
-        "visit": (2, item | {"count": 1}),
+        "visit": (2, item | {"count": draw.choice([1, 3])}),
         "search": (1, {"query": draw.choice(ITEMS), "count": 1}),
         "merge": (7, {}),
         "sign_out": (3, {}),
@@ -60,23 +60,27 @@ def stream(seed, count=70):
     return [event | {"id": f"e{number}", "time": day(number / 24)} for number, event in enumerate(events)]
 
 
-def shuffled(events, seed):
-    """Any order that a system could make good, with some events sent twice."""
+def shuffled(events, seed, spares_replaced=False):
+    """Any order that a system could make good, with some events sent twice.
+
+    With `spares_replaced`, no mark comes between two events of which one has replaced the other, as an export needs.
+    """
     draw = random.Random(seed)
     while True:
         sent, pending = events[: len(BYSTANDERS)], draw.sample(events[len(BYSTANDERS) :], len(events) - len(BYSTANDERS))
         erased = Model(events).erased
-        while event := next((one for one in pending if _may_come(one, sent, pending, erased)), None):
+        while event := next((one for one in pending if _may_come(one, sent, pending, erased, spares_replaced)), None):
             pending.remove(event)
             sent += [event, *draw.sample(sent, draw.random() < 0.15)]
         if not pending:
             return sent
 
 
-def _may_come(event, sent, pending, erased):
-    """Two things cannot be undone: an erasure, and a follow's or a rating's replacing one of an unknown guest's."""
-    if not Model([*sent, event]).erased <= erased:
+def _may_come(event, sent, pending, erased, spares_replaced):
+    if not Model([*sent, event]).erased <= erased:  # an erasure cannot be undone
         return False
+    if not spares_replaced:
+        return True
     known = {one["user"] for one in sent if one["type"] in ("merge", "sign_out")}
     same = [one for one in sent if _tie(one) and _tie(one) == _tie(event)]
     if not same or (set(GUESTS) & _tie(event) <= known and event["type"] not in ("visit", "search")):

@@ -166,7 +166,7 @@ def test_by_replaying_logs_that_overlap_each_other_and_the_live_events(seed, tmp
 @pytest.mark.parametrize("seed", range(223, 223 + 3 * SEEDS))
 def test_by_exporting_and_replaying_and_then_going_on(seed, tmp_path):
     events = stream(seed)
-    sent = list({event["id"]: event for event in shuffled(events, seed)}.values())
+    sent = list({event["id"]: event for event in shuffled(events, seed, spares_replaced=True)}.values())
     learned(tmp_path / "old", sent[:60], seed).close()
     run("export", tmp_path / "held.parquet", "--state", tmp_path / "old")
     learned(tmp_path / "new", [], seed).close()

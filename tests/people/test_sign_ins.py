@@ -218,3 +218,26 @@ def test_on_one_worker_what_follows_a_sign_in_counts_and_an_undated_erasure_may_
     assert [line["quantity"] for at in range(10) for line in engine.describe(f"g{at}")["history"]] == [1] * 9
     assert engine.report().clicks == 9
     assert not engine.describe("g0")["published"]
+
+
+def test_late_marks_part_what_one_id_had_replaced_or_summed_up():
+    events = [
+        command("rating", 1, user="pc", item="film", value=5),
+        command("rating", 3, user="pc", item="film", value=1),
+        command("visit", 1, user="pc", item="site", count=2),
+        command("visit", 3, user="pc", item="site", count=3),
+        follow("pc", "cy", 1),
+        command("trust", 0, user="cy", target="dee", value=1),
+        command("block", 3, user="pc", target="cy"),
+    ]
+    host = trained(events, models__follows="top-pop")
+    feed(host, [command("trust", 1, user="pc", target="cy", value=1)])
+    feed(host, [merge("pc", "ann", 1.5), command("sign_out", 2, user="pc")])
+
+    def held(user):
+        found = host.engine.describe(user)
+        values = [one["value"] for one in found["ratings"] + found["trust"] if one["value"]]
+        return values, [one["count"] for one in found["visits"]], found["following"]
+
+    assert held("ann") == ([5, 1], [2], ["cy"])
+    assert held("pc") == ([1], [3], [])

@@ -59,7 +59,7 @@ class FeedbackDomain(FeedbackLists):
         return len(steps)
 
     def _ingest(self, steps: Array) -> None:
-        self.models.ingest(ingest_loop, self.feedback.arrays, steps)
+        self.models.ingest(ingest_loop, self.feedback.arrays, (steps, self.feedback.replaced.with_room(len(steps))))
 
     def _take(self, steps: Array) -> None:
         """Steps that are not among the prepared ones."""
@@ -132,14 +132,13 @@ class FeedbackDomain(FeedbackLists):
     def events_of(self, user: str) -> Iterator[Event]:
         """The events from which it would hold again what was done by or to a user."""
 
-    def _events(self, kind: str, cells: Array, other: str, others: Vocabulary) -> Iterator[Event]:
-        """The events that would make these cells again. A withdrawn value is 0."""
+    def _events(self, kind: str, steps: Array, other: str, others: Vocabulary) -> Iterator[Event]:
+        """The events that these steps stand for. A withdrawn value is 0."""
         amount = "count" if self.counts else "value"
-        for cell in cells:
-            user, thing = cell["ends"].tolist()
-            fields: dict[str, Any] = {"user": self.feedback.users.name(user), other: others.name(thing)}
-            fields |= {"tag": self.feedback.words.name(cell["label"])} if kind == "tag" else {amount: _value_of(cell)}
-            yield Event(kind, int(times_of(cell)), **fields)
+        for step in steps:
+            fields: dict[str, Any] = {"user": self.feedback.users.name(step["user"]), other: others.name(step["other"])}
+            fields |= {"tag": self.feedback.words.name(step["label"])} if kind == "tag" else {amount: _value_of(step)}
+            yield Event(kind, int(times_of(step)), **fields)
 
     def wipe(self, user: str) -> None:
         if row := self.feedback.users.row(user):

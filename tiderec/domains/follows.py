@@ -112,12 +112,22 @@ class Follows(Domain):
         key = key_of(user.encode())
         if not row and self.sign_ins.erased_at(np.array([key]))[0] == NEVER:  # only the erased have cuts and no row
             return
+
+        def between(kind: str, time: int, *keys: int) -> Event:
+            actor, target = (user if end == key else self.name_of(end) or stand_in(end) for end in keys)
+            return Event(kind, time, user=actor, target=target)
+
+        for entry in graph.replaced_of(key):
+            time = int(time_of(entry["time"]))
+            if entry["kind"] == Kind.ACCOUNT:
+                yield Event("account", time, user=user, available=bool(entry["amount"]))
+            else:
+                yield between(Kind(entry["kind"]).name.lower(), time, *entry["ends"].tolist())
         if stamp := graph.hidden_stamps.data.item(row):
             yield Event("account", stamp - 1, user=user, available=not graph.hidden.data[row])
         for act in ACTS:
             for actor, target, time in zip(*(column.tolist() for column in graph.cuts.acts(act, key)), strict=True):
-                ends = [user if end == key else self.name_of(end) or stand_in(end) for end in (actor, target)]
-                yield Event(act, time, user=ends[0], target=ends[1])
+                yield between(act, time, actor, target)
         for actor, target, time in graph.follows_of(row)[["user", "target", "time"]].tolist():
             yield Event("follow", time, user=self.vocabulary.name(actor), target=self.vocabulary.name(target))
 

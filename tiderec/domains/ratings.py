@@ -18,7 +18,7 @@ from tiderec.state.columns import ColumnStore
 from tiderec.state.feedback import LINKS, STEP, TAGS, VALUES
 from tiderec.state.graph import Graph
 from tiderec.state.keys import as_spans
-from tiderec.state.relations import BY_OTHER, BY_USER, set_times
+from tiderec.state.relations import BY_OTHER, BY_USER, set_times, times_of
 
 _STATE = np.dtype([("begun", "?"), ("has_trust", "?")])
 
@@ -45,6 +45,7 @@ class Ratings(FeedbackDomain):
             self._copy_graph(self._graph)
         self._state["begun"] = True
         super().prepare(batch, clocks, remote)
+        self._withdraw_cut(self._steps)
 
     @property
     def _graph(self) -> Graph | None:
@@ -82,6 +83,8 @@ class Ratings(FeedbackDomain):
         steps["value"] = np.nan
         self._take(steps)
         links.forget_withdrawn()
+        replaced = self.feedback.replaced.entries
+        replaced[replaced["kind"] == LINKS] = 0
 
     def steps_of(self, batch: Batch) -> tuple[Array, Array]:
         """Returns the events' steps.
@@ -97,12 +100,18 @@ class Ratings(FeedbackDomain):
         rows = batch.rows.take(events)
         steps = self._look_up(rows, batch.text)
         ends_trust = (rows["kind"] == Kind.UNFOLLOW.value) | (rows["kind"] == Kind.BLOCK.value) | (rows["amount"] == 0)
-        is_over = (steps["relation"] == LINKS) & (ends_trust | (self._cut_times(steps) > rows["time"]))
-        steps["value"] = np.where(is_over, np.nan, rows["amount"])
+        steps["value"] = np.where((steps["relation"] == LINKS) & ends_trust, np.nan, rows["amount"])
         set_times(steps, rows["time"])
         backward = np.flatnonzero(events[1:] == events[:-1]) + 1
         steps["user"][backward], steps["other"][backward] = steps["other"][backward], steps["user"][backward]
         return steps, sizes
+
+    def _withdraw_cut(self, steps: Array) -> None:
+        """Withdraws the links that the graph has since seen ended, where their cells do not know of that."""
+        cut_times = self._cut_times(steps)
+        cut = np.flatnonzero(cut_times > times_of(steps))
+        cells = self.feedback.links.arrays.cells[steps["cell"][cut]]
+        steps["value"][cut[times_of(cells) < cut_times[cut]]] = np.nan
 
     def _cut_times(self, steps: Array) -> Array:
         """When the graph last saw each link ended. It knows that even of an account that had no id at the time."""
@@ -145,10 +154,10 @@ class Ratings(FeedbackDomain):
     def events_of(self, user: str) -> Iterator[Event]:
         feedback = self.feedback
         row = feedback.users.row(user)
-        yield from self._events("rating", feedback.values.of_user(row), "item", feedback.items)
-        yield from self._events("tag", feedback.tags.of_user(row), "item", feedback.items)
+        yield from self._events("rating", feedback.history_of(VALUES, row), "item", feedback.items)
+        yield from self._events("tag", feedback.history_of(TAGS, row), "item", feedback.items)
         for end in (BY_USER, BY_OTHER) if self._state["has_trust"] else ():  # until then, the links are the follows
-            yield from self._events("trust", feedback.links.of_user(row, end), "target", feedback.users)
+            yield from self._events("trust", feedback.history_of(LINKS, row, end), "target", feedback.users)
 
     def describe(self, user: str) -> dict[str, Any]:
         feedback = self.feedback

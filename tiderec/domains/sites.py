@@ -46,8 +46,8 @@ class Sites(FeedbackDomain):
     def events_of(self, user: str) -> Iterator[Event]:
         feedback = self.feedback
         row = feedback.users.row(user)
-        yield from self._events("visit", feedback.values.of_user(row), "item", feedback.items)
-        yield from self._events("search", feedback.links.of_user(row), "query", feedback.words)
+        yield from self._events("visit", feedback.history_of(VALUES, row), "item", feedback.items)
+        yield from self._events("search", feedback.history_of(LINKS, row), "query", feedback.words)
 
     def describe(self, user: str) -> dict[str, Any]:
         feedback = self.feedback

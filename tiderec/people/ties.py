@@ -67,7 +67,6 @@ class Ties(PersonalStore):
     def remove(self, person: str, facts: Facts, is_leaving: Array, is_erasure: bool) -> None:
         log = self.holdings.tie_log
         key = key_of(person.encode())
-        is_summed = is_erasure and not self.may_hold_guests(person)
         self.holdings.finish_refits()  # their inputs hold the person's rows
         log.blank(log.places_of(key))
         for domain in self._domains:
@@ -75,10 +74,7 @@ class Ties(PersonalStore):
         staying = facts.rows[~np.isin(facts.rows["event"], facts.rows["event"][is_leaving])]
         if not staying["via"].any():
             log.end(key)
-        events = _events(Facts(staying, facts.texts))
-        for event in events if is_summed else ():  # a sum of visits has the time of the last, which alone is later
-            event.count = event.count and min(event.count, 1.0)
-        self._learn(events)
+        self._learn(_events(Facts(staying, facts.texts)))
 
     def add(self, person: str, facts: Facts) -> None:
         self._learn(_events(facts))

@@ -10,6 +10,7 @@ from tiderec.compiled.jit import inline
 from tiderec.compiled.numerics import Array, Record, f32, i64
 from tiderec.compiled.observers import Hook
 from tiderec.compiled.references import by_reference
+from tiderec.schema.fields import RANGES
 from tiderec.state.columns import ColumnStore, view
 from tiderec.state.influence import (
     ANY_ACT,
@@ -21,7 +22,8 @@ from tiderec.state.influence import (
     weigh,
     within_shares,
 )
-from tiderec.state.relations import BY_OTHER, BY_USER, Relation, RelationArrays, put
+from tiderec.state.relations import BY_OTHER, BY_USER, Relation, RelationArrays, put, set_times
+from tiderec.state.replaced import Replaced, ReplacedArrays, keep
 from tiderec.state.scale import SCALE, measure
 from tiderec.state.top_rows import TopRows, new_top_rows, promote
 from tiderec.state.vocabulary import Vocabulary, reveal
@@ -79,6 +81,7 @@ class Feedback:
         self.links = Relation(f"{name}.links", self.users, self.linked)
         self.tags = Relation(f"{name}.tags", self.users, self.items)
         self.relations = self.values, self.links, self.tags
+        self.replaced = Replaced(columns, name)  # by rows, and with relations for kinds
         self._paces = Paces(columns, f"{name}.paces")
         self._top = new_top_rows(columns, f"{name}.leaders")
         self.scale = columns.column(f"{name}.scale", SCALE, length=1).data
@@ -127,9 +130,28 @@ class Feedback:
             steps[field] = cells[field]
         return steps
 
+    def history_of(self, relation: int, user: int, end: int = BY_USER) -> Array:
+        """The steps that would make a user's cells again, with those that have been replaced or summed up in them."""
+        held = self.steps_for(relation, self.relations[relation].of_user(user, end))
+        if not len(held):
+            return held
+        entries = self.replaced.entries
+        entries = self.replaced.in_order((entries["ends"][:, end] == user) & (entries["kind"] == relation))
+        earlier = np.zeros(len(entries), STEP)
+        (earlier["user"], earlier["other"]) = entries["ends"].T
+        earlier["label"] = entries["label"]
+        earlier["value"] = entries["amount"]
+        set_times(earlier, entries["time"])
+        if self.counts:
+            _take_out_of_sums(held, entries)
+        return np.concatenate([earlier, held])
+
     def wipe(self, user: int) -> None:
         """Takes out a user. Items, tags and queries that nobody else has named go too: their text may be personal."""
         values, links, tags = (relation.wipe(BY_USER, user) for relation in self.relations)
+        entries = self.replaced.entries
+        is_trusted = (entries["kind"] == LINKS) & (entries["ends"][:, BY_OTHER] == user) & (not self.counts)
+        entries[(entries["ends"][:, BY_USER] == user) | is_trusted] = 0
         for item in np.union1d(values["ends"][:, BY_OTHER], tags["ends"][:, BY_OTHER]).tolist():
             if not self.values.heads(BY_OTHER)[item]["count"] and not self.tags.heads(BY_OTHER)[item]["count"]:
                 self.items.erase(item)
@@ -144,6 +166,17 @@ class Feedback:
         self._paces.forget(self.users.keys.item(user))
         self.users.erase(user)
         self.rescale()
+
+
+def _take_out_of_sums(sums: Array, added: Array) -> None:
+    """Takes one user's sums back to what they were before these counts were added to them."""
+    others, firsts, groups = np.unique(added["ends"][:, BY_OTHER], return_index=True, return_inverse=True)
+    order = np.argsort(sums["other"])
+    places = order[np.searchsorted(sums["other"], others, sorter=order)]
+    before = sums[places]
+    before["value"] = np.maximum(before["value"] - np.bincount(groups, added["amount"]), RANGES["count"][0])
+    set_times(before, added["sum_time"][firsts])
+    sums[places] = before
 
 
 @inline
@@ -184,11 +217,25 @@ def _time_of(dated: Record) -> int:
     return i64(dated.second) * 1000 + i64(dated.millisecond)
 
 
+@inline
+def _keep_replaced(feedback: FeedbackArrays, replaced: ReplacedArrays, step: Record) -> None:
+    """Before a step is applied to a cell in use, keeps whichever of the two will no longer stand by itself."""
+    cell = feedback.matrices[step.relation].cells[step.cell]
+    if cell.ends[BY_USER]:
+        is_step = feedback.counts or _time_of(step) < _time_of(cell)
+        entry = keep(replaced, step.relation, step.user, step.other, _time_of(step) if is_step else _time_of(cell))
+        entry.amount = step.value if is_step else cell.value
+        entry.label = step.label
+        entry.sum_time = _time_of(cell)
+
+
 def ingest_loop(observe: Hook) -> Callable[..., None]:
     """Models see each step just after it is applied, as a `Change`."""
 
-    def ingest(feedback: FeedbackArrays, steps: Array, models: tuple) -> None:
+    def ingest(feedback: FeedbackArrays, intake: tuple[Array, ReplacedArrays], models: tuple) -> None:
+        steps, replaced = intake
         for step in steps:
+            _keep_replaced(feedback, replaced, step)
             is_heard = _is_heard(feedback, step)
             before, after = apply_step(feedback, step)
             observe(feedback, (step, before, after, is_heard), models)

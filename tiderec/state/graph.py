@@ -20,6 +20,7 @@ from tiderec.state.edges import EDGE, FOLLOWERS, FOLLOWING, FollowArrays, Follow
 from tiderec.state.influence import ANY_ACT, LEAST_HEARD, REPEAT_MS, PaceArrays, Paces, weigh, within_shares
 from tiderec.state.keys import key_of, keys_of
 from tiderec.state.ragged import SPAN, Ragged, RaggedArrays, cells_of, size_of
+from tiderec.state.replaced import Replaced, ReplacedArrays, keep
 from tiderec.state.top_rows import TopRows, new_top_rows, promote
 from tiderec.state.vocabulary import Vocabulary, reveal
 
@@ -35,6 +36,7 @@ STEP = np.dtype(
     ],
     align=True,
 )
+_MOST_REPLACED = 3  # by one step: a block replaces an earlier one, and a follow each way
 
 
 @by_reference
@@ -55,6 +57,7 @@ class Intake(NamedTuple):
 
     follows: FollowArrays
     paces: PaceArrays
+    replaced: ReplacedArrays
     steps: Array
 
 
@@ -70,6 +73,7 @@ class Graph:
         )
         self.follows = FollowIndex(columns)
         self.cuts = Cuts(columns)
+        self.replaced = Replaced(columns, "graph")  # by keys, and with stamps for times
         self._paces = Paces(columns, "graph.paces")
         self.hidden = self.accounts.column("unavailable", bool)
         self.hidden_stamps = self.accounts.column("unavailable-stamps", np.int64)
@@ -89,7 +93,8 @@ class Graph:
         return GraphArrays(*edges, self._mutual.data, top, self.accounts.keys, self.accounts.visible.data)
 
     def intake(self, steps: Array) -> Intake:
-        return Intake(self.follows.arrays, self._paces.arrays, steps)
+        replaced = self.replaced.with_room(_MOST_REPLACED * len(steps))
+        return Intake(self.follows.arrays, self._paces.arrays, replaced, steps)
 
     def steps_of(self, batch: Batch, nameless: Array) -> Array:
         """Enrols the accounts, but not the target of an event that is marked `nameless`."""
@@ -163,6 +168,10 @@ class Graph:
         starts = users[kept].searchsorted(np.arange(self.accounts.known + 1))
         return starts, np.ascontiguousarray(edges["account"][kept])
 
+    def replaced_of(self, key: int) -> Array:
+        """The replaced events that were done by or to an account."""
+        return self.replaced.in_order((self.replaced.entries["ends"] == key).any(axis=1))
+
     def wipe(self, name: str) -> None:
         """Takes out an account with its id, and all that was done by or to it."""
         self.cuts.wipe(key_of(name.encode()))
@@ -170,6 +179,8 @@ class Graph:
         if account := self.accounts.row(name):
             _cut_off(self.arrays, self.follows.arrays, account)
             self.accounts.erase(account)
+        entries = self.replaced.entries
+        entries[(entries["ends"] == key_of(name.encode())).any(axis=1)] = 0
 
 
 @inline
@@ -191,17 +202,32 @@ def _follow(graph: GraphArrays, index: FollowArrays, step: Record) -> None:
 
 
 @jitable
-def _unfollow(graph: GraphArrays, index: FollowArrays, user: int, target: int, stamp: int) -> None:
+def _unfollow(graph: GraphArrays, index: FollowArrays, user: int, target: int) -> None:
     follow = follow_of(index, user, target)
-    if 0 < follow.stamp <= stamp:
-        unlink(index, graph.following, FOLLOWING, user, target, follow.near[FOLLOWING])
-        unlink(index, graph.followers, FOLLOWERS, target, user, follow.near[FOLLOWERS])
-        follow.stamp = follow.near[FOLLOWING] = follow.near[FOLLOWERS] = 0
-        _count_mutual(graph, index, user, target, -1)
+    unlink(index, graph.following, FOLLOWING, user, target, follow.near[FOLLOWING])
+    unlink(index, graph.followers, FOLLOWERS, target, user, follow.near[FOLLOWERS])
+    follow.stamp = follow.near[FOLLOWING] = follow.near[FOLLOWERS] = 0
+    _count_mutual(graph, index, user, target, -1)
+
+
+@inline
+def _end_earlier_follow(graph: GraphArrays, intake: Intake, user: int, target: int, stamp: int) -> None:
+    followed = follow_of(intake.follows, user, target).stamp
+    if 0 < followed <= stamp:
+        keep(intake.replaced, Kind.FOLLOW.value, graph.keys[user], graph.keys[target], followed)
+        _unfollow(graph, intake.follows, user, target)
+
+
+@inline
+def _later(graph: GraphArrays, replaced: ReplacedArrays, step: Record, held: int) -> int:
+    """Returns the later of a step's stamp and that of the same act before, if any. The earlier is kept as replaced."""
+    if held:
+        keep(replaced, step.kind, graph.keys[step.user], step.target_key, min(held, step.stamp))
+    return max(held, step.stamp)
 
 
 @jitable
-def _cut(graph: GraphArrays, index: FollowArrays, step: Record) -> None:
+def _cut(graph: GraphArrays, intake: Intake, step: Record) -> None:
     user = i64(step.user)
     target = i64(step.target)
     key = graph.keys[step.user]
@@ -210,20 +236,24 @@ def _cut(graph: GraphArrays, index: FollowArrays, step: Record) -> None:
     cut.ends[side] = key
     cut.ends[1 - side] = step.target_key
     if step.kind == Kind.UNBLOCK.value:
-        cut.unblock[side] = max(cut.unblock[side], step.stamp)
+        cut.unblock[side] = _later(graph, intake.replaced, step, cut.unblock[side])
         return
-    _unfollow(graph, index, user, target, step.stamp)
+    _end_earlier_follow(graph, intake, user, target, step.stamp)
     if step.kind == Kind.BLOCK.value:
-        cut.block[side] = max(cut.block[side], step.stamp)
+        cut.block[side] = _later(graph, intake.replaced, step, cut.block[side])
         cut.unblock[side] *= cut.unblock[side] != step.stamp
-        _unfollow(graph, index, target, user, step.stamp)
+        _end_earlier_follow(graph, intake, target, user, step.stamp)
     else:
-        cut.unfollow[side] = max(cut.unfollow[side], step.stamp)
+        cut.unfollow[side] = _later(graph, intake.replaced, step, cut.unfollow[side])
 
 
 @inline
-def _hide(graph: GraphArrays, step: Record) -> None:
-    if step.stamp >= graph.hidden_stamps[step.user]:
+def _hide(graph: GraphArrays, replaced: ReplacedArrays, step: Record) -> None:
+    held = graph.hidden_stamps[step.user]
+    if held:
+        loser = keep(replaced, step.kind, graph.keys[step.user], 0, min(held, step.stamp))
+        loser.amount = step.available if step.stamp < held else not graph.hidden[step.user]
+    if step.stamp >= held:
         graph.hidden_stamps[step.user] = step.stamp
         graph.hidden[step.user] = not step.available
 
@@ -241,19 +271,21 @@ def ingest_loop(observe: Hook) -> Callable[..., None]:
     """Models see each new follow just before the graph takes it in, unless `influence` mutes it."""
 
     def ingest(graph: GraphArrays, intake: Intake, models: tuple) -> None:
-        index, paces, steps = intake
+        index, paces, replaced, steps = intake
         for step in steps:
             if step.kind == Kind.ACCOUNT.value:
-                _hide(graph, step)
+                _hide(graph, replaced, step)
             elif step.kind != Kind.FOLLOW.value:
-                _cut(graph, index, step)
+                _cut(graph, intake, step)
             elif step.stamp >= last_cut(graph.cuts, graph.keys[step.user], step.target_key):
                 follow = follow_of(index, step.user, step.target)
                 if not follow.stamp:
                     if _is_heard(graph, paces, step):
                         observe(graph, step, models)
                     _follow(graph, index, step)
-                follow.stamp = max(follow.stamp, step.stamp)
+                follow.stamp = _later(graph, replaced, step, follow.stamp)
+            else:
+                keep(replaced, step.kind, graph.keys[step.user], step.target_key, step.stamp)
             reveal(graph.visible, max(step.user, step.target))
 
     return ingest
@@ -262,6 +294,6 @@ def ingest_loop(observe: Hook) -> Callable[..., None]:
 @kernel
 def _cut_off(graph: GraphArrays, index: FollowArrays, account: int) -> None:
     while size_of(graph.following, account):
-        _unfollow(graph, index, account, cells_of(graph.following, account)[-1].account, i64(2**62))
+        _unfollow(graph, index, account, cells_of(graph.following, account)[-1].account)
     while size_of(graph.followers, account):
-        _unfollow(graph, index, cells_of(graph.followers, account)[-1].account, account, i64(2**62))
+        _unfollow(graph, index, cells_of(graph.followers, account)[-1].account, account)
