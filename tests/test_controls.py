@@ -65,7 +65,7 @@ def test_controls_settle_by_event_time():
 def test_a_dismissed_item_leaves_every_feed_of_that_user_until_they_buy_it():
     ratings = [command("rating", 61, user=user, item=item, value=4) for user in ("u3", "u5") for item in ("i0", "i2")]
     host = trained([*two_tastes(users=10), buy("u0", "i0", 60), *ratings], **SIMPLE)
-    asks = [("products", {}), ("buy-again", {}), ("ratings", {}), ("similar", {"items": ["i2"]})]
+    asks = [("products", {}), ("buy-again", {}), ("ratings", {}), ("similar", {"items": ["i4"]})]
     feed(host, [command("dismiss", 62, user="u0", item="i0"), buy("u0", "i0", 61)])
     assert not any("i0" in suggested(host, "u0", name, **wishes) for name, wishes in asks)
     assert "i0" in suggested(host, "u2", "products")

@@ -54,10 +54,10 @@ def test_a_stranger_gets_a_full_list_that_says_what_it_is():
     assert (answer.model, len(answer.items)) == ("top-pop", 10)
 
 
-def test_similar_items_share_buyers():
+def test_similar_items_keep_to_the_category_though_others_share_buyers():
     host = trained(two_tastes())
     similar = ask(host, feed="similar", items=["i4"]).items
-    assert [int(entry.id[1:]) % 2 for entry in similar] == [0] * 10
+    assert [int(entry.id[1:]) % 4 for entry in similar] == [0] * 9
     assert "i4" not in [entry.id for entry in similar]
     assert similar[0].reason == "same category"
     assert ask(host, feed="similar", items=["unknown"]).items == []
@@ -65,8 +65,30 @@ def test_similar_items_share_buyers():
 
 def test_similar_items_do_not_give_away_one_persons_basket():
     events = [buy("ann", "rare", 0), buy("ann", "secret", 0)] + [buy(user, "tea", 1) for user in "bcd"]
-    (entry,) = ask(trained(events), feed="similar", items=["rare"], k=1).items
-    assert (entry.id, entry.reason) == ("tea", "popular")
+    assert ask(trained(events), feed="similar", items=["rare"]).items == []
+
+
+def test_similar_is_short_where_little_is_alike_but_ranks_all_candidates():
+    events = [buy(f"u{user}", "bananas", user / 10, category="fruit") for user in range(50)]
+    events += [buy("ann", kit, 6, category="testing kits") for kit in ("kit", "other-kit")]
+    host = trained(events)
+    assert ids(ask(host, feed="similar", items=["kit"])) == ["other-kit"]
+    assert ids(ask(host, feed="similar", items=["kit"], boost={"bananas": 100})) == ["other-kit"]
+    assert ids(ask(host, feed="similar", items=["kit"], candidates=["bananas", "other-kit"])) == [
+        "other-kit",
+        "bananas",
+    ]
+
+
+def test_a_word_in_common_does_not_make_a_substitute_of_another_category():
+    titles = {
+        "magazine": "Mens weekly magazine",
+        "digest": "Weekly magazine digest",
+        "cologne": "Mens skin care cologne",
+    }
+    titles |= {f"other-{number}": f"thing{number}" for number in range(20)}
+    host = trained([command("item", 0, item=item, title=title, category=item) for item, title in titles.items()])
+    assert ids(ask(host, feed="similar", items=["magazine"])) == ["digest"]
 
 
 @pytest.mark.parametrize(("daily", "first"), [(3, "rice"), (1500, "offer")])

@@ -64,12 +64,13 @@ def test_an_id_that_alternates_its_item_with_popular_pages_counts_as_one_visitor
 )
 def test_an_item_that_only_views_have_named_waits_for_several_people(model, voucher):
     def lists():
-        wishes = [{}, {"user": "dee"}, {"feed": "new"}, {"feed": "similar", "items": ["tea"]}, {"items": ["tea"]}]
+        wishes = [{}, {"user": "dee"}, {"feed": "new"}, {"items": ["tea"]}]
         return ["junk" in ids(ask(host, **one)) for one in wishes]
 
     views = [view(user, item, 1 + at) for at, item in enumerate(["tea", "junk"] * 3) for user in ("ann", "bob")]
     host = trained([buy("dee", "tea", 0), *views], models__products=model)
     assert not any(lists())
+    assert ids(ask(host, feed="similar", items=["tea"])) == []
     assert ids(ask(host, "dee", candidates=["junk"])) == ids(ask(host, "ann", feed="recent", k=1)) == ["junk"]
     feed(host, [voucher])
     assert all(lists())
@@ -161,4 +162,6 @@ def test_an_item_that_one_person_has_rated_is_listed_to_nobody_else():
     assert not any(lists())
     assert ids(ask(host, "cy", feed="ratings", candidates=["diary"])) == ["diary"]
     feed(host, [rate("bob", "diary", 4)])
-    assert all(lists())
+    assert lists() == [True, True, False]  # two people do not yet make it like tea
+    feed(host, [rate("cy", "diary", 4)])
+    assert lists()[2]

@@ -43,7 +43,9 @@ shop = cache(new_shop)
 @pytest.mark.parametrize("model", ["ranker", "top-pop"])
 @pytest.mark.parametrize("name", ["products", "discover", "similar", "new"])
 def test_a_list_holds_one_variant_of_a_product_in_the_shoppers_size_and_none_of_its_own_items(model, name):
-    entries = ask(shop(model), "ann", feed=name, items=["p0-M"], k=8).items
+    host = new_shop(model)
+    feed(host, [variant(product, size, 42, category="shirts") for product in PRODUCTS for size in SIZES])
+    entries = ask(host, "ann", feed=name, items=["p0-M"], k=8).items
     groups = [entry.group for entry in entries]
     assert len(set(groups)) == len(groups) > 0 and "p0" not in groups
     assert all(entry.id == f"{entry.group}-L" and entry.attributes == {"size": "L"} for entry in entries)

@@ -140,7 +140,8 @@ def test_no_reason_rests_on_one_other_person():
     events = [buy("bob", item, on) for on in range(12) for item in ("tea", "secret")]
     events += [view("bob", item, 12 + on / 3) for on in range(12) for item in ("tea", "secret")]
     host = trained([*events, view("ann", "tea", 17)])
-    for wishes in ({"user": "ann"}, {"items": ["tea"]}, {"items": ["tea"], "feed": "similar"}):
+    assert ids(ask(host, feed="similar", items=["tea"])) == []
+    for wishes in ({"user": "ann"}, {"items": ["tea"]}):
         assert "tea" not in next(entry.reason for entry in ask(host, **wishes).items if entry.id == "secret")
 
 

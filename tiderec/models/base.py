@@ -66,6 +66,7 @@ class Model(ABC):
     """
 
     personal: ClassVar[bool] = True  # whether scores depend on who asks
+    is_filled_up: ClassVar[bool] = True  # whether popular rows make up what its proposals lack
     least_boosted: float | None = None  # if scores are amounts, not log odds: what a boost takes 0 to be
     gives_chances: ClassVar[bool] = False  # whether scores are probabilities
     fallback: "Model"  # ranks by popularity, to fill lists up. The domain sets it
@@ -118,11 +119,12 @@ class Model(ABC):
         proposed = self.propose(request)
         if request.pool is not None:
             return self.allowed(request, request.pool)
-        if proposed is not None and len(rows := self.allowed(request, proposed)) >= max(request.k, len(proposed) // 2):
+        if proposed is None:
+            return self.allowed(request, self.vocabulary.present())
+        rows = self.allowed(request, proposed)
+        if not self.is_filled_up or len(rows) >= max(request.k, len(proposed) // 2):
             return rows
         rest = self.allowed(request, self.vocabulary.present())
-        if proposed is None:
-            return rest
         return np.union1d(rows, rest[top(self.fallback.score(request, rest), request.k + _SPARE_ROWS)])
 
     def propose(self, request: Resolved) -> Array | None:

@@ -2,6 +2,7 @@
 
 An item stands in for another if it is described alike, is viewed in the same visits, or is bought by the same people
 on other occasions. The last two count only beyond what its popularity would bring about, or staples would be like all.
+A list is short, or empty, where few items are alike.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from tiderec.compiled.jit import inline, kernel
 from tiderec.compiled.numerics import Array, Record, f32, i64
 from tiderec.models.base import Resolved
 from tiderec.models.purchases.base import PurchaseModel
-from tiderec.models.purchases.likeness import ALIKE, Lane, Likeness, add_to_query, compare, cosine, new_likeness
+from tiderec.models.purchases.likeness import Lane, Likeness, add_to_query, compare, cosine, new_likeness
 from tiderec.models.purchases.neighbours import find_occurrences, why_together
 from tiderec.models.purchases.profile import VISIT_SECONDS
 from tiderec.schema.lists import Why
@@ -26,34 +27,50 @@ _CATEGORY_WEIGHT = 0.5
 _BOUGHT_WEIGHT = 0.4
 _VIEWED_WEIGHT = 1.0
 _LONE_WORD_WEIGHT = 0.6
-_TELLING_COSINE = 0.33  # from which one shared word is much of both titles, as in two kinds of lettuce
+_LEAST_COSINE = 0.07  # from which an item is listed for its description. Words that no other item has keep it low
+_LEAST_COSINE_ACROSS = 0.4  # the same, for an item of another category
 _NEAR = np.dtype([("person", "<i4"), ("people", "<i4"), ("count", "<f4")])
 
 
 class Similar(PurchaseModel):
     personal = False
+    is_filled_up = False
     least_boosted = 1e-3
 
     def knows(self, user: int) -> bool:
         return True
 
+    def propose(self, request: Resolved) -> Array:
+        shop = self.shop.arrays
+        items = self._asked = request.items[-_MOST_ITEMS:]
+        size = self.items.known
+        self._by_content = np.zeros(size, np.float32)
+        self._like = np.zeros(size, np.int32)
+        _by_content(shop.content, new_likeness(shop.content), shop.items.category, items, self._by_content, self._like)
+        self._bought = np.zeros((len(items), size))
+        self._viewed = np.zeros((len(items), size))
+        for at, item in enumerate(items):
+            self._bought[at] = self._affinity(shop.history, shop.items.sales, item, False)[:size]
+            self._viewed[at] = self._affinity(shop.view_history, shop.view_counts.sales, item, True)[:size]
+        categories = shop.items.category[:size]
+        self._is_in_category = np.isin(categories, categories[items]) & (categories > 0)
+        # Sharing buyers does not make a substitute of what the catalogue says is another kind of thing.
+        may_be_in_category = (categories == 0) | (categories[items] == 0).any()
+        has_same_buyers = self._bought.any(axis=0) & may_be_in_category
+        self._is_alike = (self._like > 0) | self._is_in_category | self._viewed.any(axis=0) | has_same_buyers
+        self._is_alike[0] = False
+        return np.flatnonzero(self._is_alike).astype(np.int32)
+
     def eligible(self, request: Resolved, rows: Array) -> Array:
-        return rows if len(request.items) else rows[:0]
+        return rows if request.has_candidates and len(request.items) else rows[self._is_alike[rows]]
 
     def score(self, request: Resolved, rows: Array) -> Array:
-        shop = self.shop.arrays
-        items = request.items[-_MOST_ITEMS:]
-        scores = self._by_content = np.zeros(len(rows), np.float32)
-        _by_content(shop.content, new_likeness(shop.content), shop.items.category, items, rows, scores)
-        self._bought = np.array([self._affinity(shop.history, shop.items.sales, item, rows, False) for item in items])
-        self._viewed = np.array(
-            [self._affinity(shop.view_history, shop.view_counts.sales, item, rows, True) for item in items]
-        )
-        sales = self.fallback.score(request._replace(items=items[:0]), rows)
-        behaviour = _BOUGHT_WEIGHT * self._bought.sum(axis=0) + _VIEWED_WEIGHT * self._viewed.sum(axis=0)
-        return (scores + behaviour / max(len(items), 1) + 1e-3 * sales / (sales + 10)).astype(np.float32)
+        sales = self.fallback.score(request._replace(items=request.items[:0]), rows)
+        behaviour = (_BOUGHT_WEIGHT * self._bought[:, rows] + _VIEWED_WEIGHT * self._viewed[:, rows]).sum(axis=0)
+        scores = self._by_content[rows] + behaviour / max(len(self._asked), 1) + 1e-3 * sales / (sales + 10)
+        return scores.astype(np.float32)
 
-    def _affinity(self, history: HistoryArrays, counts: Array, item: int, rows: Array, is_view: bool) -> Array:
+    def _affinity(self, history: HistoryArrays, counts: Array, item: int, is_view: bool) -> Array:
         """Returns a score from 0, for what is near the item no more often than chance would have it, towards 1."""
         near = np.zeros(self.items.index.size, _NEAR)
         found = np.empty(_OCCURRENCES, np.int32)
@@ -66,46 +83,51 @@ class Similar(PurchaseModel):
             (totals[shared] + 5) * (min(totals[item], _OCCURRENCES) + 5)
         )
         affinity[shared] = excess / (excess + 0.1)
-        return affinity[rows]
+        return affinity
 
     def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
-        catalogue = self.shop.catalogue
-        items = request.items[-_MOST_ITEMS:].tolist()
         reasons = self.fallback.explain(request._replace(items=request.items[:0]), rows, best)
-        for rank, at in enumerate(best.tolist()):
-            row = rows.item(at)
-            category = catalogue.category.data[rows[at]]
-            alike = [_cosine(self.shop.content.arrays, row, item) for item in items]
-            if max(alike) >= ALIKE and self._by_content[at] and self.shop.content.arrays.described[0]:
-                reasons[rank] = Why("like", self.items.name(items[np.argmax(alike)]))
-            elif (viewed := self._viewed[:, at]).any():
-                reasons[rank] = why_together(self.items.name(items[viewed.argmax()]), is_view=True, is_one_visit=False)
-            elif category and category in catalogue.category.data[items]:
+        names = [self.items.name(item) for item in self._asked.tolist()]
+        for rank, row in enumerate(rows[best].tolist()):
+            if self._like[row]:
+                reasons[rank] = Why("like", self.items.name(self._like.item(row)))
+            elif (viewed := self._viewed[:, row]).any():
+                reasons[rank] = why_together(names[viewed.argmax()], is_view=True, is_one_visit=False)
+            elif self._is_in_category[row]:
                 reasons[rank] = Why("same_category")
-            elif (bought := self._bought[:, at]).any():
-                reasons[rank] = why_together(self.items.name(items[bought.argmax()]), is_view=False, is_one_visit=False)
+            elif (bought := self._bought[:, row]).any():
+                reasons[rank] = why_together(names[bought.argmax()], is_view=False, is_one_visit=False)
         return reasons
 
 
 @kernel
-def _cosine(content: ContentArrays, one: int, other: int) -> float:
-    return cosine(content, one, other)
-
-
-@kernel
 def _by_content(
-    content: ContentArrays, likeness: Likeness, categories: Array, items: Array, rows: Array, scores: Array
+    content: ContentArrays, likeness: Likeness, categories: Array, items: Array, scores: Array, like: Array
 ) -> None:
+    """Gives every row a score, and the one of the items that it is like, if any."""
     for item in items:
         add_to_query(content, likeness, item, Lane.first, f32(1))
-    for at in range(len(rows) if content.terms[0].items else 0):
-        compare(content, likeness, rows[at])
+    for row in range(len(scores) if content.terms[0].items and len(items) else 0):
+        compare(content, likeness, row)
         cosines = likeness.cosines[:, Lane.first]
-        words = cosines[WORD]
-        if words and not cosines[CATEGORY] and _shares_one_word(content, likeness, rows[at]):
-            is_stray = words < _TELLING_COSINE and categories[rows[at]] != 0 and categories[items[-1]] != 0
-            words *= 0 if is_stray else _LONE_WORD_WEIGHT
-        scores[at] = words + cosines[TAG] + cosines[BUCKET] + _CATEGORY_WEIGHT * cosines[CATEGORY]
+        is_lone = cosines[WORD] and not cosines[CATEGORY] and _shares_one_word(content, likeness, row)
+        described = cosines[WORD] * (_LONE_WORD_WEIGHT if is_lone else 1) + cosines[TAG] + cosines[BUCKET]
+        scores[row] = described + _CATEGORY_WEIGHT * cosines[CATEGORY]
+        like[row] = _most_alike(content, categories, row, items) if described else 0
+
+
+@inline
+def _most_alike(content: ContentArrays, categories: Array, row: int, items: Array) -> int:
+    """The one of the items that a row is most like, or 0 if it is plainly like none."""
+    best = i64(0)
+    most = f32(0)
+    for item in items:
+        likeness = cosine(content, row, item)
+        is_across = categories[row] != categories[item] and min(categories[row], categories[item]) > 0
+        if likeness > most and likeness >= (_LEAST_COSINE_ACROSS if is_across else _LEAST_COSINE):
+            best = i64(item)
+            most = likeness
+    return best
 
 
 @inline

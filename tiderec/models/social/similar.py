@@ -24,6 +24,7 @@ class RatedAlike(Model):
     """
 
     personal = False
+    is_filled_up = False
     least_boosted = 1e-3
 
     def __init__(self, feedback: Feedback, settings: Settings, hits: HitRecord) -> None:
@@ -36,24 +37,28 @@ class RatedAlike(Model):
     def knows(self, user: int) -> bool:
         return True
 
-    def eligible(self, request: Resolved, rows: Array) -> Array:
-        if not len(request.items):
-            return rows[:0]
-        return rows[self.vocabulary.keys[rows] != 0] if request.has_candidates else self._feedback.may_list(rows)
-
-    def score(self, request: Resolved, rows: Array) -> Array:
+    def propose(self, request: Resolved) -> Array:
         values = self._feedback.values
         scale = self._feedback.scale[0]
-        sums, self._raters = (np.zeros(self.vocabulary.index.size, np.float32) for _ in range(2))
+        sums = self._sums = np.zeros(self.vocabulary.index.size, np.float32)
+        self._raters = np.zeros_like(sums)
         for item in request.items[-_MOST_ITEMS:].tolist():
             agreement = np.zeros_like(sums)
             raters = np.zeros_like(sums)
             _add_raters(values.arrays, item, np.inf if scale["in_logs"] else scale["spread"], agreement, raters)
             is_shared = raters >= self.settings.purchases.pair_support
-            sums = sums + agreement * is_shared
+            sums += agreement * is_shared
             self._raters = np.maximum(self._raters, raters * is_shared)
-        crowds = values.heads(BY_OTHER)["count"][rows]
-        return (sums[rows] / np.sqrt(crowds + 20.0) + 1e-6 * crowds / (crowds + 10.0)).astype(np.float32)
+        return np.flatnonzero(self._raters).astype(np.int32)
+
+    def eligible(self, request: Resolved, rows: Array) -> Array:
+        if request.has_candidates and len(request.items):
+            return rows[self.vocabulary.keys[rows] != 0]
+        return self._feedback.may_list(rows[self._raters[rows] > 0])
+
+    def score(self, request: Resolved, rows: Array) -> Array:
+        crowds = self._feedback.values.heads(BY_OTHER)["count"][rows]
+        return (self._sums[rows] / np.sqrt(crowds + 20.0) + 1e-6 * crowds / (crowds + 10.0)).astype(np.float32)
 
     def explain(self, request: Resolved, rows: Array, best: Array) -> list[Why]:
         verb = "visited" if self._feedback.counts else "rated"

@@ -1,7 +1,6 @@
 """What the models of these feeds share."""
 
-from tiderec.compiled.numerics import Array
-from tiderec.models.base import Model, Resolved
+from tiderec.models.base import Model
 from tiderec.schema.settings import Settings
 from tiderec.state.hits import HitRecord
 from tiderec.state.keys import key_of
@@ -15,6 +14,7 @@ class FeedModel(Model):
     """
 
     personal = False
+    is_filled_up = False
     least_boosted = 1e-6
 
     def __init__(self, shop: Shop, settings: Settings, hits: HitRecord) -> None:
@@ -26,11 +26,3 @@ class FeedModel(Model):
 
     def knows(self, user: int) -> bool:
         return True
-
-    def retrieve(self, request: Resolved) -> Array:
-        """Returns the rows to score, so `propose` must give every row that the feed can list."""
-        proposed = self.propose(request)
-        assert proposed is not None
-        if request.pool is not None:
-            return self.allowed(request, request.pool)
-        return proposed.compress(~request.barred.take(proposed))
