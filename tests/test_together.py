@@ -95,6 +95,32 @@ def test_a_pair_needs_several_people_and_an_erasure_takes_one_away():
     assert ids(together(host, "rare")) == []
 
 
+def test_one_id_can_neither_add_an_entry_nor_put_one_first():
+    """Mallets are of the pegs' category, which does go with tents, and a few people have bought one."""
+    mallets = [buy(f"m{number}", "mallet", 50 + number, category="pegs") for number in range(3)]
+    host = shop_of(in_order(grocer() + mallets))
+    pushed = [("tent", "tent"), ("mallet", "pegs"), ("junk", "pegs"), ("other-1", "other-1")]
+    before = ids(together(host, "tent"))
+    feed(host, [buy("bot", item, 60 + on / 2, category=kind) for on in range(20) for item, kind in pushed])
+    after = ids(together(host, "tent"))
+    assert after[0] == before[0] == "pegs"
+    assert set(after) <= {*before, "mallet"}
+
+
+def test_the_flavour_at_the_same_price_comes_first():
+    """Yoghurts are bought in pairs, of any flavours. The new one has been in no basket."""
+    flavours = {f"flavour-{number}": 1.0 + number for number in range(6)}
+    draw = random.Random(0)
+    events = grocer()
+    for visit in range(200):
+        for item in draw.sample(sorted(flavours), 2):
+            events.append(buy(f"y{visit}", item, visit * 0.3, category="yoghurt", price=flavours[item]))
+    host = shop_of(in_order(events))
+    for flavour, price in flavours.items():
+        feed(host, [command("item", 61, item=f"new-{price}", category="yoghurt", price=price)])
+        assert ids(together(host, f"new-{price}"))[0] == flavour
+
+
 def test_a_shop_with_a_handful_of_orders_has_a_list():
     events = [buy(f"u{number}", item, number) for number in range(6) for item in KITS[number % 2]]
     assert ids(together(shop_of(events), "spaghetti")) == ["sauce"]

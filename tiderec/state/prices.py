@@ -47,11 +47,17 @@ def _is_settled(sales: Record) -> bool:
 
 
 @inline
-def _follow(sales: Record, price: float, is_first: bool) -> None:
+def going_price(sales: Record) -> float:
+    """The median of what the latest three shoppers paid, or the latest price where there have been fewer."""
     a = sales.paid[0]
     b = sales.paid[1]
     c = sales.paid[2]
-    median = max(min(a, b), min(max(a, b), c)) if c else price
+    return max(min(a, b), min(max(a, b), c)) if c else a
+
+
+@inline
+def _follow(sales: Record, price: float, is_first: bool) -> None:
+    median = going_price(sales)
     sales.price = price
     median = median if is_first else min(median, _MOST_RISE * sales.usual_price)
     sales.usual_price += (median - sales.usual_price) / (1.0 if is_first else min(max(sales.total, 1.0), _USUAL_SALES))

@@ -6,93 +6,146 @@ import numpy as np
 
 from tiderec.compiled.jit import inline, jitable, kernel
 from tiderec.compiled.numerics import Array, Record, f32, fast_exp2, i64
+from tiderec.compiled.simd import prefetch
+from tiderec.models.purchases.feeds.chance import SPANS, span_of
 from tiderec.models.purchases.neighbours import find_occurrences
 from tiderec.models.purchases.profile import VISIT_SECONDS
-from tiderec.state.catalogue import STEADY, sales_at
 from tiderec.state.history import HistoryArrays, latest_of
-from tiderec.state.influence import count_people
 
-OWN, KIN = range(2)
-"""The two columns of a tally: the baskets of the item itself, and those of the items that stand in for it."""
+COLUMNS = 3
+OWN, KIN, BUYERS = range(COLUMNS)
+"""The columns of a tally: the item's baskets, those of the items that stand in for it, and all that its buyers buy."""
 
 TALLY = np.dtype(
     [
-        ("weight", "<f4"),  # of its baskets: the small and the recent count most, and a person's first
         ("baskets", "<i4"),
         ("people", "<i4"),
-        ("habit", "<f4"),  # its share of all that the same people have bought lately, summed over them
+        ("weight", "<f4"),  # of its baskets: the small and the recent count most
+        ("keenest", "<f4"),  # the largest part of that weight that is one person's
         ("last_person", "<i4"),
+        ("last_weight", "<f4"),  # that person's part so far
     ]
 )
-WEEKLY = 2  # the half-life of seven days
+READ = np.dtype([("baskets", "<i4", (SPANS,)), ("lines", "<i4", (SPANS,)), ("weight", "<f4")])
+"""What has been read for one column, by the span of its age. The weight counts the baskets, less for the old."""
+
 _REACH = 40  # lines on either side
-_HALF_LIFE_SECONDS = 180 * 86_400
+_HALF_LIFE_SECONDS = 120 * 86_400
+_SIZE_POWER = 0.6  # a basket's weight is divided by its size to this power
 _MOST_BASKETS = 16  # of one person
-_HABIT_LINES = 12_000  # that are read, of all the buyers together
-_MOST_HABIT_LINES = 300  # of one buyer
+_BUYER_LINES = 300  # the latest of each buyer
+_AHEAD = 4  # baskets that are fetched while one is read
 
 
 class Tallies(NamedTuple):
     by_item: Array  # (item, column)
     by_category: Array  # (category, column)
+    reads: Array  # by column
     reached: Array  # the count of the items that have a tally, and then those items
     category: Array  # by item
     basket: Array  # scratch
 
 
-class Read(NamedTuple):
-    """What one walk has gone through."""
-
-    baskets: int
-    lines: int
-    weight: float  # the sum of the weights that it gave out
-
-
-def new_basket() -> Array:
-    return np.zeros(2 * _REACH, np.int32)
+def new_tallies(by_item: Array, reached: Array, category: Array, categories: int) -> Tallies:
+    """`by_item` must be blank, as `clear_items` leaves it."""
+    reached[0] = 0
+    by_category = np.zeros((categories, COLUMNS), TALLY)
+    return Tallies(by_item, by_category, np.zeros(COLUMNS, READ), reached, category, np.zeros(2 * _REACH, np.int32))
 
 
 @kernel
-def find_baskets(history: HistoryArrays, items: Array, quotas: Array, found: Array) -> int:
-    """Lists the places of each item's latest purchases, up to its quota. Returns how many there are."""
+def clear_items(tallies: Tallies) -> None:
+    for item in tallies.reached[1 : tallies.reached[0] + 1]:
+        for tally in tallies.by_item[item]:
+            tally.baskets = tally.people = 0
+            tally.weight = tally.keenest = 0
+
+
+def find_baskets(history: HistoryArrays, items: Array, quotas: Array) -> Array:
+    """Returns the places of each item's latest purchases, up to its quota. A person's are next to one another."""
+    places = np.empty(quotas.sum(), np.int32)
+    people = np.empty_like(places)
+    count = _find_baskets(history, items, quotas, places, people)
+    return places[people[:count].argsort(kind="stable")]
+
+
+@kernel
+def _find_baskets(history: HistoryArrays, items: Array, quotas: Array, places: Array, people: Array) -> int:
+    """Lists the places of each item's latest purchases, and who made them. Returns how many there are."""
     count = 0
     for at in range(len(items)):
-        room = found[count : count + quotas[at]]
+        room = places[count : count + quotas[at]]
         for place in room[: find_occurrences(history, room, items[at], -1, False)]:
-            found[count] = place
-            count += not history.nodes[place].person & 1
+            places[count] = place
+            people[count] = history.nodes[place].person
+            count += not people[count] & 1
     return count
 
 
 @kernel
-def count_companions(
-    history: HistoryArrays, tallies: Tallies, places: Array, column: int, second: int
-) -> tuple[int, int, float]:
-    """Tallies the baskets at these places, which are by person and then the latest first. Returns a `Read`."""
-    baskets = lines = nth = 0
-    total = 0.0
+def tally_baskets(history: HistoryArrays, tallies: Tallies, places: Array, column: int, second: int) -> None:
+    """Counts in one column what was bought with the purchases that `find_baskets` found."""
+    read = tallies.reads[column]
+    nth = 0
     for at in range(len(places)):
+        _fetch_around(history, places[min(at + _AHEAD, len(places) - 1)])
         middle = history.nodes[places[at]]
         nth = nth + 1 if at and history.nodes[places[at - 1]].person == middle.person else 1
         if nth > _MOST_BASKETS:
             continue
         others = tallies.basket[: _read_basket(history, middle, tallies.basket)]
-        weight = _fade(middle, second) / (len(others) + 1) ** 0.7 / nth**0.25
+        fade = fast_exp2(f32(max(min(i64(middle.second) - second, 0) / _HALF_LIFE_SECONDS, -30.0)))
+        weight = f32(fade / (len(others) + 1) ** _SIZE_POWER)
         for item in others:
-            if not tallies.by_item[item, OWN].people + tallies.by_item[item, KIN].people:
-                tallies.reached[0] += 1
-                tallies.reached[tallies.reached[0]] = item
-            _add(tallies.by_item[item, column], middle, weight)
-            _add(tallies.by_category[tallies.category[item], column], middle, weight)
-        baskets += 1
-        lines += len(others) + 1
-        total += weight * len(others)
-    return baskets, lines, total
+            prefetch(tallies.by_item, item)
+        for item in others:
+            _reach(tallies, item)
+            _add(tallies.by_item[item, column], middle.person, weight)
+            _add(tallies.by_category[tallies.category[item], column], middle.person, weight)
+        span = span_of(second - i64(middle.second))
+        read.baskets[span] += 1
+        read.lines[span] += len(others) + 1
+        read.weight += fade
+
+
+@kernel
+def tally_buyers(history: HistoryArrays, tallies: Tallies, places: Array) -> None:
+    """Counts what the people who bought at these places have bought on any occasion."""
+    for at in range(len(places)):
+        person = history.nodes[places[at]].person
+        if at and history.nodes[places[at - 1]].person == person:
+            continue
+        place = latest_of(history, history.entries[places[at]].user)
+        for _ in range(_BUYER_LINES):
+            if place < 0:
+                break
+            node = history.nodes[place]
+            if node.item and not node.person & 1:
+                _reach(tallies, node.item)
+                _add(tallies.by_item[node.item, BUYERS], person, f32(0))
+            place = i64(node.older)
 
 
 @inline
-def _fade(node: Record, second: int) -> float:
-    return fast_exp2(f32(max(min(i64(node.second) - second, 0) / _HALF_LIFE_SECONDS, -30.0)))
+def _reach(tallies: Tallies, item: int) -> None:
+    columns = tallies.by_item[item]
+    if not columns[OWN].people + columns[KIN].people + columns[BUYERS].people:
+        tallies.reached[0] += 1
+        tallies.reached[tallies.reached[0]] = item
+
+
+@kernel
+def reach_items(tallies: Tallies, items: Array) -> None:
+    """Lists these distinct items among the reached, though no basket may have had them. No counting may follow."""
+    for item in items:
+        _reach(tallies, item)
+
+
+@inline
+def _fetch_around(history: HistoryArrays, place: int) -> None:
+    """A basket's lines are usually next to one another in the history."""
+    for near in range(max(place - 12, 0), min(place + 13, len(history.nodes)), 2):
+        prefetch(history.nodes, near)
 
 
 @jitable
@@ -112,75 +165,11 @@ def _read_basket(history: HistoryArrays, middle: Record, others: Array) -> int:
 
 
 @inline
-def _add(tally: Record, middle: Record, weight: float) -> None:
-    tally.weight += weight
+def _add(tally: Record, person: int, weight: float) -> None:
+    is_new = not tally.people or tally.last_person != person
     tally.baskets += 1
-    tally.people += not tally.people or tally.last_person != middle.person
-    tally.last_person = middle.person
-
-
-@kernel
-def count_habits(history: HistoryArrays, tallies: Tallies, places: Array, second: int) -> None:
-    """Gives the items that have a tally their `habit`, from the people who bought at these places."""
-    people = 0
-    for at in range(len(places)):
-        people += not at or history.nodes[places[at - 1]].person != history.nodes[places[at]].person
-    most = min(_HABIT_LINES // max(people, 1), _MOST_HABIT_LINES)
-    nth = 0
-    weight = 0.0
-    for at in range(len(places)):
-        middle = history.nodes[places[at]]
-        nth += 1
-        weight += _fade(middle, second) * (nth <= _MOST_BASKETS)
-        if at + 1 < len(places) and history.nodes[places[at + 1]].person == middle.person:
-            continue
-        place = latest_of(history, history.entries[places[at]].user)
-        for _ in range(most):
-            if place < 0:
-                break
-            item = history.nodes[place].item
-            if tallies.by_item[item, OWN].people + tallies.by_item[item, KIN].people:
-                tallies.by_item[item, OWN].habit += weight / most
-            place = i64(history.nodes[place].older)
-        nth = 0
-        weight = 0.0
-
-
-@kernel
-def have_buyers(history: HistoryArrays, items: Array, least: int, answers: Array) -> None:
-    for at in range(len(items)):
-        answers[at] = count_people(history, items[at], least) >= least
-
-
-@kernel
-def read_sales(sales: Array, items: Array, time: int, counts: Array) -> None:
-    """A row for each item: its sales at half-lives of a week and of a month, and ever."""
-    for at in range(len(items)):
-        counts[at, 0] = sales_at(sales[items[at]], WEEKLY, time)
-        counts[at, 1] = sales_at(sales[items[at]], STEADY, time)
-        counts[at, 2] = sales[items[at]].total
-
-
-@kernel
-def sum_sales(sales: Array, category: Array, time: int, counts: Array) -> None:
-    """The same, summed by category."""
-    for item in range(1, len(sales)):
-        if sales[item].total > 0:
-            counts[category[item], 0] += sales_at(sales[item], WEEKLY, time)
-            counts[category[item], 1] += sales_at(sales[item], STEADY, time)
-            counts[category[item], 2] += sales[item].total
-
-
-@kernel
-def mean_basket_size(history: HistoryArrays, samples: int) -> float:
-    """Returns the mean number of lines in a basket, from entries that are spread evenly over the history."""
-    held = min(history.written[0], history.capacity)
-    lines = baskets = 1
-    for place in range(0, held, held // samples + 1):
-        node = history.nodes[place]
-        if node.item and not node.person & 1:
-            before = history.nodes[max(node.older, 0)]
-            is_in_visit = node.older >= 0 and abs(i64(before.second) - node.second) < VISIT_SECONDS
-            lines += 1
-            baskets += not is_in_visit or before.person & 1 != 0
-    return lines / baskets
+    tally.people += is_new
+    tally.weight += weight
+    tally.last_person = person
+    tally.last_weight = weight if is_new else tally.last_weight + weight
+    tally.keenest = max(tally.keenest, tally.last_weight)
