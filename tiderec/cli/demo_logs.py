@@ -9,16 +9,25 @@ import duckdb
 from tiderec.errors import TiderecError
 
 _WEEK_SECONDS = 7 * 86_400
+# A type such as "mainstream" or "premium" means nothing alone, so it is given its category unless they share a word,
+# or the category is a miscellany.
+_KINDS = r"""
+    SELECT product_id, package_size, CASE
+        WHEN list_has_any(regexp_extract_all(product_type, '\w{4}'), regexp_extract_all(product_category, '\w{4}'))
+            OR product_category LIKE '%MISC%'
+        THEN product_type ELSE concat_ws(' ', product_type, '(' || product_category || ')') END AS kind
+    FROM products
+"""
 _PURCHASES = """
     SELECT transaction_timestamp AS time, household_id AS user, product_id AS item, quantity,
-        sales_value / quantity AS price, product_type AS category
-    FROM transactions LEFT JOIN products USING (product_id) WHERE quantity > 0
+        sales_value / quantity AS price, nullif(kind, '') AS category
+    FROM transactions LEFT JOIN kinds USING (product_id) WHERE quantity > 0
     ORDER BY time, transactions.file_row_number
 """
 _TITLES = r"""
     SELECT 'item' AS type, (SELECT min(transaction_timestamp) FROM transactions) AS time, product_id AS item,
-        lower(regexp_replace(concat_ws(', ', product_type, package_size), '\s+', ' ', 'g')) AS title
-    FROM products WHERE product_id IN (SELECT product_id FROM transactions WHERE quantity > 0) ORDER BY item
+        lower(regexp_replace(concat_ws(', ', nullif(kind, ''), package_size), '\s+', ' ', 'g')) AS title
+    FROM kinds WHERE product_id IN (SELECT product_id FROM transactions WHERE quantity > 0) ORDER BY item
 """
 # Households are dealt into circles of 40. Each follows about a quarter of its circle, and most follows are returned.
 _FOLLOWS = """
@@ -47,6 +56,7 @@ def write_logs(folder: Path, days: int | None = None, keeps: bool = False) -> li
         for name in ("transactions", "products"):
             path = Path(package.origin).with_name("data") / f"{name}.parquet"
             database.read_parquet(str(path), file_row_number=True).create_view(name)
+        database.sql(_KINDS).create_view("kinds")
         logs = [database.sql(query).filter(f"time < DATE '2017-01-01' + {days or 999}") for query in _LOGS.values()]
         last_seconds = max(rows.aggregate("epoch(max(time))").fetchall()[0][0] for rows in logs)
         weeks = int((time.time() - last_seconds) // _WEEK_SECONDS)
