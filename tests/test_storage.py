@@ -3,11 +3,12 @@
 import numpy as np
 import polars as pl
 
-from tiderec.schema.settings import Input
+from tiderec.schema.settings import Input, Settings
 from tiderec.state import fetching, rocks, shopper_cache
 from tiderec.state.columns import ColumnStore
 from tiderec.state.ragged import SPAN, Ragged
 from tiderec.state.store import USER, MemoryStore, merged
+from tiderec.state.timers import Timers
 from tiderec.stream.logs import Reader, reader
 from tiderec.workers.durable import DurableEngine
 from tiderec.workers.replay import Replay
@@ -34,6 +35,18 @@ def test_closing_gaps_keeps_every_list_and_leaves_no_copy():
     assert {row: lists[row].tolist() for row in expected} == expected
     assert np.count_nonzero(lists.cells.data) == 2000
     assert lists.extent < 1.4 * 2000
+
+
+def test_timers_come_due_in_order_from_compressed_pages():
+    timers = Timers(MemoryStore(), Settings())
+    times = np.random.default_rng(0).permutation(3000).tolist()
+    for time in times:
+        timers.touch(f"u{time}", ["products"], time)
+    for due, user, feed in list(timers.pop_due(10**6)):
+        timers.hurry(due > 1500)
+        timers.record(user, feed, ("tea",), due)
+    timers.hurry(False)
+    assert [user for _, user, _ in timers.pop_due(10**9)] == [f"u{time}" for time in range(3000)]
 
 
 def test_a_replay_through_a_small_cache_stores_the_same_records(tmp_path, monkeypatch):

@@ -1,9 +1,10 @@
 """Which lists to look at again, and when, with the ids that each last held.
 
-They rest in the store. Memory holds only what is not yet committed, and a queue of some thirty bytes a timer.
+They rest in the store. Memory holds only what is not yet committed, and a queue of some ten bytes a timer.
 """
 
 import heapq
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
@@ -22,6 +23,7 @@ SWEEP = ("", "")
 _GIVE_UP_MS = 400 * DAY_MS  # of silence, after which a user's lists are left as they are
 _SWEEP_KEY = LOCAL + b"sweep"
 _PAGE_MS = 600_000
+_LOOSE_BYTES = 16_384  # of a page, beyond which they are compressed
 _USERS_A_MB = 512  # of `cache_mb`, that may be uncommitted. They take about a fifth of it
 
 
@@ -45,17 +47,36 @@ def stored_states(source: Source, user: str) -> dict[str, PublishState]:
     return _decode(stored) if stored else {}
 
 
+class _Page:
+    """The timers of ten minutes, as lines of JSON."""
+
+    __slots__ = ("_blocks", "_loose")
+
+    def __init__(self) -> None:
+        self._blocks: list[bytes] = []
+        self._loose = bytearray()
+
+    def extend(self, lines: bytes) -> None:
+        self._loose += lines
+        if len(self._loose) > _LOOSE_BYTES:
+            self._blocks.append(zlib.compress(self._loose, 1))
+            self._loose = bytearray()
+
+    def lines(self) -> bytes:
+        return b"".join([*map(zlib.decompress, self._blocks), self._loose])
+
+
 class _Queue:
     """A calendar queue: the nearest timers are in a heap, and the rest are packed, in a page for each ten minutes."""
 
     def __init__(self) -> None:
         self.heap: list[Timer] = []
-        self._pages: dict[int, bytearray] = {}
+        self._pages: dict[int, _Page] = {}
         self._starts: list[int] = []  # of the pages, as a heap
 
-    def _page(self, start: int) -> bytearray:
+    def _page(self, start: int) -> _Page:
         if start not in self._pages:
-            self._pages[start] = bytearray()
+            self._pages[start] = _Page()
             heapq.heappush(self._starts, start)
         return self._pages[start]
 
@@ -64,11 +85,11 @@ class _Queue:
 
     def take_over(self, other: "_Queue") -> None:
         for start, page in other._pages.items():
-            self._page(start).extend(page)
+            self._page(start).extend(page.lines())
 
     def first(self) -> Timer | None:
         while self._starts and (not self.heap or self._starts[0] <= self.heap[0][0]):
-            for timer in _decode_page(self._pages.pop(heapq.heappop(self._starts))):
+            for timer in _decode_page(self._pages.pop(heapq.heappop(self._starts)).lines()):
                 heapq.heappush(self.heap, timer)
         return self.heap[0] if self.heap else None
 
