@@ -17,6 +17,7 @@ from tiderec.errors import LogError
 from tiderec.schema import configuration
 from tiderec.schema.settings import Input
 from tiderec.wording import counted
+from tiderec.workers.allocator import release_large_blocks
 
 if TYPE_CHECKING:
     from tiderec.engine import Engine
@@ -70,6 +71,7 @@ def replay(
     if out and rejected and out.resolve() == rejected.resolve():
         raise LogError("--out and --rejected name the same file")
 
+    release_large_blocks()
     reader = _read(paths, chosen.input)
 
     from tiderec.workers.durable import DurableEngine

@@ -1,6 +1,5 @@
-"""Arrays that start where the processor likes them to, and memory that goes back to the system."""
+"""Arrays that start where the processor likes them to."""
 
-import ctypes
 import math
 import mmap
 from contextlib import suppress
@@ -23,9 +22,3 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     with suppress(AttributeError, OSError):  # it is only a hint
         pages.madvise(mmap.MADV_HUGEPAGE)
     return np.ndarray(shape, dtype, pages, -np.frombuffer(pages, np.uint8).ctypes.data % _HUGE_PAGE_BYTES)
-
-
-def release_freed() -> None:
-    """Gives the system the memory that has been freed, of which glibc would keep each thread's peak."""
-    with suppress(AttributeError, OSError, TypeError):  # other C libraries have no such call
-        ctypes.CDLL(None).malloc_trim(0)

@@ -11,7 +11,6 @@ from typing import cast
 import msgspec
 import numpy as np
 
-from tiderec.compiled.memory import release_freed
 from tiderec.errors import StateError
 from tiderec.schema.batch import Batch
 from tiderec.schema.events import DAY_MS
@@ -22,6 +21,7 @@ from tiderec.stream.logs.positions import Position, locate
 from tiderec.stream.logs.reader import read_ahead
 from tiderec.stream.logs.refusals import Refusals
 from tiderec.stream.logs.summary import Summary
+from tiderec.workers.allocator import release_freed
 from tiderec.workers.durable import DurableEngine
 from tiderec.workers.outputs import Output, Written
 from tiderec.workers.ticks import in_the_present
