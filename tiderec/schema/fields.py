@@ -109,7 +109,7 @@ def parse_text(name: str, value: Any) -> str | None:
 def _aside(check: Callable[[str, Any], str | None], name: str, value: Any) -> str | None:
     """Text that an action only mentions, such as the title on an order line. A fault in it does not cost the event."""
     try:
-        return None if isinstance(value, float) else check(name, value)
+        return None if value is None or isinstance(value, float) else check(name, value)
     except EventError:
         return None
 

@@ -6,6 +6,7 @@ object each. Every other row goes to `parse_event` as JSON, so verdicts and mess
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -169,10 +170,16 @@ def _mangled(field: str, typed: Typed) -> list[tuple[str, str]]:
     return [(f"{test} AND kind IN ({taken})", literal(json.dumps([field, advice]))) for test, advice in tests]
 
 
-def to_batch(records: pa.RecordBatch, times: np.ndarray, now_ms: int) -> tuple[Batch, dict[int, tuple[str, str, Any]]]:
+def to_batch(
+    records: pa.RecordBatch,
+    times: np.ndarray,
+    now_ms: int,
+    read_wide: Callable[[int], tuple[bytes, list[float] | None]],
+) -> tuple[Batch, dict[int, tuple[str, str, Any]]]:
     """A row for each record of `checked_sql`, and by index the reason, message and fields of the bad ones.
 
-    `times` has when each record takes place, or UNTIMED if it lacks a time that it should have.
+    `times` has when each record takes place, or UNTIMED if it lacks a time that it should have. `read_wide`
+    gives the JSON and the vector of a record whose bulk has been kept apart.
     """
     rows = np.zeros(len(records), ROW)
     for name, dtype in (("kind", "u1"), ("amount", "f4"), ("price", "f4"), ("currency", "u2")):
@@ -181,23 +188,24 @@ def to_batch(records: pa.RecordBatch, times: np.ndarray, now_ms: int) -> tuple[B
     buffers = []
     size = 0
     for name in TEXT_FIELDS:
-        offsets, text = _strings(records[name])
+        offsets, text = strings(records[name])
         rows[name][:, 0] = offsets[:-1] + size
         rows[name][:, 1] = offsets[1:] + size
         buffers.append(text)
         size += len(text)
 
-    offsets, text = _strings(records["odd"])
+    offsets, text = strings(records["odd"])
     events = {}
     faults = dict[int, tuple[str, str, Any]]()
-    vectors = records["vector"]
-    for index in np.flatnonzero(np.diff(offsets)).tolist():
+    is_wide = numbers(records["wide_row"], "i8") >= 0
+    for index in np.flatnonzero(is_wide | (np.diff(offsets) > 0)).tolist():
+        written, vector = read_wide(index) if is_wide[index] else (text.data[offsets[index] : offsets[index + 1]], None)
         fields: dict[str, Any] = {}
         try:
-            fields = _loads(text.data[offsets[index] : offsets[index + 1]])
+            fields = _loads(written)
             events[index] = refuse_future(_event(fields, int(times[index])), now_ms)
-            if vectors.null_count < len(vectors) and vectors[index].is_valid:
-                events[index].vector = numbers(vectors[index].values, "f4").tolist()
+            if vector is not None:
+                events[index].vector = vector
         except EventError as error:
             faults[index] = error.reason, str(error), fields.get("row", fields)
     odd = Batch.of(events.values())
@@ -207,7 +215,7 @@ def to_batch(records: pa.RecordBatch, times: np.ndarray, now_ms: int) -> tuple[B
     return Batch(rows, np.concatenate([*buffers, odd.text])), faults
 
 
-def _loads(data: memoryview) -> Any:
+def _loads(data: bytes | memoryview) -> Any:
     try:
         return json.loads(str(data, "utf-8"))  # unlike msgspec, this reads the NaN and Infinity that DuckDB writes
     except (RecursionError, ValueError):
@@ -232,7 +240,7 @@ def numbers(array: pa.Array, dtype: str) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
 
 
-def _strings(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def strings(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     _, offsets, data = array.buffers()
     offsets = np.frombuffer(offsets, "i4", array.offset + len(array) + 1)[array.offset :]
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]

@@ -25,6 +25,7 @@ from tiderec.stream.logs.loading import Reading, load
 from tiderec.stream.logs.query import join_advice, query_table
 from tiderec.stream.logs.sources import Source, connect, explained
 from tiderec.stream.logs.table import Table
+from tiderec.stream.logs.wide_rows import NARROW_COLUMNS, WideRows
 from tiderec.stream.messages import MAX_AHEAD_MS
 from tiderec.stream.names import check_names
 
@@ -118,6 +119,10 @@ class Reader:
                 for source in self.sources:
                     self._add_source(source)
             [(self._memory_limit,)] = self._db.execute("SELECT current_setting('memory_limit')").fetchall()
+            file = stack.enter_context((self._scratch / "wide-rows").open("w+b"))
+            with explained("the logs"):
+                self._wide_rows = [WideRows(self._db, f"log{log.index}", file) for log in self.logs]
+                file.flush()
             self._cleanup = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -181,7 +186,7 @@ class Reader:
 
     def _select(self, log: Log, wanted: str, is_whole: bool) -> str:
         [(first,)] = self._db.execute(f"SELECT min(time) FROM log{log.index} WHERE {is_whole} OR {wanted}").fetchall()
-        columns = f"*, {log.index}::INTEGER AS log, CAST({wanted} AS UTINYINT) AS wanted"
+        columns = f"{NARROW_COLUMNS}, {log.index}::INTEGER AS log, CAST({wanted} AS UTINYINT) AS wanted"
         return f"SELECT {columns} FROM log{log.index} WHERE {'false' if first is None else f'time >= {first}'}"
 
     def _run(self, query: str, timeless_ms: int, current_ms: int) -> Iterator[Chunk]:
@@ -197,7 +202,12 @@ class Reader:
         for name in ORIGIN.names or ():
             origins[name] = numbers(records[name], ORIGIN[name].str)
         times = np.where(origins["means_now"], current_ms, np.maximum(origins["time"], stand_ins[origins["log"]]))
-        rows, faults = to_batch(records, times, self.now_ms)
+        wide_rows = numbers(records["wide_row"], "i8")
+
+        def read_wide(index: int) -> tuple[bytes, list[float] | None]:
+            return self._wide_rows[origins["log"][index]].read(wide_rows[index])
+
+        rows, faults = to_batch(records, times, self.now_ms, read_wide)
         places = numbers(records["place"], "i8")
         bad = {}
         for index, fault in faults.items():
