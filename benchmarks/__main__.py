@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import growth, http, inputs, kafka, learning, lists, ratings, refit, rules, stalls
+from benchmarks import catalogue, growth, http, inputs, kafka, learning, lists, ratings, refit, rules, stalls
 from benchmarks.timing import Row, print_rows
 
 
@@ -64,6 +64,7 @@ PARTS = {
     "chores": lists.chores,
     "growth": growth.growth,
     "publishing": growth.publishing,
+    "catalogue": catalogue.catalogue,
     "churn": growth.churn,
     "visitors": growth.visitors,
 }

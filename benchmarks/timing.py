@@ -12,9 +12,9 @@ _MEASURE = """
 import json, resource, subprocess, sys, time
 began = time.perf_counter()
 run = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-mib = peak / 2 ** (20 if sys.platform == "darwin" else 10)
-sys.exit(run.stderr) if run.returncode else print(json.dumps([seconds, mib]))
+seconds, used = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+mib = used.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
+sys.exit(run.stderr) if run.returncode else print(json.dumps([seconds, mib, used.ru_utime + used.ru_stime]))
 """
 
 
@@ -42,6 +42,7 @@ def in_turns(ours: Callable[[Any], float], theirs: Callable[[Any], float], round
 class Run(NamedTuple):
     seconds: float  # from the start of the process to its exit
     peak_mib: float
+    cpu_seconds: float
 
 
 def tiderec(*arguments: object) -> Run:

@@ -2,6 +2,7 @@
 
 All but the vector are terms, weighed by their rarity. Each term lists the latest items to have it, which is how an
 item that nobody has chosen yet is found. A vector is folded to a fixed width, and its signs make terms too.
+Each item also has signatures of 64 bits, which differ in fewer bits the more alike two items are (Charikar 2002).
 """
 
 import re
@@ -25,6 +26,7 @@ WORD, TAG, CATEGORY, BUCKET = range(4)
 ITEM_TERMS = 40
 POSTINGS = 24
 WIDTH = 64
+_SIGN_BITS = 64
 _TITLE_WORDS = 20
 _TABLES = 6
 _BITS = 6
@@ -49,12 +51,15 @@ def words_of(title: str) -> list[str]:
 class ContentArrays(NamedTuple):
     item_terms: Array  # (item, place). Like `vectors`, it has one row if the catalogue has nothing for it
     vectors: Array  # (item, WIDTH), of length 1 or 0. Row 0 is the mean
+    term_signs: Array  # by item: the signature of its words and tags, or 0
+    vector_signs: Array  # and of its vector
     terms: Array  # term 0 counts the items that have any
     postings: Array  # (term, place): a ring of items, some of which may have lost the term
     described: Array  # how many items have a title, a tag or a vector; and how many vectors there have been
     title_terms: Array  # (title, place)
     tag_terms: Array
     category_terms: Array
+    votes: Array  # scratch, for each bit of a signature
 
 
 class Content:
@@ -66,6 +71,7 @@ class Content:
         self._index = KeyIndex(columns, "terms.keys")
         self._item_terms = columns.column("content.terms", np.int32, (ITEM_TERMS,), 1)
         self._vectors = columns.column("content.vectors", np.float32, (WIDTH,), 1)
+        self._signs = [columns.column(f"content.{name}-signs", np.uint64, length=1) for name in ("term", "vector")]
         self._terms = columns.column("terms", _TERM)
         self._postings = columns.column("terms.postings", np.int32, (POSTINGS,))
         self._described = columns.column("content.described", np.int64, length=2)
@@ -75,12 +81,14 @@ class Content:
             facts.tag_names.column("term", np.int32),
             facts.categories.column("term", np.int32),
         )
-        self._saved = self._item_terms, self._vectors, self._terms, self._postings, self._described, *self._terms_of
+        by_item = self._item_terms, self._vectors, *self._signs
+        self._saved = *by_item, self._terms, self._postings, self._described, *self._terms_of
         self.reworded: set[str] = set()  # the items that an erasure has taken words from since the last commit
         self._sizes: tuple[int, ...] = ()
         is_unread = not self._read.data.any()
+        is_unsigned = self._described.data[0] and not any(column.data.any() for column in self._signs)
         self.make_room()
-        if is_unread and self._read.data.any():  # there are facts that have never been indexed
+        if is_unsigned or (is_unread and self._read.data.any()):  # as in a state of an earlier format
             self._index_again(np.arange(1, facts.vocabulary.known))
 
     @property
@@ -107,7 +115,8 @@ class Content:
                 read[kind] = vocabulary.index.size - 1
         for column in (self._terms, self._postings):
             column.reserve(self.term_count)
-        self._item_terms.reserve(sizes[0] if read.any() or has_vectors else 1)
+        for column in (self._item_terms, *self._signs):
+            column.reserve(sizes[0] if read.any() or has_vectors else 1)
         self._vectors.reserve(sizes[0] if has_vectors else 1)
 
     def _read_names(self, kind: int, names: list[str], column: Column, first: int) -> None:
@@ -138,7 +147,7 @@ class Content:
 
     @view
     def arrays(self) -> ContentArrays:
-        return ContentArrays(*(column.data for column in self._saved))
+        return ContentArrays._make([*(column.data for column in self._saved), np.zeros(_SIGN_BITS, np.float32)])
 
 
 @inline
@@ -156,16 +165,19 @@ def _is_described(terms: Array) -> bool:
 @jitable
 def index_item(content: ContentArrays, facts: FactArrays, item: int) -> None:
     """Takes in an item's facts as they now stand."""
-    terms = content.item_terms[item if item < len(content.item_terms) else 0]
+    row = item if item < len(content.item_terms) else 0
+    terms = content.item_terms[row]
     content.terms[0].items -= terms[0] != 0
     content.described[0] -= _is_described(terms)
     for term in terms:
         content.terms[term >> 2].items -= term != 0
     fill(terms, 0)
+    content.term_signs[row] = content.vector_signs[row] = 0
     if facts.product[item]:  # it is learned, and so found, under another row
         return
     count = _add_term(content, item, 0, content.category_terms[facts.category[item]], CATEGORY)
     if item < len(content.vectors) and _fold(content, cells_of(facts.vectors, item), content.vectors[item]):
+        content.vector_signs[row] = _sign_vector(content, item)
         for table in range(_TABLES):
             count = _add_term(content, item, count, _bucket(content, item, table), BUCKET)
     for term in content.title_terms[facts.title[item]]:
@@ -174,6 +186,7 @@ def index_item(content: ContentArrays, facts: FactArrays, item: int) -> None:
         count = _add_term(content, item, count, content.tag_terms[tag], TAG)
     content.terms[0].items += count > 0
     content.described[0] += _is_described(terms)
+    content.term_signs[row] = _sign_terms(content, terms[:count])
 
 
 @jitable
@@ -220,6 +233,31 @@ def _bucket(content: ContentArrays, item: int, table: int) -> int:
             side += (content.vectors[item, at] - content.vectors[0, at]) * f32(1 if signs >> u64(at) & u64(1) else -1)
         bucket = 2 * bucket + (side > 0)
     return bucket + 1
+
+
+@inline
+def _sign_vector(content: ContentArrays, item: int) -> int:
+    """A bit for each of the vector's numbers that is above the mean."""
+    signs = u64(0)
+    for at in range(WIDTH):
+        signs |= u64(content.vectors[item, at] > content.vectors[0, at]) << u64(at)
+    return signs
+
+
+@jitable
+def _sign_terms(content: ContentArrays, terms: Array) -> int:
+    """Each word and tag adds a signed hash to the vote on each bit, and the rarer ones count for more."""
+    votes = content.votes
+    fill(votes, 0)
+    for term in terms:
+        if term & 3 < CATEGORY:
+            weight = rarity(content, term >> 2)
+            for at in range(len(votes)):
+                votes[at] += weight * f32(i64(mix(i64(term) * _SIGN_BITS + at)))
+    signs = u64(0)
+    for at in range(len(votes)):
+        signs |= u64(votes[at] > 0) << u64(at)
+    return signs
 
 
 @kernel
