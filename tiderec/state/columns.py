@@ -23,6 +23,7 @@ from tiderec.state.store import SHARED, Changes, SortedChanges, Source, merged
 
 PAGE_BYTES = 32_768
 _SPARE = 8  # times its size, that a large array is given to grow into. Memory costs nothing until it is written to
+_LEAST_ROOM_BYTES = 2**27  # of such an array, since it is held twice while it moves
 _NO_BYTES: Array = np.zeros(0, np.uint8)
 View = TypeVar("View")
 
@@ -128,7 +129,8 @@ class Column:
             length = max(length, len(self.data) * 5 // 4)
             used = self._bytes
             if (size := self._size(length, self.dtype, self.shape)) > len(self._room):
-                self._room = aligned_zeros(size * _SPARE if size >= LEAST_HUGE_BYTES else size, np.uint8)
+                room = max(size * _SPARE, _LEAST_ROOM_BYTES) if size >= LEAST_HUGE_BYTES else size
+                self._room = aligned_zeros(room, np.uint8)
                 self._room[: len(used)] = used
             self._bytes = self._room[:size]
             self.data = np.ndarray((length, *self.shape), self.dtype, self._bytes)

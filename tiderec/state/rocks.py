@@ -24,12 +24,9 @@ _SYNCED = "SYNCED"  # the sequence number of the last durable write, which Rocks
 _ATTEMPTS = 20  # at reading a folder whose writer keeps moving its files
 _DAMAGED = "it is damaged ({}). Restore a backup, or replay the logs into a new folder"
 
-
-def _in_bulk() -> rocksdict.ReadOptions:
-    """Options for reading what the caller keeps, which RocksDB therefore need not cache."""
-    options = rocksdict.ReadOptions()
-    options.fill_cache(False)  # type: ignore[call-arg]
-    return options
+_CACHING = rocksdict.ReadOptions()
+_IN_BULK = rocksdict.ReadOptions()  # for what the caller keeps, which RocksDB therefore need not cache
+_IN_BULK.fill_cache(False)  # type: ignore[call-arg]
 
 
 class Store:
@@ -129,6 +126,7 @@ class Store:
             self._db = rocksdict.Rdict(path, options, {"default": options}, access)
         except Exception as error:
             raise self._failure("open", str(error).replace(path, str(self.folder))) from None
+        self._db.set_read_options(_IN_BULK)  # rocksdict passes over the options of a call that reads many keys
         self._close = forks.track(self, self._db)
 
     def last_synced(self) -> int:
@@ -193,17 +191,17 @@ class Store:
 
     def get(self, key: bytes) -> bytes | None:
         try:  # a context manager would cost as much as the read
-            return self._db.get(key)
+            return self._db.get(key, None, _CACHING)
         except Exception as error:
             raise self._failure("read", str(error)) from None
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
         with self._explained("read"):
-            return self._db.get(list(keys), None, _in_bulk())  # type: ignore[return-value]
+            return self._db.get(list(keys))  # type: ignore[return-value]
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         with self._explained("read"):
-            cursor = self._db.iter(_in_bulk())
+            cursor = self._db.iter()
             cursor.seek(prefix)
             while cursor.valid() and (key := cursor.key()).startswith(prefix):
                 yield key, cursor.value()
