@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tiderec.compiled.numerics import Array
 from tiderec.domains import Domain
 from tiderec.domains.follows import Follows
 from tiderec.domains.purchases import Purchases
@@ -19,7 +20,7 @@ from tiderec.state.edges import EDGE, FOLLOWERS, FOLLOWING
 from tiderec.state.graph import Graph
 from tiderec.state.manifest import Layout, Manifest, StoredModel, recast
 from tiderec.state.ragged import SPAN, Ragged, spread_out
-from tiderec.state.records import HEAD, STORED_LINE, Parts, tag_of
+from tiderec.state.records import HEAD, STORED_LINE, Parts, Role, tag_of
 from tiderec.state.shop import Shop
 from tiderec.state.statements import FROM_CATALOGUE, FROM_LINE
 from tiderec.state.store import LOCAL, Source
@@ -74,7 +75,16 @@ def record(stored: bytes, settings: Mapping[str, Any]) -> Parts:
     lines = np.frombuffer(stored, LINE, offset=FIRST_HEAD.itemsize + numbers.nbytes)
     sections = {tag_of("memberships"): numbers[:groups], tag_of("taste"): numbers[groups:]}
     head = recast(np.frombuffer(stored, FIRST_HEAD, 1), HEAD)
-    return Parts(head, sections, np.array([len(lines), 0], np.int32), recast(lines, STORED_LINE))
+    return Parts(head, sections, np.array([len(lines), 0], np.int32), upgraded_lines(lines))
+
+
+def upgraded_lines(old: Array) -> Array:
+    """Returns lines of formats 1 and 2 as today's. A refund had the weight -1, and a part that it took had -2."""
+    lines = recast(old, STORED_LINE)
+    lines["role"][old["weight"] == -1] = Role.REFUND
+    lines["role"][old["weight"] == -2] = Role.PART
+    lines["weight"] = old["weight"].clip(min=0)
+    return lines
 
 
 def fitted_name(name: str) -> str:

@@ -81,7 +81,7 @@ def settings(stored: dict[str, Any]) -> dict[str, Any]:
 
 def record(stored: bytes) -> Parts:
     parts = take_apart(stored, format1.LINE, _HEAD)
-    return parts._replace(head=recast(parts.head, HEAD), lines=recast(parts.lines, STORED_LINE))
+    return parts._replace(head=recast(parts.head, HEAD), lines=format1.upgraded_lines(parts.lines))
 
 
 def upgrade_sign_ins(columns: ColumnStore, sign_ins: SignIns) -> Array:
@@ -256,6 +256,6 @@ def _parcels(old: _GuestsRecord, guest: int, name: str, ledger: Ledger) -> Itera
 
 def _lines(lines: list[_Line]) -> Array:
     keys = keys_of(*as_spans([line[-1] for line in lines])).tolist()
-    return recast(
-        np.array([(*line[:-1], key) for line, key in zip(lines, keys, strict=True)], format1.LINE), STORED_LINE
+    return format1.upgraded_lines(
+        np.array([(*line[:-1], key) for line, key in zip(lines, keys, strict=True)], format1.LINE)
     )

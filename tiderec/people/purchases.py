@@ -17,7 +17,7 @@ from tiderec.schema.fields import RANGES
 from tiderec.schema.kinds import Kind
 from tiderec.state.keys import keys_of
 from tiderec.state.manifest import recast
-from tiderec.state.records import LINE, STORED_LINE, ItemList
+from tiderec.state.records import LINE, STORED_LINE, ItemList, Role
 from tiderec.state.refunds import apply_all, is_part_cell, is_refund_cell, refunds_of
 from tiderec.state.shop import ShopArrays
 from tiderec.state.shoppers import ShopperArrays, lines_until, recent_lines, sum_up_oldest
@@ -178,7 +178,7 @@ def _with_parts_put_back(rows: Array) -> Array:
         if len(sources := np.flatnonzero(is_source)):
             rows["quantity"][sources[-1]] += part["quantity"]
         else:
-            part["weight"] = 0
+            part["role"] = Role.PURCHASE
     return rows[~is_part_cell(rows)]
 
 

@@ -34,6 +34,7 @@ from tiderec.state.influence import (
     weigh,
 )
 from tiderec.state.prices import add_listed_price, add_paid_price
+from tiderec.state.records import Role
 from tiderec.state.refunds import add_refund, settle
 from tiderec.state.responses.counting import IS_RESPONSE, count_list, count_response
 from tiderec.state.shop import MAX_BASKET_LINES, MAX_OPEN_BASKETS, IngestArrays, ShopArrays
@@ -283,7 +284,7 @@ def _add_line(shop: ShopArrays, ingest: IngestArrays, step: Record, weight: floa
     head.basket_lines += 1
     head.purchases += 1
     head.is_muted = not is_one_person(ingest.paces, step.user, Act.PURCHASE.value)
-    fill_line(insert_line(shoppers, slot, step.time), step, weight)
+    fill_line(insert_line(shoppers, slot, step.time), step, weight, Role.PURCHASE.value)
     shoppers.changed[slot] = True
 
 

@@ -23,16 +23,24 @@ class ItemList(IntEnum):
     REFUNDS = 1  # each is followed by what it took: see `refunds`
 
 
+class Role(IntEnum):
+    """What a line is. Only the list of refunds has any but purchases."""
+
+    PURCHASE = 0
+    REFUND = 1
+    PART = 2  # of a purchase, that a refund has taken
+
+
 LISTS = len(ItemList)
 _LINE_FIELDS = [
     ("time", "<i8"),
     ("quantity", "<f4"),
     ("price", "<f4"),
-    ("weight", "<f4"),  # what the line added to the item's popularity; in the list of refunds, see `refunds`
+    ("weight", "<f4"),  # what the line added to the item's popularity
     ("via", "<i4"),  # the id that it came under, by its number among the sign-ins; 0 for the shopper's own
 ]
-LINE = np.dtype([*_LINE_FIELDS, ("item", "<i4"), ("variant", "<i4")])  # see `variants`
-STORED_LINE = np.dtype([*_LINE_FIELDS, ("item", "<i8")])  # the variant's key, which any worker can read
+LINE = np.dtype([*_LINE_FIELDS, ("item", "<i4"), ("variant", "<i4"), ("role", "u1")])  # see `variants`
+STORED_LINE = np.dtype([*_LINE_FIELDS, ("item", "<i8"), ("role", "u1")])  # the variant's key, which any worker can read
 HEAD = np.dtype(
     [
         ("purchases", "<i8"),  # ever, less refunds

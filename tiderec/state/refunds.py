@@ -14,7 +14,7 @@ from tiderec.schema.kinds import Kind
 from tiderec.state.catalogue import add_sale
 from tiderec.state.clock import up_to
 from tiderec.state.ragged import append, cells_of, remove
-from tiderec.state.records import ItemList
+from tiderec.state.records import ItemList, Role
 from tiderec.state.refund_rule import next_refunded
 from tiderec.state.shop import ShopArrays
 from tiderec.state.shopper_cache import ShopperCache
@@ -22,22 +22,17 @@ from tiderec.state.shoppers import ShopperArrays, fill_line, insert_line, lines_
 
 MAX_CELLS = 1024  # in a shopper's list; beyond them, the oldest refunds are final
 
-# A cell of the list is a refund, a whole line that it took, or part of a line. Only a whole line has a weight, so the
-# other two are told by these marks in its place. A field for them would take every purchase from 32 bytes to 40.
-_REFUND_MARK = -1.0
-_PART_MARK = -2.0
-
 
 @inline
 def is_refund_cell(cell: Record) -> Any:
     """Whether a cell is a refund itself, and not something that one took. Given an array, it answers for each."""
-    return cell["weight"] == _REFUND_MARK
+    return cell["role"] == Role.REFUND.value
 
 
 @inline
 def is_part_cell(cell: Record) -> Any:
     """Whether a cell is the part of a line that a refund took. Given an array, it answers for each."""
-    return cell["weight"] == _PART_MARK
+    return cell["role"] == Role.PART.value
 
 
 def make_room(cache: ShopperCache, steps: Array) -> None:
@@ -66,7 +61,7 @@ def add_refund(shop: ShopArrays, step: Record) -> None:
     shoppers = shop.shoppers
     slot = i64(step.slot)
     cell = _insert(shoppers, slot, _first_since(refunds_of(shoppers, slot), step.time + 1))
-    fill_line(cell, step, _REFUND_MARK)
+    fill_line(cell, step, 0.0, Role.REFUND.value)
     cell.price = np.nan
     shoppers.heads[slot].refund_time = max(shoppers.heads[slot].refund_time, step.time)
     shoppers.changed[slot] = True
@@ -155,12 +150,12 @@ def _take_back(shoppers: ShopperArrays, slot: int, place: int) -> None:
         line = lines[at]
         place += 1
         taken = _insert(shoppers, slot, place)
-        fill_line(taken, line, line.weight)
         if units < line.quantity:
+            fill_line(taken, line, 0.0, Role.PART.value)
             taken.quantity = units
-            taken.weight = _PART_MARK
             line.quantity -= units
             return
+        fill_line(taken, line, line.weight, Role.PURCHASE.value)
         if line.time == head.basket_time and at >= lines_until(lines, line.time) - head.basket_lines:
             head.basket_lines -= 1
         head.purchases -= 1
@@ -179,7 +174,6 @@ def _give_back(shoppers: ShopperArrays, slot: int, taken: Record) -> None:
             if is_same and (lines[at].time == taken.time or at < head.older):
                 lines[at].quantity += taken.quantity
                 return
-        taken.weight = 0
-    fill_line(insert_line(shoppers, slot, taken.time), taken, taken.weight)
+    fill_line(insert_line(shoppers, slot, taken.time), taken, taken.weight, Role.PURCHASE.value)
     head.purchases += 1
     head.basket_lines += head.is_open and taken.time == head.basket_time

@@ -267,7 +267,7 @@ def _stow(shoppers: ShopperArrays, slots: Array, keys: Array, fronts: Array, pac
             packed = packed[len(lines) * _STORED_LINE_BYTES :]
             for at in range(len(lines)):
                 line = lines[at]
-                copy_line(stored[at], line, keys[line.variant or line.item], line.weight)
+                copy_line(stored[at], line, keys[line.variant or line.item], line.weight, line.role)
 
 
 @unchecked
@@ -296,6 +296,6 @@ def _restore(
                 prefetch(keys, table[line.item & (len(table) - 1)])
             for at in range(size):
                 row = row_of(table, keys, stored[at].item)
-                copy_line(lines[at], stored[at], products[row] or row, stored[at].weight)
+                copy_line(lines[at], stored[at], products[row] or row, stored[at].weight, stored[at].role)
                 lines[at].variant = row if products[row] else 0
     return True

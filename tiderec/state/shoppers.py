@@ -85,7 +85,7 @@ def insert_line(shoppers: ShopperArrays, slot: int, time: int) -> Record:
 
 
 @inline
-def copy_line(line: Record, source: Record, item: int, weight: float) -> None:
+def copy_line(line: Record, source: Record, item: int, weight: float, role: int) -> None:
     """Fills all of a line but its variant. A stored line names its item by key, and a cached one by row."""
     line.time = source.time
     line.item = item
@@ -93,12 +93,13 @@ def copy_line(line: Record, source: Record, item: int, weight: float) -> None:
     line.price = source.price
     line.weight = weight
     line.via = source.via
+    line.role = role
 
 
 @inline
-def fill_line(line: Record, source: Record, weight: float) -> None:
+def fill_line(line: Record, source: Record, weight: float, role: int) -> None:
     """Fills a cached line from an event's step, or from another such line."""
-    copy_line(line, source, source.item, weight)
+    copy_line(line, source, source.item, weight, role)
     line.variant = source.variant
 
 
