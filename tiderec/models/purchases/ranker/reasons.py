@@ -1,6 +1,6 @@
 """Why an item is on the list: of the things that are true of it, the one that did most for its score.
 
-Popularity adds to nearly every score, so it is named only if nothing else has helped.
+Popularity and taste add to nearly every score and say little, so they are named only if nothing else has helped.
 
 A reason speaks of the shopper's own purchases, or of sums over several people. It never tells of one other person.
 """
@@ -43,6 +43,8 @@ _OWNERS = reasons_by_signal(SIGNALS, list(_FAMILIES.values()))
 _MINUTES = 1440  # in a day
 _POPULAR_SALES = 2  # at a half-life of 30 days
 _LEAST_MARKDOWN = 0.05
+_LEAST_GROUP_LIFT = 1.2
+_LEAST_COSINE = 0.4  # of embeddings. About one item in twenty is so near a shopper
 _PLAIN_CODES = {
     Cause.long_ago: "bought_long_ago",
     Cause.taste: "taste",
@@ -106,7 +108,8 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
     habit = read_habit(work.profile, lines, item)
     days_since = (time - habit.last_time) / DAY_MS
     credits[Cause.due] = max(credits[Cause.due], 0) + credits[Cause.habit]  # being due says that it is a habit, too
-    credits[Cause.popular] = min(credits[Cause.popular], 0)  # any other reason that has helped says more
+    credits[Cause.popular] = min(credits[Cause.popular], 0)
+    credits[Cause.taste] = min(credits[Cause.taste], 1e-6)
     own_item = own_item_of(work.context, item)
     source, is_view, is_one_visit = best_source(shop, work.context, item, work.links.table.support)
     may_be_alike = is_new and work.task[0].has_context and shop.content.described[0]
@@ -117,7 +120,7 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
         link.is_regular != 0,
         markdown(sales) >= _LEAST_MARKDOWN,
         is_new and note_on(work.profile.categories, category).habit != NEVER_BOUGHT,
-        is_new and is_common and inner(work.item_features.memberships, work.item_features.lifts[item]) > 1.2,
+        is_new and is_common and _suits_taste(work, item),
         is_new and is_common and sales_at(sales, STEADY, min(time, shop.state[0].clock)) >= _POPULAR_SALES,
         own_item.is_in_cart != 0,
         own_item.views > 0,
@@ -143,6 +146,15 @@ def find_fact(shop: ShopArrays, work: Workspace, lines: Array, item: int, place:
     if why == Cause.category:
         return _fact(why, 0, category)
     return Cause.rising if why == Cause.popular and _is_rising(work, sales, time) else why
+
+
+@inline
+def _suits_taste(work: Workspace, item: int) -> bool:
+    """Whether the shopper's groups favour an item, or people turn to it from what the shopper has chosen."""
+    if inner(work.item_features.memberships, work.item_features.lifts[item]) > _LEAST_GROUP_LIFT:
+        return True
+    embeddings = work.embeddings
+    return work.task[0].has_context != 0 and inner(embeddings.directions[1], embeddings.vectors[item]) > _LEAST_COSINE
 
 
 @inline
