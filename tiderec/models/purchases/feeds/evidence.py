@@ -29,6 +29,7 @@ COMPANION = np.dtype([("item", "<i4"), ("score", "<f4"), ("is_own", "?")], align
 _LEAST_LIFT = 1.8  # times what chance would give
 _LEAST_LIFT_IN_KIND = 1.2  # the same within the item's own category, where flavours and sizes are expected
 _LEAST_SURPRISE_IN_KIND = 0.5
+_CATEGORY_BAR = 1.5  # times that of a pair, since one lucky category would bring many entries
 _CATEGORY_WEIGHT = 0.25  # of a companion's part of its category's tally in the item's baskets, beside its own tally
 _KIN_BASKETS = 8  # of the item's own, that all its kin's are worth
 _KIN_PAIR_WEIGHT = 0.4  # of a companion's own tally in the kin's baskets, beside its part of its category's
@@ -93,7 +94,7 @@ def _bar(tallies: Array, rows: Array | range) -> float:
 @inline
 def _judge_categories(case: Case) -> None:
     tallies = case.tallies
-    bar = _bar(tallies.by_category, range(len(tallies.by_category)))
+    bar = _CATEGORY_BAR * _bar(tallies.by_category, range(len(tallies.by_category)))
     for category in range(1, len(tallies.by_category)):
         kinds = tallies.by_category[category]
         sales = case.trade.by_category[category]

@@ -1,7 +1,7 @@
 """The `together` feed: what is bought with the request's items more than chance would have it.
 
-It reads each item's latest baskets, and its kin's. Several people must have bought an entry there, or something of its
-category, well beyond chance: see `evidence`. For several items, the scores are summed.
+It reads each item's latest baskets, and if those are few, its kin's too. Several people must have bought an entry
+there, or something of its category, well beyond chance: see `evidence`. Several items' scores are summed.
 """
 
 import numpy as np
@@ -33,9 +33,10 @@ from tiderec.state.shop import Shop
 _MOST_ITEMS = 8  # of a request's, the last of which are looked at
 _BASKETS = 600  # that are read of one item
 _LEAST_BASKETS = 300  # the same, where several items share them
+_FEW_BASKETS = 200  # an item that has fewer borrows its kin's
 _KIN_SHARE = 2 / 3  # of as many again, that are read of its kin
 _BUYERS_SHARE = 1 / 6  # of them, the latest, whose buyers' other purchases are read
-_CROWDING = 0.3  # the nth entry of a category has its score divided by n to this power
+_CROWDING = 0.6  # the nth entry of a category has its score divided by n to this power
 
 
 class Together(FeedModel):
@@ -94,9 +95,10 @@ class Together(FeedModel):
         own = np.array([item], np.int32)
         tally_baskets(history, tallies, find_baskets(history, own, np.array([baskets], np.int32)), OWN, second)
         tally_buyers(history, tallies, find_baskets(history, own, np.array([baskets * _BUYERS_SHARE], np.int32)))
-        kin, quotas = find_kin(self.shop, item, int(baskets * _KIN_SHARE), tallies.by_item)
-        tally_baskets(history, tallies, find_baskets(history, kin, quotas), KIN, second)
-        reach_items(tallies, kin)
+        if tallies.reads["baskets"][OWN].sum() < _FEW_BASKETS:
+            kin, quotas = find_kin(self.shop, item, int(baskets * _KIN_SHARE), tallies.by_item)
+            tally_baskets(history, tallies, find_baskets(history, kin, quotas), KIN, second)
+            reach_items(tallies, kin)
         scratch = np.zeros(categories, bool), np.empty(SPANS)
         case = Case(item, self._support, tallies, trade, catalogue.sales.data, *scratch)
         companions = np.empty(tallies.reached[0], COMPANION)
