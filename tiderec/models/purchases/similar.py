@@ -70,9 +70,8 @@ class Similar(PurchaseModel):
         categories = shop.items.category[rows]
         own_categories = shop.items.category[items]
         self._is_in_category = np.isin(categories, own_categories) & (categories > 0)
-        # Sharing buyers does not make a substitute of what the catalogue says is another kind of thing.
-        may_be_in_category = (categories == 0) | (own_categories == 0).any()
-        has_same_buyers = self._bought.any(axis=0) & may_be_in_category
+        # Where the catalogue says what kind of thing an item is, sharing its buyers makes no substitute.
+        has_same_buyers = self._bought[own_categories == 0].any(axis=0)
         self._is_alike = (self._like > 0) | self._is_in_category | self._viewed.any(axis=0) | has_same_buyers
         self._is_alike &= (rows > 0) & (rows < len(known))
         return rows[self._is_alike]
