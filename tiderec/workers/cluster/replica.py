@@ -345,6 +345,7 @@ class Replica:
             if self.guard.wants_checkpoint:
                 self.checkpoint()
         self.checkpoint()
+        yield
 
     @property
     def has_output(self) -> bool:

@@ -62,6 +62,7 @@ def _attempt(context: Context, config: ClusterConfig, partitions: Collection[int
 
     replica = Replica(context, config, dict.fromkeys(partitions, position))
     replica.raise_version(version)
+    yield
     yield from replica.inbox.catch_up()
     if partitions:  # a sweep may have been due
         replica.guard.change("a sweep", Engine.sweep_soon)
