@@ -5,7 +5,10 @@ import random
 import pytest
 
 from tests.worlds import ask, buy, command, feed, ids, in_order, trained
+from tiderec.schema.batch import Batch
+from tiderec.schema.events import parse_event
 from tiderec.state.content import words_of
+from tiderec.state.history import History
 from tiderec.workers.durable import DurableEngine
 
 TOPICS = 12
@@ -104,6 +107,15 @@ def test_late_groups_are_learned_the_same_however_the_stream_is_cut():
         feed(pieces, events[first : first + 97])
     assert not relearning(whole).is_due
     assert ask(whole, "u1").items == ask(pieces, "u1").items
+
+
+def test_a_server_that_takes_late_groups_a_few_at_a_time_goes_through_the_history_once(monkeypatch):
+    host = trained(sized_orders())
+    relinked = []
+    link_again = History.link_again
+    monkeypatch.setattr(History, "link_again", lambda history: relinked.append(link_again(history)))
+    list(host.engine.steps(Batch.of(map(parse_event, sizes(60)[:500])), most=32))
+    assert len(relinked) == 1
 
 
 def test_what_was_learned_from_shown_lists_outlasts_a_late_catalogue():

@@ -146,14 +146,20 @@ class Purchases(ShopLists):
         self.due.expect(steps["clock"].item(-1) if len(steps) else self.shop.state.data["clock"].item(0), len(steps))
         cursor = EventCursor(self.shop.ingest, steps, self._stated, np.zeros(1, np.int64), clock)
         self._loop.run(self.shop.arrays, cursor, self.models.observers())
-        if self._after_listings:
+        if self._after_listings and not self._goes_on_listing(stop, clock):
             self.shop.relabel()
+
+    def _goes_on_listing(self, at: int, clock: int) -> bool:
+        """Whether this step is a further `item` event of the same instant, for which relabelling can wait."""
+        steps = self._steps
+        return at < len(steps) and steps["kind"][at] == Kind.ITEM.value and steps["clock"][at] == clock
 
     def wants_refit(self, is_idle: bool) -> bool:
         """It waits for the end of a catalogue that is still arriving."""
         return self.relearning.is_due and (is_idle or not self.shop.outdated.data["is_listing"][0])
 
     def refit_inputs(self) -> Arrays:
+        self.shop.relabel()
         return super().refit_inputs() | self.relearning.inputs()
 
     def fit(self, inputs: Arrays) -> Arrays:
