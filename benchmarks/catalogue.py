@@ -1,5 +1,6 @@
 """A million generated items with titles and vectors, against a tenth as many."""
 
+import itertools
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -22,7 +23,8 @@ _WORDS = 50_000
 _ROWS_AT_ONCE = 10_000
 _SHOPPERS = 30_000
 _PURCHASES = 300_000
-_ROUNDS = [range(first, first + 100) for first in range(0, 1000, 100)]
+_ROUNDS = [range(first, first + 30) for first in range(0, 180, 30)]
+_LATER_TIMES = itertools.count(inputs.START_S + inputs.YEAR_S, 5)
 _REQUESTS = {
     "a list": lambda at: {"user": at},
     "a list for an item": lambda at: {"user": at, "items": [at]},
@@ -30,6 +32,7 @@ _REQUESTS = {
     "a stranger's list": lambda at: {"exclude": [at]},
     "`similar`": lambda at: {"feed": "similar", "items": [at]},
     "`together`": lambda at: {"feed": "together", "items": [at]},
+    "`trending`": lambda at: {"feed": "trending"},
 }
 
 
@@ -60,9 +63,11 @@ def _replay(scratch: Path, count: int) -> tuple[Path, np.ndarray]:
     return state, np.array([run.cpu_seconds, run.peak_mib, disk_mib(state)])
 
 
-def _seconds_each(shop: Recommender, what: str, numbers: range) -> float:
+def _seconds_each(shop: Recommender, what: str, is_after_purchase: bool, numbers: range) -> float:
     began = time.thread_time()
     for at in numbers:
+        if is_after_purchase:
+            shop.learn_one({"type": "purchase", "user": at, "item": at + 50, "time": next(_LATER_TIMES)})
         shop.recommend(**_REQUESTS[what](at))
     return (time.thread_time() - began) / len(numbers)
 
@@ -77,7 +82,14 @@ def catalogue(data: Path | None, scratch: Path) -> Iterator[Row]:
         "opening that state, and one list", *(f"{run.cpu_seconds:.1f} CPU s, {run.peak_mib:,.0f} MiB" for run in opened)
     )
     with ExitStack() as stack:
-        shops = [stack.enter_context(Recommender(state, read_only=True)) for state in (large, small)]
-        for what in _REQUESTS:
-            *seconds, ratio = in_turns(*(partial(_seconds_each, shop, what) for shop in shops), _ROUNDS)
-            yield Row(what, *(f"{one * 1e6:,.0f} µs" for one in seconds), ratio, 0.5)
+        shops = [stack.enter_context(Recommender(state)) for state in (large, small)]
+        for is_after_purchase, what in itertools.product((False, True), _REQUESTS):
+            *seconds, ratio = in_turns(
+                *(partial(_seconds_each, shop, what, is_after_purchase) for shop in shops), _ROUNDS
+            )
+            yield Row(
+                what + ", after a purchase" * is_after_purchase,
+                *(f"{one * 1e6:,.0f} µs" for one in seconds),
+                ratio,
+                0.5,
+            )
