@@ -11,6 +11,8 @@ from http.client import HTTPConnection
 from threading import Event
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.kafka.apache import PATIENCE_SECONDS, Apache
 from tests.kafka.brokers import Brokers
 from tests.kafka.workers import Workers
@@ -18,6 +20,20 @@ from tiderec.stream.kafka.transport import BY_KEY
 
 BROKER_RESTARTS = int(os.environ.get("TIDEREC_TEST_RESTARTS", 2))
 USERS = 2000
+
+
+@pytest.fixture
+def kafka(tmp_path):
+    """One broker, since three would leave a small machine little time for the load."""
+    with closing(Apache(tmp_path / "kafka")) as kafka:
+        kafka.start()
+        yield kafka
+
+
+@pytest.fixture
+def bare(kafka):
+    with closing(Brokers(kafka.address())) as brokers:
+        yield brokers
 
 
 def status_of(url):
@@ -85,19 +101,17 @@ def test_no_read_fails_in_a_rolling_restart(brokers, tmp_path):
     assert set(statuses) == {200}
 
 
-def test_workers_go_on_after_each_restart_of_their_only_broker(tmp_path):
-    with closing(kafka := Apache(tmp_path / "kafka")), closing(brokers := Brokers(kafka.address())):
-        [node], workers, draw = kafka.nodes, Workers(brokers, tmp_path), random.Random(2)
+def test_workers_go_on_after_each_restart_of_their_only_broker(kafka, brokers, tmp_path):
+    [node], workers, draw = kafka.nodes, Workers(brokers, tmp_path), random.Random(2)
+    urls = [start_healthy(workers, name) for name in "ab"]
+    for number in range(BROKER_RESTARTS):
+        shop(brokers, draw, 200)
+        brokers.log.flush()
+        node.stop(signal.SIGKILL if number % 2 else signal.SIGTERM)
         kafka.start()
-        urls = [start_healthy(workers, name) for name in "ab"]
-        for number in range(BROKER_RESTARTS):
-            shop(brokers, draw, 200)
-            brokers.log.flush()
-            node.stop(signal.SIGKILL if number % 2 else signal.SIGTERM)
-            kafka.start()
-            workers.drain(time.time_ns() // 10**6)
-            for url in [f"{url}users/u{user}" for url in urls for user in range(8)]:
-                workers.until(lambda url=url: status_of(url) == 200)
-        workers.stop_with_all_in("a", time.time_ns() // 10**6)
-        counts = json.loads(brokers.run("inspect", "--json", "--state", tmp_path / "a").stdout)["events"]
-        assert counts["view"] + counts["purchase"] == 200 * BROKER_RESTARTS
+        workers.drain(time.time_ns() // 10**6)
+        for url in [f"{url}users/u{user}" for url in urls for user in range(8)]:
+            workers.until(lambda url=url: status_of(url) == 200)
+    workers.stop_with_all_in("a", time.time_ns() // 10**6)
+    counts = json.loads(brokers.run("inspect", "--json", "--state", tmp_path / "a").stdout)["events"]
+    assert counts["view"] + counts["purchase"] == 200 * BROKER_RESTARTS
