@@ -26,9 +26,8 @@ def growth(data: Path | None, scratch: Path) -> Iterator[Row]:
     log = inputs.shop(10**6, 10**5, 10**7, 1.5)
     run, peer = replay(log, scratch), river_rate(log)
     figure = f"{run.seconds:.0f} s, {run.peak_mib:,.0f} MiB, {disk_mib(scratch / 'state'):,.0f} MiB on disk"
-    yield Row(
-        "replay, 10 M events, 1 M users, 100,000 items", figure, f"river {peer:,.0f}/s", len(log) / run.seconds / peer
-    )
+    ratio = len(log) / run.seconds / peer
+    yield Row("replay, 10 M events, 1 M users, 100,000 items", figure, f"river {peer:,.0f}/s", ratio, 3)
     run = tiderec("recommend", log["user"][0], "--state", scratch / "state")
     yield Row("restart and one list from that state", f"{run.seconds:.1f} s, {run.peak_mib:,.0f} MiB")
 

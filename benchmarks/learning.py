@@ -39,7 +39,7 @@ def replays(data: Path | None, scratch: Path) -> Iterator[Row]:
     (shop, purchases), (graph, follows) = inputs.purchases(data), inputs.follows(data)
     yield _against_river(f"replay, {shop}", purchases, scratch, 5)
     yield _against_river(f"replay, {shop}, `pimf`", purchases, scratch, 3, "--model", "products=pimf")
-    yield _against_river(f"replay, its first {SMALL:,} events", purchases.head(SMALL), scratch, 2)
+    yield _against_river(f"replay, its first {SMALL:,} events", purchases.head(SMALL), scratch, 3.5)
     yield _against_river(f"replay, {graph}", follows, scratch, 3)
     if data and (views := data / "diginetica/events.parquet").exists():
         yield _against_river("replay, Diginetica's views", pl.read_parquet(views).sort("time"), scratch, 5)
