@@ -27,6 +27,12 @@ def test_a_stream_that_has_caught_up_follows_the_wall_clock_for_good():
     assert next_tick(host.engine, day(3030)) == present(host.engine, day(3030)) == day(3030)
 
 
+def test_steady_events_do_not_put_off_the_heartbeat():
+    host = trained([buy("ann", "tea", 3000)])
+    assert next_tick(host.engine, WALL + 100, ticked_ms=WALL - 1000) is None
+    assert next_tick(host.engine, WALL + 100, ticked_ms=WALL - HEARTBEAT_MS) == WALL + 100
+
+
 def test_slow_live_events_after_a_backfill_move_the_clock():
     host = trained([buy("ann", "tea", 1), buy("bob", "tea", 2)], publish=True)
     for user in ("cat", "dan"):

@@ -92,6 +92,7 @@ class Live(Backend):
         self._waits = Waits()
         self._status = Status()
         self._status_until = 0.0
+        self._ticked_ms = _wall_ms()
         self._heard_at = time.monotonic()
         self._milestones = (False, 0)
         self._is_stopping = False
@@ -265,8 +266,9 @@ class Live(Backend):
     def _tick(self) -> Event | None:
         engine = self._durable.engine
         idle = not self._queue and time.monotonic() - self._heard_at >= self._debounce_seconds
-        if (time_ms := next_tick(engine, _wall_ms(), idle)) is None:
+        if (time_ms := next_tick(engine, _wall_ms(), idle, self._ticked_ms)) is None:
             return None
+        self._ticked_ms = time_ms
         return tick_to(engine, time_ms, engine.is_refit_ready())
 
     async def _take(self, group: list[Submission], sync: bool = True) -> None:

@@ -20,11 +20,12 @@ _MOST_NUDGE_MS = 10_000  # by which an undated event is put off, so as to follow
 HEARTBEAT_MS = 10_000  # between ticks that no timer calls for; they close baskets and keep refits on schedule
 
 
-def next_tick(engine: Engine, wall_ms: int, idle: bool = True) -> int | None:
+def next_tick(engine: Engine, wall_ms: int, idle: bool = True, ticked_ms: int | None = None) -> int | None:
     """The time of the `tick` event to log and apply now, if any. Call it several times a second.
 
     `idle` says that no event has come for about the debounce. Catching up is noted in the engine's counters,
-    and so survives a restart from the next commit on.
+    and so survives a restart from the next commit on. With `ticked_ms`, the time of the last tick, a steady flow of
+    events does not put off the heartbeat.
     """
     clock = engine.clock
     due = engine.next_due
@@ -32,7 +33,8 @@ def next_tick(engine: Engine, wall_ms: int, idle: bool = True) -> int | None:
         return None
     engine.counters.caught_up = _has_caught_up(engine, wall_ms)
     if engine.counters.caught_up and wall_ms > clock:
-        return wall_ms if wall_ms >= min(clock + HEARTBEAT_MS, wall_ms + 1 if due is None else due) else None
+        heartbeat = min(clock, ticked_ms or clock) + HEARTBEAT_MS
+        return wall_ms if wall_ms >= min(heartbeat, wall_ms + 1 if due is None else due) else None
     return debounce_tick(engine, idle)  # a backfill, or a producer whose clock runs ahead of ours
 
 
