@@ -200,7 +200,7 @@ class ShopperCache:
             return 0
         body = self._layout.body(verify_crc(key, memoryview(record)))
         sizes = np.frombuffer(body, np.int32, LISTS, self._layout.front.itemsize - 4 * LISTS)
-        self._unpack(np.array([slot], np.int32), sizes, body)
+        self._unpack(np.array([slot], np.int32), sizes.copy(), body)  # writable, as the kernel was compiled for
         return slot
 
     def everyone(self, which: ItemList = ItemList.PURCHASES) -> Iterator[str]:
