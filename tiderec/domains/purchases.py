@@ -178,7 +178,6 @@ class Purchases(ShopLists):
         for scope, model in self.models.by_scope.items():
             twins[scope] = self.blank(replace(model.settings, ranker=replace(model.settings.ranker, effort=0.0)))
             twins[scope].shop.mirror(self.shop)
-            twins[scope].models.beside.clear()
 
         def recount() -> Arrays:
             counted: Arrays = {}
