@@ -17,6 +17,10 @@ from tiderec.workers.durable import DurableEngine
 
 FIXTURES = Path(__file__).with_name("format1")
 HELD = ("purchases", "history", "older_items", "following", "followers", "hidden", "ratings", "trust", "visits")
+LEAST_KEPT = {
+    "c-pimf": 0.65,  # it doubts an interval of few gaps, which that release did not
+    "ranker": 0.75,  # it has embeddings where that release had factors
+}
 
 
 def unpacked(name, tmp_path):
@@ -41,7 +45,7 @@ def assert_whole(engine, said):
         before = said["lists"][name]
         lists = [engine.recommend(user, name) for user in USERS]
         kept = np.mean([len({*ids(one)} & {*before[one.user]}) / len(before[one.user]) for one in lists])
-        assert kept > (0.65 if lists[0].model == "c-pimf" else 0.8)  # which now doubts an interval of few gaps
+        assert kept > LEAST_KEPT.get(lists[0].model, 0.8)
 
 
 def files_of(folder):
