@@ -226,3 +226,15 @@ def test_every_worker_of_a_cluster_serves_both_feeds():
     assert len({cluster.owner(user) for user in users}) == 2
     assert sorted(one.model for one in answers) == ["log-normal"] * 8 + ["social"] * 8
     assert all(int(item[1:]) % 2 == int(one.user[1:]) % 2 for one in answers for item in ids(one)[:5])
+
+
+def test_a_refit_follows_a_restart_though_the_newest_raters_were_erased(tmp_path):
+    newest = [f"late{number}" for number in range(3)]
+    with DurableEngine(tmp_path) as host:
+        feed(host, [*two_camps(), *(rate(user, "i0", 5) for user in newest)])
+        feed(host, [command("erase", 400, user=user) for user in newest])
+        host.commit()
+    with DurableEngine(tmp_path) as host:
+        refits = host.engine.refit_count
+        feed(host, [REFIT])
+        assert host.engine.refit_count > refits

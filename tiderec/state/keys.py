@@ -3,6 +3,7 @@
 A key is the SipHash-1-3 of the id, so it is the same on every machine, while a row is local to one state.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tiderec.compiled.jit import brief_kernel, inline, kernel
 from tiderec.compiled.numerics import Array, fill, i64, u64
 from tiderec.compiled.simd import prefetch
-from tiderec.state.columns import ColumnStore
+from tiderec.state.columns import Column, ColumnStore
 
 _STAND_IN_BYTES = 17
 _AHEAD = 8  # keys, whose places are fetched meanwhile
@@ -159,8 +160,14 @@ class KeyIndex:
     """Numbers keys from 1 in order of arrival. Row 0 means unknown, and its key holds the count."""
 
     def __init__(self, columns: ColumnStore, name: str | None) -> None:
-        self.keys = columns.column(name, np.int64, length=1) if name else columns.scratch(np.int64, length=1)
+        self._keys = columns.column(name, np.int64, length=1) if name else columns.scratch(np.int64, length=1)
         self._table: Array | None = None
+
+    @cached_property
+    def keys(self) -> Column:
+        """The keys by row. The last rows may have been erased, and the store does not keep zeros at the end."""
+        self._keys.reserve(self._keys.data.item(0) + 1)
+        return self._keys
 
     @property
     def size(self) -> int:
