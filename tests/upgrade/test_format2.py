@@ -7,12 +7,15 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from numpy.lib.recfunctions import drop_fields
 
 from tests.cluster.simulation import Cluster
 from tests.cluster.test_faults import restart_from_kafka
 from tests.test_export import run
 from tests.upgrade.format2.make import ERASED, PEOPLE, PREFIX, SETTINGS, VISITS, said, visit, visits
 from tests.worlds import buy, command, feed
+from tiderec.domains import relearning
+from tiderec.engine.refits import to_bytes
 from tiderec.experiments.totals import Totals
 from tiderec.state.backup import restore
 from tiderec.workers.durable import DurableEngine
@@ -67,6 +70,29 @@ def test_it_is_read_as_it_is_and_then_upgraded(name, tmp_path):
     with DurableEngine(folder) as writer:
         assert_whole(writer.engine, before)
         assert all(held.get("merged") and held["history"] for held in before["users"].values())
+
+
+def test_the_history_is_learned_again_for_the_embeddings_that_it_lacks(tmp_path, monkeypatch):
+    monkeypatch.setattr(relearning, "_LEAST_EVENTS", 100)
+    with DurableEngine(unpacked("plain", tmp_path)[0]) as writer:
+        shop = writer.engine._domains["products"]
+        assert shop.relearning.is_due
+        feed(writer, [command("refit", 60)])
+        assert not shop.relearning.is_due
+
+
+def test_a_refit_under_way_takes_its_inputs_afresh(tmp_path, caplog):
+    """That release saved a refit's inputs as they were, and its history's entries had no variant."""
+    with DurableEngine(unpacked("plain", tmp_path)[0]) as writer:
+        inputs = writer.engine._domains["products"].refit_inputs()
+        refits = writer.engine.refit_count
+        writer.commit()
+        old = {"history": drop_fields(inputs["history"], "variant"), "lifts": inputs["lifts"], "is-fitted": False}
+        writer.store.write({b"l/refit/products": to_bytes(old), b"l/refit/products/swap-at": b"1"})
+    with DurableEngine(tmp_path / "plain") as writer:
+        writer.engine.finish_refits()
+        assert writer.engine.refit_count > refits
+    assert "failed" not in caplog.text
 
 
 def test_it_goes_on_like_a_state_that_has_had_every_event(tmp_path):

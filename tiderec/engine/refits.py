@@ -18,12 +18,13 @@ from tiderec.compiled.numerics import Array
 from tiderec.domains import Domain
 from tiderec.migrations.format1 import fitted_name
 from tiderec.models.base import Arrays
-from tiderec.state.store import LOCAL, Changes
+from tiderec.state.store import FORMAT, LOCAL, Changes
 
 _LIVE_SWAP_MS = 10_000  # on a quiet stream a tick swaps a refit in, this long after it began
 _LEAST_HITS = 32  # outcomes on each side of a change
 _LATEST_HITS = 256  # outcomes that say how things stand now
 _IS_FITTED = "is-fitted"
+_FORMAT = "format"
 _STATE = np.dtype(
     [
         ("seen", "<i8"),  # the domain's events
@@ -138,10 +139,14 @@ class Refits:
         self._ahead = self._launch(self._domain.refit_inputs()) if is_wanted else None
 
     def resume(self) -> None:
-        """Sets going again a refit that began before a restart."""
+        """Sets going again a refit that began before a restart. Inputs of an older format are taken afresh."""
         if self.is_pending and self._fit is None:
             arrays = from_bytes(self._domain.columns.source.get(self._key) or b"")
-            self._fit = Fit({}, lambda: arrays) if arrays.pop(_IS_FITTED) else self._launch(arrays)
+            is_current = arrays.pop(_FORMAT, None) == FORMAT
+            if arrays.pop(_IS_FITTED):
+                self._fit = Fit({}, lambda: arrays)
+            else:
+                self._fit = self._launch(arrays if is_current else self._domain.refit_inputs())
 
     def _launch(self, inputs: Arrays) -> Fit | None:
         work = partial(self._run, inputs, dict)
@@ -198,7 +203,8 @@ class Refits:
         """
         if self._fit and self._unsaved is not None:
             is_fitted = self._executor is not None and self._fit.is_done()
-            stored = to_bytes((self._fit.result() if is_fitted else self._unsaved) | {_IS_FITTED: np.array(is_fitted)})
+            arrays = self._fit.result() if is_fitted else self._unsaved
+            stored = to_bytes(arrays | {_IS_FITTED: np.array(is_fitted), _FORMAT: np.array(FORMAT)})
             self._unsaved = None
             self._saved = True
             self._fit = self._fit._replace(inputs={})

@@ -65,6 +65,7 @@ def upgrade_domain(domain: Domain) -> None:
     """Converts an older domain's state. Call it when the domain has declared its columns."""
     if domain.columns.manifest.format < FORMAT:
         format1.upgrade_domain(domain)
+        format2.upgrade_domain(domain)
 
 
 class Upgraded:

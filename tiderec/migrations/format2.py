@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 
 from tiderec.compiled.numerics import Array
+from tiderec.domains import Domain
+from tiderec.domains.purchases import Purchases
 from tiderec.experiments.fatigue import count_ignored
 from tiderec.experiments.ledger import Ledger, with_sights
 from tiderec.experiments.record import CLICK, ITEM, LIST, SIGHT, Record, pack
@@ -72,6 +74,13 @@ class _GuestsRecord(msgspec.Struct):
     refunds: list[_Line] = []
     summed: int = 0
     impressions: bytes | None = None
+
+
+def upgrade_domain(domain: Domain) -> None:
+    """The ranker had no embeddings, so the next refit learns the history again, as it would after a late catalogue."""
+    if isinstance(domain, Purchases):
+        shop = domain.shop
+        shop.outdated.data["events"][0] = shop.history.written + shop.views.history.written
 
 
 def settings(stored: dict[str, Any]) -> dict[str, Any]:
