@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BROKER_DATA ?= build/kafka/broker
+LONG_TESTS := tests/cluster tests/upgrade tests/test_install.py tests/test_dashboard.py tests/test_script.py \
+	tests/test_serve_safety.py tests/input/test_replay.py tests/input/test_streams.py
 
-.PHONY: demo shop test test-bounds test-public-numba test-kafka broker lint bench
+.PHONY: demo shop test test-long test-bounds test-public-numba test-kafka broker lint bench
 
 demo: .venv/installed-demo
 	@$(BIN)/tiderec demo
@@ -12,7 +14,10 @@ shop: .venv/installed-demo
 	@$(BIN)/python -m examples.storefront
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile $(addprefix --ignore=,$(LONG_TESTS))
+
+test-long: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 --dist loadfile $(LONG_TESTS)
 
 test-bounds: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/test_every_model.py tests/test_visitors.py
