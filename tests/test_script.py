@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -54,15 +55,29 @@ def guest_of(page):
 
 
 def agree(page, shop, arm="ranked"):
-    """A guest's arm is a matter of chance, so guests are drawn until one is in this arm."""
+    """A guest's arm is a matter of chance, so guests are drawn until one is in this arm.
 
-    def draw(route):
-        while shop.get(f"users/{(reply := route.fetch()).json()['user']}/products")["arm"] != arm:
-            pass
-        route.fulfill(response=reply)
-
-    page.route("**/guest", draw, times=1)
-    page.get_by_role("button", name="Yes").click()
+    The page does the drawing, because `page.route` can miss a `keepalive` request just after a navigation.
+    """
+    yes = page.get_by_role("button", name="Yes")
+    yes.wait_for()
+    arm_of = f"armOf{uuid.uuid4().hex}"  # a page may expose each name only once
+    page.expose_function(arm_of, lambda user: shop.get(f"users/{user}/products")["arm"])
+    page.evaluate(
+        """([armOf, arm]) => {
+            const send = window.fetch;
+            window.fetch = async (url, options) => {
+                const reply = await send(url, options);
+                if (!String(url).endsWith("/guest")) return reply;
+                const { user } = await reply.clone().json();
+                if ((await window[armOf](user)) !== arm) return fetch(url, options);
+                window.fetch = send;
+                return reply;
+            };
+        }""",
+        [arm_of, arm],
+    )
+    yes.click()
     return guest_of(page)
 
 
