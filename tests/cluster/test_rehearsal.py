@@ -6,12 +6,12 @@ import sys
 
 from numba.core.dispatcher import Dispatcher
 
-from tests.cluster.test_views import FEW, marks_for, opened, visits
+from tests.cluster.test_routing import FEW, marks_for, opened, visits
 from tests.kafka.brokers import ROOT
 from tiderec.schema import configuration
 from tiderec.workers.cluster.rehearsal import rehearse_worker
 
-ON_THE_WAY = ("tiderec.workers", "tiderec.stream", "tiderec.schema", "tiderec.state.routed_views")
+ON_THE_WAY = ("tiderec.workers", "tiderec.stream", "tiderec.schema", "tiderec.state.routed")
 
 
 def loaded():
@@ -31,5 +31,5 @@ if __name__ == "__main__":
     cluster = opened()
     cluster.send(marks_for(visits(600), 0))
     cluster.settle()
-    assert cluster.records(cluster.topics.views) and rehearsed
+    assert cluster.records(cluster.topics.routed) and rehearsed
     assert loaded() == rehearsed, loaded() - rehearsed

@@ -9,12 +9,12 @@ import numpy as np
 
 from tests.cluster.test_behaviour import started
 from tests.cluster.test_faults import USERS, facts, restart_from_kafka
-from tests.cluster.test_views import START, opened, view, viewed, visits
+from tests.cluster.test_routing import START, opened, view, viewed, visits
 from tests.worlds import buy, command, day, ids
 from tiderec.schema.audience import parse_audience
 from tiderec.schema.events import Event
 from tiderec.schema.requests import parse_request
-from tiderec.state.routed_views import VIEW_SUM
+from tiderec.state.routed import ITEM_SUM
 from tiderec.workers.cluster import changelog
 from tiderec.workers.cluster.journal import Sums
 from tiderec.workers.cluster.subjects import ForAudience, ForExport, ForList
@@ -119,12 +119,12 @@ def test_the_views_of_a_guest_who_signs_in_move_whatever_their_size():
 def test_the_sums_of_more_items_than_one_entry_holds():
     cluster, count = opened(), 130_000
     inbox = cluster.nodes["a"].worker.replica.inbox
-    sums = np.zeros(count, VIEW_SUM)
+    sums = np.zeros(count, ITEM_SUM)
     sums["item"] = np.arange(count) + 1
     sums["weight"] = np.random.default_rng(0).random(count) + 1
     sums["time"] = START
-    inbox._sums = [sums]
-    inbox.send_sums()
+    cluster.nodes["a"].worker.replica.engine.sums.append(sums)
+    inbox.send_sums(10**6)
     sent = [msgspec.msgpack.decode(value[1:], type=Sums).sums for *_, value in cluster.nodes["a"].unsent]
     assert max(map(len, sent)) < 900_000
-    assert np.frombuffer(b"".join(sent), VIEW_SUM)["weight"].tolist() == sums["weight"].tolist()
+    assert np.frombuffer(b"".join(sent), ITEM_SUM)["weight"].tolist() == sums["weight"].tolist()

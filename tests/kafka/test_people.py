@@ -11,9 +11,9 @@ from tiderec.workers.cluster.context import finish
 from tiderec.workers.durable import DurableEngine
 
 
-def test_sign_ins_erasures_and_routed_views(brokers, tmp_path):
+def test_sign_ins_erasures_and_routed_events(brokers, tmp_path):
     lines = [f'{name} = "{value}"' for name, value in SETTINGS.items() if name.startswith("models.")]
-    lines += ["kafka.sampled_views = 1", f'experiment.name = "{EXPERIMENT}"']
+    lines += ["kafka.sampled_events = 1", f'experiment.name = "{EXPERIMENT}"']
     lines += [f"experiment.arms.{name}.share = {share}" for name, share in SHARES.items()]
     (config := tmp_path / "tiderec.toml").write_text("\n".join(lines))
     workers, events = Workers(brokers, tmp_path), stream(310, 150)
@@ -38,7 +38,7 @@ def test_sign_ins_erasures_and_routed_views(brokers, tmp_path):
         start(coming)
     while parts:
         send(True)
-    assert brokers.records(brokers.topics.views)
+    assert brokers.records(brokers.topics.routed)
     workers.stop_with_all_in("d", day(0))
     with DurableEngine(tmp_path / "d", read_only=True) as held:
         finish(held.engine.ledger.recount())

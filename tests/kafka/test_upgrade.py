@@ -23,7 +23,7 @@ def upgraded(apache, prefix, old, tmp_path):
     with closing(Brokers(apache.address(), prefix)) as brokers:
         topics = brokers.topics
         for name, (partitions, configs) in topics.layout(4).items():  # with no min.insync.replicas, as 0.1.0 had it
-            if name not in (topics.views, topics.questions):
+            if name not in (topics.routed, topics.questions):
                 brokers.create(name.removeprefix(f"{prefix}."), partitions, 3, {k: str(v) for k, v in configs.items()})
         for topic, partition, _, key, value in old["records"]:
             brokers.log.send(topic, partition, key, value)

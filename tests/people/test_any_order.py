@@ -180,7 +180,7 @@ def test_by_exporting_and_replaying_and_then_going_on(seed, tmp_path):
 
 @pytest.mark.parametrize("seed", range(307, 307 + 3 * SEEDS))
 def test_on_a_cluster_in_a_storm(seed):
-    events, cluster = stream(seed, 90), Cluster(seed, SETTINGS | {"kafka.sampled_views": 1 if seed % 3 else 10**5})
+    events, cluster = stream(seed, 90), Cluster(seed, SETTINGS | {"kafka.sampled_events": 1 if seed % 3 else 10**5})
     storm(cluster, shuffled(events, seed), lambda some: cluster.send(some, 0))
     for _ in range(2):
         assert_like_the_model(events, [node.worker.replica.engine for node in cluster.nodes.values()], cluster.owner)

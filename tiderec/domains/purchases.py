@@ -30,6 +30,7 @@ from tiderec.state.baskets import IS_BROWSING, STEP, EventCursor
 from tiderec.state.columns import ColumnStore
 from tiderec.state.history import by_shopper
 from tiderec.state.keys import keys_of
+from tiderec.state.routed import sums_of
 from tiderec.state.shop import Shop
 from tiderec.state.statements import NOTHING_STATED
 from tiderec.state.store import LOCAL, Changes, SortedChanges
@@ -90,6 +91,7 @@ class Purchases(ShopLists):
         steps["item"] = self.vocabulary.add(text, rows["object"])
         steps["user"] = keys_of(text, rows["user"])
         steps["via"] = rows["via"]
+        steps["is_routed"] = rows["is_routed"]
         is_browsing = IS_BROWSING[rows["kind"]]
         steps["slot"] = self.cache.admit(text, rows["user"], steps["user"] * ~(remote | is_browsing))
         if is_browsing.any():
@@ -153,6 +155,12 @@ class Purchases(ShopLists):
         """Whether this step is a further `item` event of the same instant, for which relabelling can wait."""
         steps = self._steps
         return at < len(steps) and steps["kind"][at] == Kind.ITEM.value and steps["clock"][at] == clock
+
+    def take_sums(self) -> Array:
+        """Returns what the routed events that have just been learned add to their items' counts."""
+        steps = self._steps
+        self._steps = steps[:0]
+        return sums_of(steps)
 
     def wants_refit(self, is_idle: bool) -> bool:
         """It waits for the end of a catalogue that is still arriving."""

@@ -10,7 +10,6 @@ from concurrent.futures import Executor
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from tiderec.compiled.numerics import Array
 from tiderec.domains.purchases import Purchases
@@ -19,11 +18,11 @@ from tiderec.engine.cursor import DomainCursor
 from tiderec.engine.parts import between_marks, parts_of
 from tiderec.engine.persons import IsRemote, none_remote
 from tiderec.engine.publishing import Steps, first_places
-from tiderec.engine.routed_views import RoutedViews
+from tiderec.engine.routed import Routed
 from tiderec.engine.walk import Walk
 from tiderec.people.people import People
 from tiderec.schema import configuration
-from tiderec.schema.batch import Batch
+from tiderec.schema.batch import Batch, counts_by_kind
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Recommendations
 from tiderec.schema.settings import Settings
@@ -34,7 +33,7 @@ from tiderec.state.store import COUNTERS_KEY, Changes, SortedChanges, Source, me
 log = logging.getLogger(__name__)
 
 
-class Engine(RoutedViews):
+class Engine(Routed):
     def __init__(
         self,
         settings: Settings,
@@ -53,6 +52,7 @@ class Engine(RoutedViews):
         self.share = share
         self.fires_timers = True  # between events, each at its own time; else the driver calls `due_lists`
         self.unsaved = 0  # events, rejects and other changes since the last commit
+        self.sums = []
         super().__init__(settings, source, executor, publish)
 
     def unless_stale(self, settings: Settings, is_deliberate: bool) -> Settings:
@@ -112,10 +112,8 @@ class Engine(RoutedViews):
     def _apply_part(self, part: Part, is_remote: IsRemote | None, most: int) -> Steps:
         fresh = self._seen_ids.drop_repeats(part.events)
         self.counters.repeated += len(part.events) - len(fresh) + part.unchanged
-        for kind, count in enumerate(np.bincount(fresh.rows["kind"]).tolist()):
-            if count and not part.is_implied:
-                name = Kind(kind).name.lower()
-                self.counters.events[name] = self.counters.events.get(name, 0) + count
+        if not part.is_implied:
+            self._count_events(counts_by_kind(fresh))
         self._is_remote = is_remote or none_remote
         for stretch, mark in between_marks(fresh, People(self._holdings)):
             yield from self._take(stretch, most)
@@ -129,7 +127,7 @@ class Engine(RoutedViews):
             yield from self._walk(part, self._is_remote(part), most)
 
     def _learn_again(self, events: Batch) -> None:
-        """Applies events that have moved to another person. The clock has passed them, so no list falls due."""
+        """Applies events that have been counted, and that the clock has passed. So no list falls due."""
         for _ in self._take(events):
             pass
 

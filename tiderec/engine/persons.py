@@ -20,7 +20,7 @@ from tiderec.domains.shop_export import export_catalogue
 from tiderec.engine.publishing import Maker, Publisher, Steps
 from tiderec.engine.questions import Questions
 from tiderec.lists import Answer
-from tiderec.people.browsing import Views
+from tiderec.people.browsing import CartsAndSales, Views
 from tiderec.people.people import Outcome, People, Workers
 from tiderec.people.purchases import Orders
 from tiderec.people.store import Holdings
@@ -49,7 +49,7 @@ class Persons(Questions):
         self.publishes = publish
         self.around_list: Callable[[Request | None], AbstractContextManager] = nullcontext  # it may swallow an error
         self.hand_over: Callable[[Event], None] | None = None  # in a cluster, sends facts that move to every worker
-        self.send_views_on: Callable[[Batch], None] | None = None  # in a cluster, to the person who has gained them
+        self.pass_on: Callable[[Batch], None] | None = None  # in a cluster, sends views and carts that move
         self.erasures: list[tuple[int, int]] = []  # the key of each id erased since the last commit, and the time
         self._is_remote: IsRemote = none_remote  # for the batch that is being applied
         super().__init__(settings, source, executor)
@@ -96,7 +96,7 @@ class Persons(Questions):
             time = self._clock.moment if self._clock.moment > NEVER else mark.time or self.latest
             yield from self._withdraw_lists(outcome, event.user or "", time)
             self._renew_lists(outcome, time)
-            self._send_views_on(outcome)
+            self._pass_browsing_on(outcome)
 
     def _owns(self, user: str) -> bool:
         return self._is_remote is none_remote or not self._is_remote(Batch.of([Event("tick", 0, user=user)]))[0]
@@ -122,11 +122,15 @@ class Persons(Questions):
         for user in filter(self._owns, outcome.gained | outcome.lost) if self.publishes else ():
             self._publisher.after_move(user, Orders in outcome.gained.get(user, ()), time)
 
-    def _send_views_on(self, outcome: Outcome) -> None:
-        """Passes on the views that one of our own users has lost, since no other worker may have them."""
-        if self.send_views_on and any(Views in stores and self._owns(user) for user, stores in outcome.lost.items()):
-            for user in (user for user, stores in outcome.gained.items() if Views in stores):
-                self.send_views_on(Views(self._holdings).as_events(user))
+    def _pass_browsing_on(self, outcome: Outcome) -> None:
+        """Passes on the views and carts that one of our own users has lost, since no other worker may have them."""
+        events: list[Event] = []
+        for ring in (Views, CartsAndSales) if self.pass_on else ():
+            if any(ring in stores and self._owns(user) for user, stores in outcome.lost.items()):
+                gainers = [user for user, stores in outcome.gained.items() if ring in stores]
+                events += [event for user in gainers for event in ring(self._holdings).as_events(user)]
+        if self.pass_on and events:
+            self.pass_on(Batch.of(events))
 
     def describe(self, user: str) -> dict[str, Any]:
         """Everything held about a user, or about the person whom their id stands for."""

@@ -217,8 +217,12 @@ class Ledger:
 
     def read(self, batch: Batch, remote: Array) -> Sighted:
         """Prepares a batch's lists and clicks for `add`."""
-        self._shared.latest = int(batch.rows["time"].max(initial=self._shared.latest))
+        self._shared.latest = int(batch.rows["time"].max(initial=self._shared.latest, where=~batch.rows["is_routed"]))
         return read_sights(batch, remote, self.shop.catalogue.vocabulary.index, self.slot_number, self._trial_at)
+
+    def knows_slot(self, name: str) -> bool:
+        """Whether the slot has its number already."""
+        return name in self._shared.slots or len(self._shared.slots) == MAX_SLOTS
 
     def slot_number(self, name: str) -> int:
         slots = self._shared.slots

@@ -8,6 +8,7 @@ import numpy as np
 from tiderec.compiled.numerics import Array
 from tiderec.experiments.record import CLICK, ITEM, LIST, SIGHT
 from tiderec.schema.batch import Batch
+from tiderec.schema.events import Event
 from tiderec.schema.kinds import Kind
 from tiderec.state.keys import KeyIndex, as_spans, keys_of
 
@@ -33,6 +34,10 @@ class Sighted(NamedTuple):
     sights: Array
 
 
+def slot_name(event: Event) -> str:
+    return event.slot or "default"
+
+
 def read_sights(
     batch: Batch, remote: Array, catalogue: KeyIndex, slot_of: Callable[[str], int], trial_at: Callable[[int], int]
 ) -> Sighted:
@@ -43,7 +48,7 @@ def read_sights(
     stops = [0]
     for at in np.flatnonzero(IS_SEEN[batch.rows["kind"]]).tolist():
         event = batch.detail(at)
-        slot = slot_of(event.slot or "default")
+        slot = slot_of(slot_name(event))
         if event.type == "shown":
             firsts.append((LIST, slot, trial_at(event.time)))
             names += ["", *dict.fromkeys((event.items or [])[:MAX_LIST_ITEMS])]

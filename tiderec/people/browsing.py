@@ -55,6 +55,14 @@ class _Ring(ShopStore):
             some["item"] = variants_of(some)
             yield kind, some
 
+    def as_events(self, person: str) -> Iterator[Event]:
+        """A person's events that only this ring holds, under the ids that they came with."""
+        for kind, entries in self._by_kind(self.history.of_user(key_of(person.encode()))):
+            users = self.ids_as_sent(person, entries["via"]).tolist()
+            items = self.shop.catalogue.vocabulary.names(entries["item"].tolist())
+            for time, user, item in zip(entries["time"].tolist(), users, items, strict=True):
+                yield Event(kind.name.lower(), time, user=user, item=item)
+
     def describe(self, person: str) -> dict[str, Any]:
         catalogue = self.shop.catalogue
         return {
@@ -108,14 +116,6 @@ class Views(_Ring):
     @property
     def history(self) -> History:
         return self.shop.views.history
-
-    def as_events(self, person: str) -> Batch:
-        """A person's views, under the ids that they came with."""
-        entries = self.history.of_user(key_of(person.encode()))
-        users = self.ids_as_sent(person, entries["via"]).tolist()
-        items = self.shop.catalogue.vocabulary.names(variants_of(entries).tolist())
-        views = zip(entries["time"].tolist(), users, items, strict=True)
-        return Batch.of(Event("view", time, user=user, item=item) for time, user, item in views)
 
     def export(self, clock: int) -> Export:
         self._clicks = Counter[int]()

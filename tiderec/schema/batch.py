@@ -31,6 +31,7 @@ ROW = np.dtype(
         ("via", "<i4"),  # set by the engine, if it has put the person in place of the id that the event came under
         ("currency", "<u2"),  # the price's code, read as a number in base 36; 0 if the event has none
         ("kind", "u1"),
+        ("is_routed", "?"),  # set by the engine, if no other worker of its cluster gets the event
     ],
     align=True,
 )
@@ -134,6 +135,10 @@ class Batch:
         """Some of the events. They share this batch's buffer."""
         return Batch(self.rows[which], self.text)
 
+    def have_ids(self) -> np.ndarray:
+        """Marks the events that have an id."""
+        return self.rows["id"][:, 1] > self.rows["id"][:, 0]
+
     def read(self, index: int, field: str) -> str:
         start, stop = self.rows[field][index].tolist()
         return str(self.text.data[start:stop], "utf-8")
@@ -210,6 +215,11 @@ class Batch:
         text = np.empty(_kernels().measure_text(spans), np.uint8)
         _kernels().gather_text(spans, self.text, text)
         return Batch(rows, text)
+
+
+def counts_by_kind(batch: Batch) -> dict[int, int]:
+    """How many events the batch has of each kind that it has any of."""
+    return {kind: count for kind, count in enumerate(np.bincount(batch.rows["kind"]).tolist()) if count}
 
 
 def currency_code(number: int) -> str | None:

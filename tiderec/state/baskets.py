@@ -21,7 +21,7 @@ from tiderec.schema.kinds import Kind
 from tiderec.state.catalogue import add_gap, add_sale, begin_epoch, sales_to_change
 from tiderec.state.clock import up_to
 from tiderec.state.content import index_item
-from tiderec.state.history import HistoryArrays, remember
+from tiderec.state.history import HistoryArrays, holds, remember
 from tiderec.state.influence import (
     LEAST_HEARD,
     MAX_DAILY_KEPT,
@@ -67,10 +67,12 @@ STEP = np.dtype(
         ("variant", "<i4"),  # see `variants`
         ("quantity", "<f4"),
         ("price", "<f4"),
+        ("weight", "<f4"),  # of a routed step, once it is taken in: what it adds to its item's counts
         ("listed", "<i4", 2),  # of a list that was shown: the span of its entries in `Intake.listed`
         *FACT_FIELDS,
         ("placement", "u1"),  # of a list or a click: the number of its slot on the page, or 0
         ("kind", "u1"),
+        ("is_routed", "?"),  # see `routed`
     ],
     align=True,
 )
@@ -176,7 +178,9 @@ def _take(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) 
         if shop.view_history.written[0]:
             begin_epoch(shop.view_counts)
     reveal(items.visible, step.item)
-    if step.item:
+    if step.is_routed:
+        take_by_product(ingest.facts, step)
+    elif step.item:
         _take_facts(shop, ingest, stated, step)
     ingest.outdated[0].is_listing = step.kind == Kind.ITEM.value
     if shop.responses.lists.written[0] and IS_RESPONSE[step.kind]:
@@ -193,8 +197,6 @@ def _take(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Record) 
         _buy(shop, ingest, step)
     elif step.kind == Kind.REFUND.value and step.item:
         _refund(shop, ingest, step)
-    elif step.kind == Kind.UNCART.value:
-        remember(shop.history, step, up_to(step.clock, step.time), np.nan, np.nan, False)
     elif IS_BROWSING[step.kind]:
         _browse(shop, ingest, step)
 
@@ -220,24 +222,37 @@ def _take_facts(shop: ShopArrays, ingest: IngestArrays, stated: Stated, step: Re
 
 @inline
 def _browse(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
-    """Takes in a view or a cart. It touches no record, so every worker does the same with it."""
+    """Takes in a view, a cart or an uncart. It touches no record."""
     time = up_to(step.clock, step.time)
-    is_cart = step.kind == Kind.CART.value
-    weight = remember_browsing(ingest.paces, shop.history if is_cart else shop.view_history, step, time)
-    _vet(shop, ingest, i64(step.item))
-    if weight > 0:
-        add_sale(shop.view_counts, step.item, time, weight, shop.state[0].epoch)
-        shop.view_counts.sales[step.item].firsts += is_cart and weight == 1
+    weight = remember_browsing(ingest.paces, shop.history, shop.view_history, step, time)
+    if step.is_routed:
+        step.weight = weight
+    elif step.kind != Kind.UNCART.value:
+        _vet(shop, ingest, i64(step.item))
+        if weight > 0:
+            add_sale(shop.view_counts, step.item, time, weight, shop.state[0].epoch)
+            shop.view_counts.sales[step.item].firsts += step.kind == Kind.CART.value and weight == 1
 
 
 @inline
-def remember_browsing(paces: PaceArrays, history: HistoryArrays, step: Record, time: int) -> float:
-    """Adds a view or a cart to its history, and returns how much it counts for everyone else."""
+def remember_browsing(paces: PaceArrays, carts: HistoryArrays, views: HistoryArrays, step: Record, time: int) -> float:
+    """Adds a view, a cart or an uncart to its history, and returns how much it counts for everyone else.
+
+    A routed one may come again after a takeover, and is then left out.
+    """
     is_cart = step.kind == Kind.CART.value
+    is_uncart = step.kind == Kind.UNCART.value
+    history = carts if is_cart or is_uncart else views
+    quantity = np.nan if is_uncart else 0.0 if is_cart else 1.0
+    if step.is_routed and holds(history, step, time, quantity):
+        return 0.0
+    if is_uncart:
+        remember(history, step, time, quantity, np.nan, False)
+        return 0.0
     act = Act.CART.value if is_cart else Act.VIEW.value
     weight = weigh(paces, step.user, time, act, 1, repeats_in(history, step, time, act))
     if daily_acts(paces, step.user, act) <= MAX_DAILY_KEPT:
-        remember(history, step, time, 0.0 if is_cart else 1.0, np.nan, weight < LEAST_HEARD)
+        remember(history, step, time, quantity, np.nan, weight < LEAST_HEARD)
     return weight
 
 
@@ -258,10 +273,13 @@ def _buy(shop: ShopArrays, ingest: IngestArrays, step: Record) -> None:
     weight = weigh(ingest.paces, step.user, time, Act.PURCHASE.value, 1, repeats)
     if step.slot:
         _add_line(shop, ingest, step, weight)
-    if weight > 0:
+    if step.is_routed:
+        step.weight = weight
+    elif weight > 0:
         shop.doubted[step.item] = False
         add_sale(shop.items, step.item, time, weight, shop.state[0].epoch)
         add_paid_price(shop.items.sales[step.item], as_products_price(ingest.facts, step), step.user)
+    if weight > 0:
         remember(shop.history, step, time, step.quantity, step.price, weight < LEAST_HEARD)
     if step.slot and step.time <= shop.shoppers.heads[step.slot].refund_time:
         settle(shop, step)

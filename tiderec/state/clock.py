@@ -75,7 +75,7 @@ def _walk(states: Array, doubts: Array, rows: Array, users: Array, reach_ms: int
     for at in range(len(rows)):
         time = rows[at].time
         is_tick = rows[at].kind == Kind.TICK.value
-        if is_tick or IS_ACTION[rows[at].kind]:
+        if is_tick or (IS_ACTION[rows[at].kind] and not rows[at].is_routed):
             state.latest = max(state.latest, time)
             basket = i64(mix(users[at] ^ i64(mix(time))))
             reach = max(reach_ms, _TICK_REACH_MS * is_tick)

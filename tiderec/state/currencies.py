@@ -62,6 +62,11 @@ class Currencies:
             return None
         return int(is_named.argmax())
 
+    def would_learn_from(self, batch: Batch) -> Array:
+        """Marks the events whose prices might have a say in what the base is."""
+        is_telling = _is_named(batch.rows) if self._state.data["has_unnamed"][0] else batch.rows["price"] > 0
+        return is_telling & (not self.base)
+
     def converted(self, batch: Batch) -> Batch:
         rows = batch.rows
         is_named = _is_named(rows)

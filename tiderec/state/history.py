@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiderec.compiled.jit import inline, kernel
+from tiderec.compiled.jit import inline, jitable, kernel
 from tiderec.compiled.numerics import Array, Record, f32, fill, i64
 from tiderec.compiled.references import by_reference
 from tiderec.state.columns import ColumnStore, view
@@ -271,6 +271,19 @@ def remember(history: HistoryArrays, step: Record, time: int, quantity: float, p
     entry.is_muted = is_muted
     _link(history, number)
     history.written[0] += 1
+
+
+@jitable
+def holds(history: HistoryArrays, step: Record, time: int, quantity: float) -> bool:
+    """Whether the history has the entry that `remember` would write."""
+    place = latest_of(history, step.user)
+    while place >= 0:
+        entry = history.entries[place]
+        is_alike = entry.quantity == quantity or (np.isnan(entry.quantity) and np.isnan(quantity))
+        if entry.time == time and entry.item == step.item and entry.variant == step.variant and is_alike:
+            return True
+        place = i64(history.nodes[place].older)
+    return False
 
 
 @kernel

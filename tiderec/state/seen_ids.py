@@ -36,20 +36,25 @@ class SeenIds:
         return self._index.find(keys) > 0
 
     def drop_repeats(self, batch: Batch) -> Batch:
-        spans = batch.rows["id"]
-        named = np.flatnonzero((spans[:, 1] > spans[:, 0]) & _COUNTS_ONCE[batch.rows["kind"]])
+        named = np.flatnonzero(batch.have_ids() & _COUNTS_ONCE[batch.rows["kind"]])
         if not len(named):
             return batch
         keep = np.ones(len(batch), bool)
-        keep[named] = False
-        while len(named):
+        keep[named] = self.add(keys_of(batch.text, batch.rows["id"][named]))
+        return batch[keep]
+
+    def add(self, keys: Array) -> Array:
+        """Remembers the ids with these keys, and returns which of them are new."""
+        is_new = np.zeros(len(keys), bool)
+        start = 0
+        while start < len(keys):
             if self._index.size > 2 * self._horizon:
                 self._forget_older()
-            room = 2 * self._horizon + 1 - self._index.size
-            _, firsts = self._index.add(keys_of(batch.text, spans[named[:room]]))
-            keep[named[firsts]] = True
-            named = named[room:]
-        return batch[keep]
+            stop = start + 2 * self._horizon + 1 - self._index.size
+            _, firsts = self._index.add(keys[start:stop].copy())
+            is_new[start:stop][firsts] = True
+            start = stop
+        return is_new
 
     def _forget_older(self) -> None:
         keys = self._index.keys.data

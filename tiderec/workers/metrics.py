@@ -2,18 +2,17 @@
 
 import time
 from collections import Counter, OrderedDict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import get_args
 
 import msgspec
-import numpy as np
 import prometheus_client as prometheus
 
 from tiderec.domains.base import FALLBACK
 from tiderec.engine import ERASED, MERGED
 from tiderec.errors import Reason
-from tiderec.schema.batch import Batch
+from tiderec.schema.batch import Batch, counts_by_kind
 from tiderec.schema.events import format_time
 from tiderec.schema.fields import parse_time
 from tiderec.schema.kinds import Kind
@@ -107,19 +106,16 @@ class Monitor:
         for reason in get_args(Reason):  # `rate` cannot see the first rise of a series that did not exist before
             self._rejects.labels(reason)
 
-    def applied(self, batch: Batch, waited_seconds: float = 0.0, routed_views: int = 0) -> None:
-        """Counts applied events, and the views that a cluster has sent past the batch to their owners.
+    def applied(self, batch: Batch, waited_seconds: float = 0.0, besides: Mapping[int, int] | None = None) -> None:
+        """Counts applied events, and so many `besides` of each kind, which a cluster has sent to their owners alone.
 
         `waited_seconds` is how long ago the first of these events arrived.
         """
-        counts = np.bincount(batch.rows["kind"], minlength=len(Kind))
-        counts[Kind.VIEW] += routed_views
-        for kind, count in enumerate(counts.tolist()):
-            if count:
-                self._events.labels(Kind(kind).name.lower()).inc(count)
-                self._event_count += 0 if kind == Kind.TICK else count
-                if kind == Kind.ERASE:  # nobody can tell whom a malformed event was about
-                    self._recent_rejects.clear()
+        for kind, count in (Counter(counts_by_kind(batch)) + Counter(besides)).items():
+            self._events.labels(Kind(kind).name.lower()).inc(count)
+            self._event_count += 0 if kind == Kind.TICK else count
+            if kind == Kind.ERASE:  # nobody can tell whom a malformed event was about
+                self._recent_rejects.clear()
         self._longest_wait = max(self._longest_wait, waited_seconds)
 
     def rejected(self, rejects: Iterable[Reject]) -> None:

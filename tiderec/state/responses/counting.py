@@ -87,7 +87,7 @@ def usual_attention(place: int) -> float:
 
 @jitable
 def count_list(shop: ShopArrays, ingest: IngestArrays, step: Record, time: int) -> None:
-    """Keeps a list that has been shown, and counts a look at each of its entries."""
+    """Keeps a list that has been shown, and counts a look at each of its entries unless it is a routed one."""
     responses = shop.responses
     intake = ingest.intake
     products = ingest.facts.product
@@ -100,7 +100,7 @@ def count_list(shop: ShopArrays, ingest: IngestArrays, step: Record, time: int) 
     showing.size = len(listed)
     showing.slot = step.placement
     looks = max(len(listed), LEAST_ENTRIES)
-    showing.is_muted = weigh(ingest.paces, step.user, time, Act.SHOWING.value, looks, 0.0) == 0
+    showing.is_muted = step.is_routed or weigh(ingest.paces, step.user, time, Act.SHOWING.value, looks, 0.0) == 0
     showing.lesson = 0
     responses.counts[0].entries += len(listed)
     for place in range(len(listed)):
@@ -198,7 +198,8 @@ def count_response(shop: ShopArrays, paces: PaceArrays, step: Record, time: int)
     entry = entry_of(responses, showing, place)
     shown_time = responses.lists.entries[at].time
     choices = i64(not entry.is_chosen)
-    weight = 0.0 if showing.is_muted else weigh(paces, step.user, time, Act.CHOICE.value, choices, 0.0)
+    is_muted = showing.is_muted or step.is_routed
+    weight = 0.0 if is_muted else weigh(paces, step.user, time, Act.CHOICE.value, choices, 0.0)
     if not entry.is_chosen:
         entry.is_chosen = True
         _count_choice(shop, showing, place, shown_time, weight)

@@ -10,7 +10,6 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 DEFAULT_PARTITIONS = 12
 
 _EXPIRING = {"cleanup.policy": "delete"}
-_FLEETING = _EXPIRING | {"retention.ms": DAY_MS, "segment.ms": DAY_MS // 24}
 _INPUT = _EXPIRING | {"message.timestamp.type": "LogAppendTime"}
 _PASSING = _EXPIRING | {"retention.ms": 600_000, "segment.ms": 600_000}
 _COMPACTED = {
@@ -25,8 +24,8 @@ LOST_WITHOUT = {
     "min.compaction.lag.ms": "a reader who is a little behind may miss a list or an answer that another has followed",
     "max.compaction.lag.ms": "what is erased may stay on the brokers' disks for longer than a day",
     "delete.retention.ms": "an erased id stays in its tombstone for as long as the brokers choose",
-    "retention.ms": "views and answers, an erased person's too, stay for as long as the brokers choose",
-    "segment.ms": "views and answers may stay for longer, since retention leaves the open segment alone",
+    "retention.ms": "answers, an erased person's too, stay for as long as the brokers choose",
+    "segment.ms": "answers may stay for longer, since retention leaves the open segment alone",
     "segment.bytes": "compaction, which leaves the open segment alone, may come later",
     "min.insync.replicas": "a message may be acknowledged while one broker alone has it",
 }
@@ -38,7 +37,7 @@ class Topics(NamedTuple):
     recommendations: str
     rejected: str
     journal: str  # events, packed, in the one order in which all workers apply them
-    views: str  # the views that only their visitors' owners read, by partition
+    routed: str  # the events that only their users' owners read, by partition
     changelog: str  # users' records, by partition
     snapshots: str  # shared state and refitted models, in chunks
     cluster: str  # the charter, and where the snapshots are
@@ -56,7 +55,7 @@ class Topics(NamedTuple):
     @property
     def internal(self) -> tuple[str, ...]:
         """The topics whose messages the workers compress, and cannot do without."""
-        return *self.lasting, self.views
+        return *self.lasting, self.routed
 
     def layout(self, partitions: int) -> dict[str, tuple[int, dict[str, Any]]]:
         """Each topic's partition count and configuration."""
@@ -65,7 +64,7 @@ class Topics(NamedTuple):
             self.recommendations: (partitions, _COMPACTED),
             self.rejected: (1, _EXPIRING),
             self.journal: (1, _COMPACTED),
-            self.views: (partitions, _FLEETING),
+            self.routed: (partitions, _EXPIRING),
             self.changelog: (partitions, _COMPACTED),
             self.snapshots: (1, _COMPACTED),
             self.cluster: (1, _COMPACTED),

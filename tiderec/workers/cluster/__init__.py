@@ -2,8 +2,8 @@
 
 Events. Each worker packs its partitions of the input into one journal (inputs, order, merge, intake). Every worker
 applies the whole journal (journal, replica, guard): its own users' events in full, and the others' to shared state
-only. Most views pass the journal by, and go to their owner alone (views). So what is held about a user follows from
-a position in the journal, whoever works it out, and nobody needs to be fenced off.
+only. Beyond a sample, what shoppers do goes to their owner alone, and the journal says where it is (router, finder,
+inbox). So a user's record follows from a position in the journal, whoever works it out, and nobody is fenced off.
 
 State. Users' records are saved with that position (changelog), and so is the shared state (leader, blobs, metadata).
 A worker that is given partitions brings the two to one position (bootstrap, restore).

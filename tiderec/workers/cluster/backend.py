@@ -92,9 +92,9 @@ class ClusterBackend(Backend, Watcher):
 
     # What the worker's thread tells us
 
-    def applied(self, batch: Batch, sent_ms: int, routed_views: int) -> None:
+    def applied(self, batch: Batch, sent_ms: int, besides: Mapping[int, int]) -> None:
         waited_seconds = max(wall_ms() - sent_ms, 0) / 1000
-        self.monitor.applied(batch, waited_seconds, routed_views)
+        self.monitor.applied(batch, waited_seconds, besides)
         self._clock = int(batch.rows["time"].max())
         users = (batch.read(at, "user") for at in np.flatnonzero(IS_ACTION[batch.rows["kind"]]).tolist())
         self._waits.begin(users, time.monotonic() - waited_seconds, self._clock + self._debounce_ms)

@@ -90,7 +90,7 @@ def _found(context: Context, name: str, partitions: int, seeds: bool) -> Cluster
 def _check_counts(context: Context, partitions: int, counts: Mapping[str, int]) -> None:
     topics = context.topics
     check_partitions(context, partitions, counts[topics.events])
-    for topic in (topics.changelog, topics.views):
+    for topic in (topics.changelog, topics.routed):
         if counts[topic] < partitions:
             raise ClusterError(
                 f"{topic} has {counts[topic]} partitions, and needs {partitions} like {topics.events}; "

@@ -33,20 +33,21 @@ _PARTITIONS = LOCAL + b"partition/"
 
 
 class Window(msgspec.Struct, array_like=True, frozen=True):
-    """The offsets of a partition's latest routed views, which its next owner takes in again.
+    """The offsets of a partition's latest routed events, whose views and carts its next owner recalls.
 
-    It has two halves. Once the newer has enough views, the older is dropped.
+    It has two halves. Once the newer has enough events, the older is dropped.
     """
 
     start: int = 0
     middle: int = 0
     end: int = 0
-    newer: int = 0  # views
+    newer: int = 0  # events
 
-    def extended(self, end: int, views: int, enough: int) -> "Window":
+    def extended(self, end: int, events: int, enough: int) -> "Window":
+        end = max(end, self.end)  # the journal may name messages out of order
         if self.newer >= enough:
-            return Window(self.middle, self.end, end, views)
-        return Window(self.start, self.middle, end, self.newer + views)
+            return Window(self.middle, self.end, end, events)
+        return Window(self.start, self.middle, end, self.newer + events)
 
 
 class Marker(msgspec.Struct):
@@ -57,7 +58,7 @@ class Marker(msgspec.Struct):
     version: int = 0
     merges: int = 0
     orders: int = 0  # how many versions of orders
-    views: dict[int, Window] = {}  # by partition
+    routed: dict[int, Window] = {}  # by partition
 
 
 class _Entry(NamedTuple):

@@ -1,8 +1,9 @@
 """What every part of a worker is given, and the format of what workers tell each other."""
 
+import logging
 import secrets
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -26,6 +27,8 @@ Result = TypeVar("Result")
 Steps = Generator[None, None, Result]
 """Long work, cut up so that the worker can keep its place in the group meanwhile."""
 
+log = logging.getLogger(__name__)
+
 
 class GoneError(Exception):
     """A stretch of the journal or a snapshot has been removed. A newer snapshot should stand in for it."""
@@ -38,8 +41,8 @@ def wall_ms() -> int:
 class Watcher:
     """Is told what a worker does, in the worker's thread. This one pays no heed."""
 
-    def applied(self, batch: Batch, sent_ms: int, routed_views: int) -> None:
-        """`routed_views` is how many views came with these events, and have gone to their owners alone."""
+    def applied(self, batch: Batch, sent_ms: int, besides: Mapping[int, int]) -> None:
+        """`besides` has how many more events of each kind are to be counted, such as those that have been routed."""
 
     def published(self, lists: list[Recommendations]) -> None: ...
 
@@ -98,6 +101,16 @@ class Every:
             return False
         self._last_ms = self._now_ms()
         return True
+
+
+def report_loss(context: Context, loss: str) -> None:
+    """Stops the worker, since Kafka no longer has some events, unless the settings say to go on without them."""
+    if not context.settings.kafka.skip_lost_input:
+        raise ClusterError(
+            f"{loss}. To go on from what it holds now, start once with --set kafka.skip_lost_input=true, "
+            "and send the missing events again with `tiderec feed`"
+        )
+    log.warning("skipping lost input", extra={"loss": loss})
 
 
 def finish(steps: Steps[Result]) -> Result:

@@ -26,6 +26,8 @@ NOT_THE_INPUT = (ClusterError, StateError, MemoryError, OSError)
 _MOST_UNSAVED_BYTES = 2**26
 
 IsRemote = Callable[[Batch], Array]
+Take = Callable[[Engine, Batch, IsRemote], list[Recommendations] | None]
+"""How the engine is given a batch."""
 SetAside = Callable[[Event, int, Exception], None]
 """Takes the event, its index in its batch, and what it raised."""
 
@@ -54,15 +56,14 @@ class Guard:
         """Goes on with another store that holds the same."""
         self._source.base = store
 
-    def apply(self, pieces: list[Piece], is_remote: IsRemote) -> list[Recommendations]:
+    def apply(self, pieces: list[Piece], is_remote: IsRemote, take: Take = Engine.apply) -> list[Recommendations]:
         """Applies the pieces as one batch, since the engine has a cost for each. Only their packed form is kept."""
         self._unsaved_bytes += sum(len(piece.packed) for piece in pieces)
         kept = [(piece.packed, piece.set_aside) for piece in pieces]
-        self._redo.append(
-            lambda: [one for data, aside in kept for one in self._bisect(Batch.from_bytes(data), 0, is_remote, aside)]
-        )
+        bisect = partial(self._bisect, take, is_remote)
+        self._redo.append(lambda: [one for data, aside in kept for one in bisect(Batch.from_bytes(data), 0, aside)])
         batch = pieces[0].batch if len(pieces) == 1 else Batch.concat(piece.batch for piece in pieces)
-        return self._run(lambda engine: engine.apply(batch, is_remote))
+        return self._run(lambda engine: take(engine, batch, is_remote))
 
     def change(self, what: str, work: Callable[[Engine], None], size: int = 0) -> None:
         """Makes any other change to the engine. If that raises, it is left out. `size` is the bytes that it holds."""
@@ -119,13 +120,15 @@ class Guard:
             log.error("%s has failed, and is left out", what, exc_info=error)
         return []
 
-    def _bisect(self, batch: Batch, index: int, is_remote: IsRemote, set_aside: SetAside) -> list[Recommendations]:
-        outcome = self._attempt(lambda engine: engine.apply(batch, is_remote))
+    def _bisect(
+        self, take: Take, is_remote: IsRemote, batch: Batch, index: int, set_aside: SetAside
+    ) -> list[Recommendations]:
+        outcome = self._attempt(lambda engine: take(engine, batch, is_remote))
         if not isinstance(outcome, Exception):
             return outcome
         if half := len(batch) // 2:
-            lists = self._bisect(batch[:half], index, is_remote, set_aside)
-            return lists + self._bisect(batch[half:], index + half, is_remote, set_aside)
-        self._attempt(lambda engine: engine.apply(batch, lambda part: np.ones(len(part), bool)))
+            lists = self._bisect(take, is_remote, batch[:half], index, set_aside)
+            return lists + self._bisect(take, is_remote, batch[half:], index + half, set_aside)
+        self._attempt(lambda engine: take(engine, batch, lambda part: np.ones(len(part), bool)))
         set_aside(batch.events()[0], index, outcome)
         return []

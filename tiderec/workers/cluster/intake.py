@@ -6,10 +6,9 @@ from collections.abc import Collection, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from tiderec.errors import ClusterError
 from tiderec.stream.kafka.registry import RegistryDownError
 from tiderec.stream.kafka.transport import OffsetGoneError, Place, Record
-from tiderec.workers.cluster.context import Context, Every
+from tiderec.workers.cluster.context import Context, Every, report_loss
 from tiderec.workers.cluster.inputs import Input
 from tiderec.workers.cluster.journal import Events, Mark, append
 from tiderec.workers.cluster.merge import ENTRY_EVENTS, merge
@@ -17,7 +16,7 @@ from tiderec.workers.cluster.metadata import ClusterConfig
 from tiderec.workers.cluster.order import Order
 from tiderec.workers.cluster.output import send_reject
 from tiderec.workers.cluster.replica import Replica
-from tiderec.workers.cluster.views import Router
+from tiderec.workers.cluster.router import Router
 
 _LINGER_MS = 20  # between entries that are neither full nor awaited
 _PLENTY = 2 * ENTRY_EVENTS  # messages in hand
@@ -101,12 +100,7 @@ class Intake:
             loss = f"retention has removed {low - offset:,} messages from {name} before any worker read them"
         else:
             loss = f"{name} ends at offset {high}, but had been read up to {offset}; it has been emptied or made anew"
-        if not self._context.settings.kafka.skip_lost_input:
-            raise ClusterError(
-                f"{loss}. To go on from what it holds now, start once with --set kafka.skip_lost_input=true, "
-                "and send the missing events again with `tiderec feed`"
-            )
-        log.warning("skipping lost input", extra={"loss": loss})
+        report_loss(self._context, loss)
 
     def _fetch(self, inputs: dict[Place, Input]) -> None:
         is_waiting = any(not one.count and not one.is_drained for one in inputs.values())

@@ -25,6 +25,14 @@ class Mark(msgspec.Struct, array_like=True, frozen=True, gc=False):
     asks: bool = False  # it holds a request
 
 
+class Routed(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Between which offsets a partition of the `routed` topic has a message, and the ids of the events in it."""
+
+    start: int
+    end: int
+    ids: bytes  # of EVENT_ID
+
+
 class Events(msgspec.Struct, tag=True):
     """The events between `starts` and `marks`."""
 
@@ -35,14 +43,17 @@ class Events(msgspec.Struct, tag=True):
     marks: dict[Place, Mark] = {}
     rejected: int = 0
     baskets: list[str] = []  # the users whose events came together in one message, so that no more are awaited
-    routed: dict[int, int] = {}  # by partition of the `views` topic: its end, once the views that are left out were in
-    routed_views: int = 0  # how many those are
+    routed: dict[int, Routed] = {}  # by partition, the events that are left out of the batch
+    name: str = ""  # the key of their messages
+    counts: dict[int, int] = {}  # by kind, how many events are to be counted besides the batch's
+    moved_from: tuple[int, int] | None = None  # the partition that the batch had been routed to, and by which entry
+    recalled: bytes = b""  # views and carts that have changed hands, and that only one worker had
 
 
 class Sums(msgspec.Struct, tag=True):
-    """What the views between these offsets of the `views` topic add to each item's counts."""
+    """What the events that were routed to some partitions, between these positions, add to each item's counts."""
 
-    sums: bytes  # of VIEW_SUM
+    sums: bytes  # of ITEM_SUM
     starts: dict[int, int]
     ends: dict[int, int]
 
@@ -90,13 +101,19 @@ class JournalState(msgspec.Struct):
     stamp_ms: int = 0  # the latest
     marks: dict[Place, Mark] = {}
     saved: dict[int, int] = {}  # by partition, the position of its latest checkpoint
-    summed: dict[int, int] = {}  # by partition of the `views` topic that has had any, the offset that sums reach
+    summed: dict[int, int] = {}  # by partition that has had routed events, the position that their sums reach
+    moved: dict[int, int] = {}  # by partition, the latest entry whose routed events have been sent on from there
 
     def admit(self, entry: Entry) -> bool:
         """An entry counts only if it starts where the journal has got to, so nothing counts twice, whoever sends it."""
         if isinstance(entry, Events):
             if any(self.offset(place) != start for place, start in entry.starts.items()):
                 return False
+            if entry.moved_from:
+                partition, offset = entry.moved_from
+                if offset <= self.moved.get(partition, -1):
+                    return False
+                self.moved[partition] = offset
             self.marks |= entry.marks
             self.stamp_ms = max(self.stamp_ms, entry.stamp_ms)
             self.summed |= {one: 0 for one in entry.routed if one not in self.summed}

@@ -3,7 +3,11 @@
 from importlib import import_module
 from typing import cast
 
+import numpy as np
+
 from tiderec.engine import Engine
+from tiderec.engine.persons import none_remote
+from tiderec.engine.routed import EVENT_ID
 from tiderec.schema.batch import Batch
 from tiderec.schema.configuration import build
 from tiderec.schema.events import DAY_MS, Event
@@ -30,7 +34,11 @@ def rehearse_worker(settings: Settings) -> None:
     engine = Engine(context.settings, context.store, publish=True)
     for events in (batch[:1], batch):  # the arrays of a single event have a layout of their own
         engine.apply(Batch.from_bytes(events.to_bytes()), lambda part: partitions_of(part, 1) > 0)
-    engine.add_view_sums(engine.take_routed(batch[engine.may_route(batch)], is_news=True))
+    routed = batch[engine.may_route(batch)]
+    engine.count_routed({}, np.ones(1, EVENT_ID))
+    engine.take_routed(routed, none_remote)
+    engine.recall(routed)
+    engine.add_sums(engine.sums[0])
     context.store.write(engine.changes())
     Engine(context.settings, context.store).recommend("user")
 

@@ -16,12 +16,13 @@ from tiderec.schema.batch import Batch
 from tiderec.schema.events import Event
 from tiderec.schema.kinds import Kind
 from tiderec.schema.lists import Recommendations
-from tiderec.state.routed_views import VIEW_SUM
+from tiderec.state.routed import ITEM_SUM
 from tiderec.state.store import BY_USER, SHARED, Changes, Source
 from tiderec.stream.codec import Reject, encode
 from tiderec.workers.cluster import blobs, changelog
 from tiderec.workers.cluster.context import Context, GoneError, Steps, Watcher
 from tiderec.workers.cluster.guard import NOT_THE_INPUT, Guard, Piece
+from tiderec.workers.cluster.inbox import Inbox
 from tiderec.workers.cluster.journal import (
     Configured,
     Entry,
@@ -38,7 +39,6 @@ from tiderec.workers.cluster.journal import (
 from tiderec.workers.cluster.metadata import ClusterConfig
 from tiderec.workers.cluster.output import send_list, send_reject
 from tiderec.workers.cluster.partitions import partitions_of
-from tiderec.workers.cluster.views import Inbox
 from tiderec.workers.commits import CommitPolicy
 
 PROGRESS_KEY = SHARED + b"cluster"
@@ -62,7 +62,6 @@ class Progress(msgspec.Struct):
     baseline: str = ""  # the name of the one that it follows from, in a cluster that has been upgraded
     events_until: int = 0  # the position after the latest events
     forgetting: tuple[int, int] | None = None  # a position, and the count of marks then: see `_forget_spent_ids`
-    heard: dict[int, int] = {}  # by partition of the `views` topic, the offset up to which it holds the latest
 
 
 def stored_progress(context: Context) -> Progress | None:
@@ -97,7 +96,7 @@ class Replica:
         self.guard = Guard(context.store, self._open_engine)
         self.progress = Progress(since.journal_state) if since else stored_progress(context) or Progress()
         self.journal = Journal(context, self.progress.journal_state)
-        self.inbox = Inbox(context, self.guard, config.partitions, owned, self.progress.heard)
+        self.inbox = Inbox(context, self.guard, config.partitions, owned)
         self._owned_from = np.array([owned.get(partition, _NEVER) for partition in range(self.partition_count)])
         self._answers: list[Recommendations] = []  # and the other lists that events bring at once
         self._unpublished: list[Recommendations] = []
@@ -121,12 +120,12 @@ class Replica:
         engine.fires_timers = False
         engine.around_list = self._making_list
         engine.hand_over = self._handovers.append
-        engine.send_views_on = self._send_views_on
+        engine.pass_on = self._pass_on
         return engine
 
-    def _send_views_on(self, views: Batch) -> None:
-        if self.progress.journal_state.summed:  # else no view has ever been routed
-            self.inbox.moved.append(views)
+    def _pass_on(self, browsing: Batch) -> None:
+        if self.progress.journal_state.summed:  # else nothing has ever been routed
+            self.inbox.pass_on(browsing)
 
     @property
     def engine(self) -> Engine:
@@ -155,8 +154,8 @@ class Replica:
                 self._adopt(offset, entry)
             elif isinstance(entry, Sums):
                 self.is_dirty = True
-                sums = np.frombuffer(entry.sums, VIEW_SUM)
-                self.guard.change("counting views", partial(Engine.add_view_sums, sums=sums), sums.nbytes)
+                sums = np.frombuffer(entry.sums, ITEM_SUM)
+                self.guard.change("adding sums", partial(Engine.add_sums, sums=sums), sums.nbytes)
             elif isinstance(entry, Weights):
                 self._blend_in(entry)
             elif isinstance(entry, Configured):
@@ -164,7 +163,7 @@ class Replica:
                 self.guard.change("a change of settings", partial(_configure, entry))
                 log.info("settings changed", extra={"settings": entry.settings, "position": offset})
             else:
-                self._take_with_views(cast(list[tuple[int, Events]], run))
+                self._take_with_routed(cast(list[tuple[int, Events]], run))
         if not self._is_rerun:
             self._forget_spent_ids()
 
@@ -198,14 +197,14 @@ class Replica:
         offset, entry = pair
         return sum(start <= offset for start in self.owned.values()) if isinstance(entry, Events) else -1 - offset
 
-    def _take_with_views(self, run: list[tuple[int, Events]]) -> None:
-        """Takes in some entries, and after each the views that it has sent to our partitions."""
+    def _take_with_routed(self, run: list[tuple[int, Events]]) -> None:
+        """Takes in some entries, and after each the events that are not in its batch."""
         first = 0
         for at, (offset, entry) in enumerate(run):
-            if ends := {one: end for one, end in entry.routed.items() if self.owned.get(one, _NEVER) <= offset}:
+            if entry.counts or entry.recalled:
                 self._take(run[first : at + 1])
-                self.inbox.take(ends)
-                self.is_dirty |= self.engine.unsaved > 0
+                self.inbox.take(offset, entry, partial(self._set_aside, offset))
+                self.is_dirty = True
                 first = at + 1
         self._take(run[first:])
 
@@ -213,8 +212,6 @@ class Replica:
         if count := sum(entry.rejected for _, entry in run):
             self.is_dirty = True
             self.guard.change("counting rejects", lambda engine: engine.count_rejected(count))
-        if routed := sum(entry.routed_views for _, entry in run):
-            self.guard.change("counting views", lambda engine: engine.count_routed(routed))
         if not (run := [pair for pair in run if pair[1].batch]):
             return
         pieces = [Piece(Batch.from_bytes(one.batch), one.batch, partial(self._set_aside, at)) for at, one in run]
@@ -233,12 +230,12 @@ class Replica:
     def _note(self, offset: int, entry: Events, batch: Batch) -> None:
         self._baskets += entry.baskets if self.owned and not self._is_rerun else ()
         counts = np.bincount(batch.rows["kind"], minlength=len(Kind))
-        if counts[Kind.TICK] < len(batch) or entry.routed_views:
+        if counts[Kind.TICK] < len(batch) or entry.routed:
             self.heard_ms = self._context.now_ms()
-        self._unshared_events += 0 if self._is_rerun else len(batch) * self.engine.share
+        self._unshared_events += 0 if self._is_rerun else (len(batch) + sum(entry.counts.values())) * self.engine.share
         if counts[Kind.REFIT]:
             self.progress.refit_at = dict.fromkeys(self.engine.counters.domains, offset)
-        self.watcher.applied(batch, entry.sent_ms, entry.routed_views)
+        self.watcher.applied(batch, entry.sent_ms, entry.counts)
 
     @contextmanager
     def _making_list(self, request: Event | None) -> Iterator[None]:
@@ -298,8 +295,9 @@ class Replica:
         for event in self._handovers:
             append_events(self._context, [event])
         self._handovers.clear()
-        if self.inbox.moved:
-            self.inbox.send_moved()
+        for entry in self.inbox.outgoing:
+            append(self._context, entry)
+        self.inbox.outgoing.clear()
         if self._unshared_events >= _EVENTS_A_SHARING:
             self._unshared_events = 0
             append(self._context, Weights(self.engine.own_weights(), list(self.owned)))
@@ -312,7 +310,7 @@ class Replica:
         context = self._context
         self.guard.close_baskets()  # a record may move to another worker, but an open basket cannot
         self.publish()
-        self.inbox.send_sums()
+        self.inbox.send_sums(self.position)
         if self.position == self._saved_at:  # a marker covers these records already, so they must not precede lists
             context.log.flush()
         engine = self.engine
@@ -349,11 +347,11 @@ class Replica:
 
     @property
     def has_output(self) -> bool:
-        return bool(self._answers or self._unpublished or self._handovers)
+        return bool(self._answers or self._unpublished or self._handovers or self.inbox.outgoing)
 
     def drop_output(self) -> None:
         """Forgets what it would have published."""
-        for pending in (self._answers, self._unpublished, self._handovers, self._baskets, self.inbox.moved):
+        for pending in (self._answers, self._unpublished, self._handovers, self._baskets, self.inbox.outgoing):
             pending.clear()
 
 

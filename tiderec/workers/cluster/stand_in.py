@@ -1,6 +1,7 @@
 """Keeps a worker answering while its partitions change, and while it leaves."""
 
 from tiderec.workers.cluster.context import Context, GoneError, Watcher
+from tiderec.workers.cluster.finder import Finder
 from tiderec.workers.cluster.journal import Events, Journal
 from tiderec.workers.cluster.replica import Replica
 
@@ -19,7 +20,7 @@ class StandIn:
         self._store = context.store.frozen()
         replica.guard.read_from(self._store)
         replica.journal = Journal(context, replica.progress.journal_state, reader)
-        replica.inbox.read_apart(f"{reader} views")
+        replica.inbox.finder = Finder(context, f"{reader} routed")
         replica.watcher = Watcher()
 
     def step(self) -> bool:
@@ -34,6 +35,6 @@ class StandIn:
         return not replica.guard.wants_checkpoint
 
     def close(self) -> None:
-        for name in (self.reader, f"{self.reader} views"):
-            self._context.log.reader(name).assign({})
+        self._context.log.reader(self.reader).assign({})
+        self.replica.inbox.finder.close()
         self._store.close()

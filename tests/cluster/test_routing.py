@@ -18,7 +18,7 @@ from tiderec.workers.metrics import Monitor
 
 START = WALL_MS - 3_600_000
 ITEMS = [f"i{number}" for number in range(40)]
-FEW = {"kafka.sampled_views": 40, "models.products": "top-pop"}
+FEW = {"kafka.sampled_events": 40, "models.products": "top-pop"}
 
 
 def view(user, item, ms):
@@ -94,26 +94,26 @@ def test_the_monitor_counts_the_views_that_pass_the_journal_by():
     cluster.nodes["a"].worker.context.watcher.applied = lambda batch, _, routed: monitor.applied(batch, 0, routed)
     cluster.send(visits(2000))
     cluster.settle()
-    assert cluster.records(cluster.topics.views)
+    assert cluster.records(cluster.topics.routed)
     assert monitor.registry.get_sample_value("tiderec_events_total", {"type": "view"}) == 2000
 
 
 def test_a_live_stream_is_kept_whole_though_it_brings_far_more_than_the_sample_a_day():
-    cluster = opened(**{"kafka.sampled_views": 400})
+    cluster = opened(**{"kafka.sampled_events": 400})
     events = visits(2000)
     for start in range(0, len(events), 20):
         cluster.send(events[start : start + 20])
         cluster.run(4)
         cluster.now += 10_000
     cluster.settle()
-    assert not cluster.records(cluster.topics.views)
+    assert not cluster.records(cluster.topics.routed)
 
 
 def test_one_worker_routes_nothing():
     cluster = opened(names="a")
     cluster.send(visits(1000))
     cluster.settle()
-    assert not cluster.records(cluster.topics.views)
+    assert not cluster.records(cluster.topics.routed)
 
 
 def test_a_request_sees_the_views_before_it_and_none_after():
@@ -157,7 +157,7 @@ def test_views_follow_their_person_through_sign_ins_erasures_and_a_storm(seed):
     events = marks_for(visits(1200, seed), seed)
     storm(cluster, events, cluster.send if seed % 2 else lambda some: cluster.send(some, cluster.draw.randrange(4)))
     assert cluster.faults.total() > 5
-    assert len(cluster.records(cluster.topics.views)) > 30
+    assert len(cluster.records(cluster.topics.routed)) > 30
     straight = alone(events)
     for _ in range(2):
         for user in {event["user"] for event in events}:
@@ -173,7 +173,7 @@ def test_a_new_owner_takes_in_only_the_latest_views_and_goes_on_past_those_that_
         cluster.send(visits(250, first, first))
         cluster.run(8)
     cluster.settle()
-    expired = cluster.partition((cluster.topics.views, 0))
+    expired = cluster.partition((cluster.topics.routed, 0))
     expired.delete_before(expired.end)
     restart_from_kafka(cluster)
     [engine] = engines(cluster)
