@@ -1,4 +1,4 @@
-"""Purchases, carts and shown lists beyond the sample go to their owner alone, and every record is exact all the same."""
+"""Purchases, carts and shown lists beyond the sample go to their owner alone, and yet every record is exact."""
 
 import json
 import random
