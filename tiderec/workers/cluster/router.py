@@ -22,7 +22,6 @@ from tiderec.workers.cluster.partitions import partitions_of
 _IS_BUYING = np.array([kind in (Kind.PURCHASE, Kind.CART, Kind.UNCART) for kind in Kind])
 _IS_LOOKING = np.array([kind in (Kind.VIEW, Kind.CLICK, Kind.SHOWN) for kind in Kind])
 _MINUTE_MS = 60_000
-_FIRST_PERIODS = 0.1  # over which a worker takes its first events to be spread
 
 
 class _Sample:
@@ -31,10 +30,11 @@ class _Sample:
     So a backlog gives a sample of each day, and a live stream is kept whole unless it is very heavy.
     """
 
-    def __init__(self, size: float) -> None:
+    def __init__(self, size: float, first_periods: float) -> None:
+        """The first events are taken to be spread over `first_periods`, so that share of `size` may come at once."""
         self._size = size
         self._recent_events = 0.0
-        self._recent_periods = _FIRST_PERIODS  # in which those came. It tends to 1, as older events are forgotten
+        self._recent_periods = first_periods  # in which those came. It tends to 1, as older events are forgotten
         self._clock = 0
         self._wall_ms = 0
 
@@ -62,8 +62,8 @@ class Router:
         self._context = context
         self._partition_count = partition_count
         size = context.settings.kafka.sampled_events * share if share < 1 else math.inf
-        self._buying = _Sample(size)
-        self._looking = _Sample(size)
+        self._buying = _Sample(size, first_periods=1.0)
+        self._looking = _Sample(size, first_periods=0.1)
 
     def fill(self, entry: Events, batch: Batch, engine: Engine) -> None:
         """Sends some of the batch's events to their owners, and puts all else in the entry."""
