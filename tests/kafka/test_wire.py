@@ -59,12 +59,16 @@ def test_a_reader_does_not_skip_what_retention_took(bare):
         read_all(log, place, 1)
 
 
-def test_under_the_usual_size_limit_a_large_list_is_left_out_and_large_state_is_fatal(bare):
+def test_under_the_usual_size_limit_a_large_list_is_rejected_and_large_state_is_fatal(bare):
     log, lists, journal = bare.log, bare.create("recommendations", 1), bare.create("journal", 1)
+    rejected = bare.create("rejected", 1)
     for size in (1, 2**21, 2):
         log.send(lists, 0, b"key", bytes(size))
     log.flush()
     assert [len(record.value) for record in bare.records(lists)] == [1, 2]
+    [notice] = [json.loads(record.value) for record in bare.records(rejected)]
+    assert (notice["source"], notice["reason"], notice["original"]) == (lists, "too_long", "key")
+    assert "max.message.bytes" in notice["message"]
     log.send(journal, 0, b"key", random.Random(0).randbytes(2**21))
     with pytest.raises(ClusterError, match=r"raise its max\.message\.bytes"):
         log.flush()

@@ -11,7 +11,9 @@ from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, KafkaError, KafkaExcep
 
 from tiderec.errors import ClusterError
 from tiderec.schema.settings import Kafka
+from tiderec.stream.codec import Reject
 from tiderec.stream.kafka.connection import connect, note_wait, raise_if_final
+from tiderec.stream.kafka.notices import notice
 from tiderec.stream.kafka.packing import compress
 from tiderec.stream.kafka.reader import ConfluentReader
 from tiderec.stream.kafka.topics import MAX_MESSAGE_BYTES, Topics
@@ -64,8 +66,15 @@ class ConfluentLog:
         advice = f"{len(message):,} bytes are too many for {topic}; raise its max.message.bytes"
         if topic in self._internal:
             self._failure = advice
-        else:  # stopping would let one request stop every worker in turn
-            log.error("a message was not published: %s", advice)
+        else:
+            self._give_up_on(topic, message.key(), advice)
+
+    def _give_up_on(self, topic: str, key: bytes | None, advice: str) -> None:
+        """Says that a message is too large. Stopping would let one request stop every worker in turn."""
+        log.error("a message was not published: %s", advice)
+        if topic == self._topics.recommendations:
+            reject = Reject(0, "too_long", f"a list was not published: {advice}", key or b"")
+            self._public.produce(self._topics.rejected, notice(reject, topic), key)
 
     def check_patience(self) -> None:
         """Raises if Kafka has been waited for too long. Every loop that waits calls it."""
@@ -145,7 +154,7 @@ class ConfluentLog:
             cause = error.args[0]
             if cause.code() != KafkaError.MSG_SIZE_TOO_LARGE or topic in self._internal:
                 raise ClusterError(f"cannot send to {topic}: {cause.str()}") from None
-            log.error("a message for %s was not published: it is over %d bytes", topic, MAX_MESSAGE_BYTES)
+            self._give_up_on(topic, key, f"it is over {MAX_MESSAGE_BYTES:,} bytes")
 
     def flush(self) -> None:
         moved_at = time.monotonic()

@@ -19,6 +19,7 @@ from tiderec.schema.lists import Recommendations
 from tiderec.schema.report import Period, Report
 from tiderec.schema.requests import Page
 from tiderec.stream.codec import Reject, encode
+from tiderec.stream.kafka.notices import notice
 from tiderec.stream.kafka.poster import Poster
 from tiderec.stream.kafka.reader import LATEST, ConfluentReader
 from tiderec.stream.kafka.topics import Topics
@@ -27,7 +28,6 @@ from tiderec.workers.backend import Backend, Taken, UnavailableError
 from tiderec.workers.broadcast import Broadcast
 from tiderec.workers.cluster.context import Watcher, wall_ms
 from tiderec.workers.cluster.journal import append_events
-from tiderec.workers.cluster.output import notice
 from tiderec.workers.cluster.process import Process
 from tiderec.workers.cluster.questions import PATIENCE_MS, SILENT
 from tiderec.workers.cluster.replica import Replica

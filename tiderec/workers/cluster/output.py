@@ -3,20 +3,18 @@
 import logging
 from collections import deque
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
 from tiderec.engine import ERASED, MERGED
 from tiderec.schema.lists import Recommendations
 from tiderec.stream.codec import Reject
+from tiderec.stream.kafka.notices import notice
 from tiderec.stream.kafka.transport import BY_KEY, Place, read
 from tiderec.workers.cluster.context import Context, Every, Steps, finish
 
 _WITHDRAWALS = (ERASED, MERGED)
 """The models of the empty lists that a tombstone follows."""
-_LONGEST_NOTICE = 900_000
-_CUT_BYTES = 65_536
 
 _encode = msgspec.json.Encoder().encode
 
@@ -40,21 +38,6 @@ def send_list(context: Context, one: Recommendations, is_answer: bool) -> None:
 def send_reject(context: Context, place: Place, offset: int, reject: Reject) -> None:
     key = f"{place[0]}/{place[1]}/{offset}/{reject.index}".encode()
     context.log.send(context.topics.rejected, BY_KEY, key, notice(reject, *place, offset))
-
-
-def notice(reject: Reject, source: str, partition: int | None = None, offset: int | None = None) -> bytes:
-    facts = {"source": source, "partition": partition, "offset": offset, "index": reject.index}
-    facts |= {"reason": reject.reason, "message": reject.message}
-    whole = msgspec.json.encode(facts | _spelled(reject.original))
-    if len(whole) <= _LONGEST_NOTICE:
-        return whole
-    cut = _spelled(reject.original[:_CUT_BYTES]) | {"cut_from_bytes": len(reject.original)}
-    return msgspec.json.encode(facts | cut)
-
-
-def _spelled(original: bytes) -> dict[str, Any]:
-    text = original.decode(errors="replace")
-    return {"original": text} | ({} if text.encode() == original else {"original_base64": original})
 
 
 class _Heading(msgspec.Struct, gc=False):
