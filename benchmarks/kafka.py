@@ -15,10 +15,12 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import cycle, groupby
+from http.client import HTTPConnection
+from itertools import cycle, groupby, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 import numpy as np
@@ -31,12 +33,13 @@ from tiderec.schema.events import DAY_MS, Event
 from tiderec.stream.codec import encode
 from tiderec.stream.logs import read_batches
 from tiderec.workers.cluster.context import wall_ms
+from tiderec.workers.cluster.partitions import partitions_of
 
 QUIX = "quixstreams==3.28.1"
 WARM_UP = 10_000  # events, which load the kernels and are not timed
 PARTITIONS = 4
 LIVE_RATE = 200  # events a second
-PARTS = ("quix", "workers", "latency", "views", "purchases", "faust")
+PARTS = ("quix", "workers", "latency", "views", "purchases", "questions", "faust")
 
 
 def _purchases(data: Path | None, name: str, count: int) -> list[Event]:
@@ -80,10 +83,10 @@ class Rig:
         self.consumer = Consumer(common | {"group.id": "bench", "enable.auto.commit": False})
         self.consumer.assign([TopicPartition(*place, 0) for place in brokers.places(self.topics.recommendations)])
 
-    def start(self, count: int, events: list[Event]) -> None:
+    def start(self, count: int, events: list[Event], *options: str) -> None:
         workers = self.workers
         for name in map(str, range(count)):
-            workers.start(name)
+            workers.start(name, *options)
         workers.until(
             lambda: (
                 sum(workers.owns(name, max(PARTITIONS // count, 1)) for name in workers.running)
@@ -211,7 +214,27 @@ def _latency(rig: Rig, events: list[Event], seconds: float) -> dict[str, Any]:
     }
 
 
-def _scale(address: str, events: list[Event]) -> dict[str, Any]:
+def _questions(rig: Rig, events: list[Event], count: int = 1500) -> dict[str, Any]:
+    """Asks one of two workers for lists over HTTP, one after another: of its own users, and then of the other's."""
+    rig.start(2, events, "--port", "0")
+    partitions = rig.workers.notes("0", f"ready with {PARTITIONS // 2} partitions")[-1]["partitions"]
+    users = np.unique([event.user for event in events[:WARM_UP]])
+    is_own = np.isin(partitions_of(users.tolist(), PARTITIONS), partitions)
+    results = {}
+    with closing(HTTPConnection(urlsplit(rig.workers.notes("0", "listening")[0]["url"]).netloc)) as connection:
+        for whose, some in (("warm-up", users), ("own", users[is_own]), ("another's", users[~is_own])):
+            cpu, began = rig.cpu_seconds(), time.perf_counter()
+            for user in islice(cycle(some), count):
+                connection.request("GET", f"/users/{user}/products")
+                response = connection.getresponse()
+                assert response.read() and response.status == 200
+            seconds = {"ms": time.perf_counter() - began, "workers_cpu_ms": (rig.cpu_seconds() - cpu).sum()}
+            results[whose] = {name: round(spent / count * 1000, 2) for name, spent in seconds.items()}
+    del results["warm-up"]
+    return results
+
+
+def _scale(address: str, events: list[Event], shared: int | None) -> dict[str, Any]:
     """Four workers and a spare, against one worker.
 
     A worker's cost is taken as a part that all have, and a part that they divide. That gives the projections.
@@ -219,6 +242,7 @@ def _scale(address: str, events: list[Event]) -> dict[str, Any]:
     costs = []
     for count in (1, PARTITIONS + 1):
         with _rig(address) as rig:
+            rig.workers.environment |= {"TIDEREC_KAFKA_SAMPLED_EVENTS": str(shared)} if shared else {}
             costs.append(sorted(_work_off(rig, events, count)[0] / (len(events) - WARM_UP) * 1e6))
     [one], [spare, *_, busiest] = costs
     divided = (one - busiest) / (1 - 1 / PARTITIONS)
@@ -235,6 +259,7 @@ def measure(
     events: int = 400_000,
     seconds: float = 15,
     workers: int = 1,
+    shared: int | None = None,
     parts: tuple[str, ...] = PARTS[:-1],
 ) -> dict[str, Any]:
     """Without `data`, the purchases are generated."""
@@ -252,9 +277,12 @@ def measure(
                 rig.start(workers, log)
                 results["latency"] = _latency(rig, log[:WARM_UP], seconds)
         if "views" in parts:
-            results["views"] = _scale(address, _visits(events + WARM_UP))
+            results["views"] = _scale(address, _visits(events + WARM_UP), shared)
         if "purchases" in parts:
-            results["purchases"] = _scale(address, log)
+            results["purchases"] = _scale(address, log, shared)
+        if "questions" in parts:
+            with _rig(address) as rig:
+                results["questions"] = _questions(rig, log)
         if "faust" in parts:
             with _rig(address, "tests.kafka.faust_app") as rig:
                 results["faust"] = _flat_out(rig, log[: WARM_UP + events // 4], 1)
@@ -270,6 +298,7 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=400_000)
     parser.add_argument("--seconds", type=float, default=15, help="of timing latency")
     parser.add_argument("--workers", type=int, choices=(1, 2, 4), default=1)
+    parser.add_argument("--shared", type=int, help="kafka.sampled_events, for four workers against one")
     parser.add_argument(
         "--parts",
         nargs="+",

@@ -77,24 +77,36 @@ def _ndcg(lists: list[Recommendations], right: dict[str, set[str]]) -> dict[str,
     return {kind: float(np.mean(some)) for kind, some in marks.items()}
 
 
-def _compare(path: Path, events: int, sample: int, workers: int) -> dict[str, Any]:
-    log: list[Event] = []
-    for batch in read_batches([path], Input(type="purchase" if path.stem == "purchases" else None)):
-        log += batch[: events - len(log)].events()
-    log, right = _with_questions(log, sample)
-    cluster = Cluster(overrides={"publish.feeds": (), "kafka.checkpoint_seconds": 2}, fetch_size=4000)
-    with DurableEngine(None) as durable:
-        alone = _ndcg(durable.engine.apply(Batch.of(log)), right)
+def _on_one_engine(log: list[Event], seed: int) -> list[Recommendations]:
+    with DurableEngine(None, {"seed": seed}) as durable:
+        return durable.engine.apply(Batch.of(log))
+
+
+def _on_workers(log: list[Event], seed: int, workers: int, shared: int | None) -> list[Recommendations]:
+    overrides = {"seed": seed, "publish.feeds": (), "kafka.checkpoint_seconds": 2}
+    cluster = Cluster(seed, overrides | ({"kafka.sampled_events": shared} if shared else {}), fetch_size=4000)
     for start in range(0, len(log), EVENTS_A_MS):
         cluster.send(log[start : start + EVENTS_A_MS])
         cluster.now += 1
     for name in range(workers):
         cluster.members.append(cluster.start(name))
     cluster.settle()
-    return {
-        kind: {"one_engine": round(alone[kind], 4), "workers": round(mark, 4), "ratio": round(mark / alone[kind], 3)}
-        for kind, mark in _ndcg(cluster.lists(), right).items()
-    }
+    return cluster.lists()
+
+
+def _compare(path: Path, events: int, sample: int, workers: int, seeds: int, shared: int | None) -> dict[str, Any]:
+    """Returns means over the seeds, since one run differs from the next by a percent or so."""
+    log: list[Event] = []
+    for batch in read_batches([path], Input(type="purchase" if path.stem == "purchases" else None)):
+        log += batch[: events - len(log)].events()
+    log, right = _with_questions(log, sample)
+    alone = [_ndcg(_on_one_engine(log, seed), right) for seed in range(seeds)]
+    together = [_ndcg(_on_workers(log, seed, workers, shared), right) for seed in range(seeds)]
+    results = {}
+    for kind in alone[0]:
+        one, many = (np.mean([run[kind] for run in runs]) for runs in (alone, together))
+        results[kind] = {"one_engine": round(one, 4), "workers": round(many, 4), "ratio": round(many / one, 3)}
+    return results
 
 
 def main() -> None:
@@ -104,9 +116,12 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=400_000, help="from the beginning of each")
     parser.add_argument("--sample", type=int, default=4000)
     parser.add_argument("--workers", type=int, choices=(1, 2, 4), default=4)
+    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--shared", type=int, help="kafka.sampled_events")
     given = parser.parse_args()
     for log in given.logs:
-        print(log, json.dumps(_compare(given.data / log, given.events, given.sample, given.workers)), flush=True)
+        results = _compare(given.data / log, given.events, given.sample, given.workers, given.seeds, given.shared)
+        print(log, json.dumps(results), flush=True)
 
 
 if __name__ == "__main__":
