@@ -122,6 +122,18 @@ def test_the_journal_keeps_a_sample_of_every_kind_and_each_sale_counts_everywher
     assert published >= {one["user"] for one in events}
 
 
+@pytest.mark.parametrize("sample", [40, 10**6])
+def test_each_workers_ranker_sets_an_items_sales_against_those_of_the_whole_shop(sample):
+    cluster = opened(**{"models.products": "ranker", "kafka.sampled_events": sample})
+    in_a_rush(cluster, visits(500))
+    for engine in engines(cluster):
+        columns = engine._columns.by_name
+        [shelves], [rhythms] = (
+            [one.data for name, one in columns.items() if name.endswith(end)] for end in ("shelves", "rhythms")
+        )
+        assert [shelves["decayed"][0], rhythms["lines"][0]] == pytest.approx([1001, 1001], rel=0.03)
+
+
 def test_all_workers_learn_the_same_from_shown_lists():
     cluster = opened(**{"kafka.sampled_events": 400})
     in_a_rush(cluster, visits(1000))

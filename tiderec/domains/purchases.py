@@ -27,10 +27,11 @@ from tiderec.schema.lists import Item
 from tiderec.schema.settings import Settings
 from tiderec.state import refunds
 from tiderec.state.baskets import IS_BROWSING, STEP, EventCursor
+from tiderec.state.catalogue import STEADY
 from tiderec.state.columns import ColumnStore
 from tiderec.state.history import by_shopper
 from tiderec.state.keys import keys_of
-from tiderec.state.routed import sums_of
+from tiderec.state.routed import add_sums, sums_of
 from tiderec.state.shop import Shop
 from tiderec.state.statements import NOTHING_STATED
 from tiderec.state.store import LOCAL, Changes, SortedChanges
@@ -38,6 +39,7 @@ from tiderec.state.store import LOCAL, Changes, SortedChanges
 _OPEN_BASKETS = LOCAL + b"open-baskets"
 _POOLED = "pooled:"  # the scope of what a refit has recounted
 _REPEAT_FIELDS = ("firsts", "repeats", "log_gap")
+_MOST_UNTOTALLED = 0.02  # of recent sales
 
 
 class Purchases(ShopLists):
@@ -55,6 +57,7 @@ class Purchases(ShopLists):
         self._steps = np.zeros(0, STEP)
         self._stated = NOTHING_STATED
         self._after_listings: list[int] = []  # the steps that follow `item` events, if groups may have changed
+        self._untotalled_sales = 0.0  # that have come as sums since the models last counted again
         self._due = Due(self.shop, settings, self.model.hits)
         self.models.beside.append(self._due)
         self._reopen(msgspec.json.decode(columns.source.get(_OPEN_BASKETS) or b"[]"))
@@ -162,6 +165,15 @@ class Purchases(ShopLists):
         self._steps = steps[:0]
         return sums_of(steps)
 
+    def add_sums(self, sums: Array) -> None:
+        """Adds sums to the items' counts. Once they have added much, the models' totals of those counts follow."""
+        add_sums(self.shop, sums)
+        self._untotalled_sales += sums["weight"][sums["kind"] == Kind.PURCHASE.value].sum()
+        if self._untotalled_sales > _MOST_UNTOTALLED * self.catalogue.sales.data["decayed"][:, STEADY].sum():
+            self._untotalled_sales = 0.0
+            for model in self.models.by_scope.values():
+                model.count_again()
+
     def wants_refit(self, is_idle: bool) -> bool:
         """It waits for the end of a catalogue that is still arriving."""
         return self.relearning.is_due and (is_idle or not self.shop.outdated.data["is_listing"][0])
@@ -185,6 +197,7 @@ class Purchases(ShopLists):
         twins = {}
         for scope, model in self.models.by_scope.items():
             twins[scope] = self.blank(replace(model.settings, ranker=replace(model.settings.ranker, effort=0.0)))
+            twins[scope].due.stop_training()
             twins[scope].shop.mirror(self.shop)
 
         def recount() -> Arrays:

@@ -90,7 +90,7 @@ class Routed(Persons):
         self._changed()
 
     def add_sums(self, sums: Array) -> None:
-        routed.add_sums(self._purchases.shop, sums)
+        self._purchases.add_sums(sums)
         self._changed()
 
     def _changed(self) -> None:

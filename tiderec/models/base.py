@@ -163,7 +163,7 @@ class Model(ABC):
         return ()
 
     def count_again(self) -> None:  # noqa: B027
-        """Brings its sums by category or by term into line with the catalogue, once those columns are replaced."""
+        """Brings its sums by category or by term into line with the catalogue and its items' sales."""
 
     def groups(self) -> list[Group]:
         return []

@@ -124,6 +124,10 @@ class Due(PurchaseModel):
     def is_warm(self) -> bool:
         return bool(self._state["is_warm"][0])
 
+    def stop_training(self) -> None:
+        """For a shop that goes through its history only to count."""
+        self._state["next_time"] = END_MS
+
     def take_over(self, other: "Due") -> None:
         """Takes what the model of another shop has learned by going through this shop's history."""
         for column, learned in zip(self._saved, other._saved, strict=True):

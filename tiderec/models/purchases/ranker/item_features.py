@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tiderec.compiled.jit import inline, jitable
-from tiderec.compiled.numerics import Array, Record, copy, f32, fast_exp2, uniform
+from tiderec.compiled.numerics import Array, Record, copy, f32, fast_exp2, i64, uniform
 from tiderec.compiled.references import by_reference
 from tiderec.compiled.simd import prefetch
 from tiderec.compiled.vectors import inner
 from tiderec.models.groups.lda import fold_in
 from tiderec.schema.events import DAY_MS
 from tiderec.state.catalogue import STEADY, sales_at
-from tiderec.state.shop import MAX_BASKET_LINES, ShopArrays
+from tiderec.state.history import age_of
+from tiderec.state.shop import ShopArrays
 from tiderec.state.shoppers import Span, numbers_of, recent_lines
 
 FOLDED_LINES = 64  # a shopper's latest, from which their memberships are worked out
@@ -61,38 +62,59 @@ def term_sales_at(sold: Record, time: int) -> float:
 
 
 @jitable
-def note_terms(shop: ShopArrays, item_features: ItemFeatures) -> None:
-    """Counts the purchases of the closing epoch for their items' terms."""
+def note_sales(shop: ShopArrays, item_features: ItemFeatures) -> None:
+    """Counts the purchases of the closing epoch. It reads only shared state, so every worker counts the same."""
     history = shop.history
-    sold = item_features.term_sales
     for number in range(max(history.closed[0], history.written[0] - history.capacity), history.written[0]):
-        entry = history.entries[number % history.capacity]
-        if entry.quantity > 0:
-            _count_sale(sold[0], entry.time)
-            for term in shop.content.item_terms[entry.item]:
-                if term:
-                    _count_sale(sold[term >> 2], entry.time)
+        place = number % history.capacity
+        entry = history.entries[place]
+        prefetch(item_features.histograms, entry.item)
+        prefetch(item_features.category_tops, shop.items.category[entry.item])
+        newer = history.nodes[place].newer
+        if entry.user and (newer < 0 or history.entries[newer].time != entry.time):
+            _note_basket(shop, item_features, place)
+
+
+@inline
+def _note_basket(shop: ShopArrays, item_features: ItemFeatures, last: int) -> None:
+    """Counts the purchases among one person's new entries of one instant, which end at `last`."""
+    history = shop.history
+    time = history.entries[last].time
+    new = history.written[0] - history.closed[0]
+    size = 0
+    stop = last
+    while stop >= 0 and history.entries[stop].time == time and age_of(history, stop) < new:
+        size += history.entries[stop].quantity > 0
+        stop = i64(history.nodes[stop].older)
+    place = last
+    while place != stop:
+        if history.entries[place].quantity > 0:
+            _note_line(shop, item_features, i64(history.entries[place].item), time, size)
+        place = i64(history.nodes[place].older)
+
+
+@inline
+def _note_line(shop: ShopArrays, item_features: ItemFeatures, item: int, time: int, basket_size: int) -> None:
+    weekday, hour = weekday_and_hour(time)
+    histogram = item_features.histograms[item]
+    histogram.weekdays[weekday] += 1
+    histogram.hours[hour] += 1
+    histogram.lines += 1
+    histogram.alone += 1 / basket_size
+    item_features.histograms[0].lines += 1
+    _count_sale(item_features.category_tops[0], time)
+    if shop.items.category[item]:
+        _enter_top(shop, item_features.category_tops[shop.items.category[item]], item, time)
+    if shop.content.described[0]:
+        _count_sale(item_features.term_sales[0], time)
+        for term in shop.content.item_terms[item]:
+            if term:
+                _count_sale(item_features.term_sales[term >> 2], time)
 
 
 @jitable
-def note_basket(shop: ShopArrays, item_features: ItemFeatures, slot: int, earlier: Array, basket: Array) -> None:
-    time = min(basket[0].time, max(shop.state[0].clock, 0))
-    weekday, hour = weekday_and_hour(basket[0].time)
-    for line in basket[:MAX_BASKET_LINES]:
-        prefetch(item_features.histograms, line.item)
-        prefetch(item_features.category_tops, shop.items.category[line.item])
-    for line in basket[:MAX_BASKET_LINES]:
-        if not line.weight:
-            continue
-        histogram = item_features.histograms[line.item]
-        histogram.weekdays[weekday] += 1
-        histogram.hours[hour] += 1
-        item_features.histograms[0].lines += 1
-        histogram.lines += 1
-        histogram.alone += 1 / len(basket)
-        _count_sale(item_features.category_tops[0], time)
-        if shop.items.category[line.item]:
-            _enter_top(shop, item_features.category_tops[shop.items.category[line.item]], line.item, time)
+def renew_memberships(shop: ShopArrays, item_features: ItemFeatures, slot: int, earlier: Array, basket: Array) -> None:
+    """Works a shopper's groups out again after a basket. A long record changes slowly, so it is done less often."""
     if len(earlier) < FOLDED_LINES or uniform(item_features.random) * FOLDED_LINES < len(basket):
         stored = numbers_of(shop.shoppers, slot, item_features.stored_memberships)
         _fold_in(item_features, recent_lines(shop.shoppers, slot), stored)

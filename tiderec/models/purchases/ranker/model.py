@@ -50,7 +50,7 @@ class Ranker(PurchaseModel):
         self._intervals = IntervalTables(shop, paired)
         self._groups = ShopperGroups(shop, rules.groups)
         embeddings = EmbeddingColumns(shop)
-        rhythms = self.items.column("rhythms", HISTOGRAM)
+        rhythms = self._rhythms = self.items.column("rhythms", HISTOGRAM)
         self._embedding_steps = EmbeddingStepsOwner(embeddings)
         self._by_item = rhythms, *embeddings.saved, *self._embedding_steps.saved
         self._memberships = shop.cache.reserve("memberships", rules.groups)
@@ -103,7 +103,7 @@ class Ranker(PurchaseModel):
         return *self._weights, *self._by_item, *self.counted_columns()
 
     def count_again(self) -> None:
-        count_by_catalogue(self.shop, self._shelves.data, self._term_sales.data)
+        count_by_catalogue(self.shop, self._rhythms.data, self._shelves.data, self._term_sales.data)
 
     def describe(self, slot: int) -> dict[str, list[float]]:
         return {"groups": self.shop.cache.numbers.data[slot, slice(*self._memberships)].tolist(), "factors": []}

@@ -1,4 +1,4 @@
-"""Works out the sales of each category and term from those of their items, after the catalogue has changed."""
+"""Works out the sales of each category and term from those of their items, when they have got out of step."""
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from tiderec.state.catalogue import HALF_LIVES_DAYS, STEADY
 from tiderec.state.shop import Shop
 
 
-def count_by_catalogue(shop: Shop, category_tops: Array, term_sales: Array) -> None:
+def count_by_catalogue(shop: Shop, histograms: Array, category_tops: Array, term_sales: Array) -> None:
     clock = shop.state.data["clock"].item(0)
     sales = shop.catalogue.sales.data[: shop.catalogue.vocabulary.known]
+    histograms["lines"][0] = sales["total"].sum()
     items = np.flatnonzero(sales["total"] > 0)
     half_lives = np.maximum(clock - sales["time"][items], 0) / (HALF_LIVES_DAYS[STEADY] * DAY_MS)
     decayed = sales["decayed"][items, STEADY] * np.exp2(-half_lives)

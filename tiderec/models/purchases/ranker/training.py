@@ -16,7 +16,7 @@ from tiderec.models.purchases.intervals import IntervalTablesArrays, count_inter
 from tiderec.models.purchases.profile import NEVER_BOUGHT, note_on
 from tiderec.models.purchases.ranker.candidates import Among, Quotas, retrieve
 from tiderec.models.purchases.ranker.embedding_steps import EmbeddingSteps, learn_embeddings
-from tiderec.models.purchases.ranker.item_features import note_basket, note_terms
+from tiderec.models.purchases.ranker.item_features import note_sales, renew_memberships
 from tiderec.models.purchases.ranker.reading import Visitor, read_visitor
 from tiderec.models.purchases.ranker.signals import compute_features
 from tiderec.models.purchases.ranker.workspace import Workspace
@@ -80,11 +80,11 @@ def observe(shop: ShopArrays, epoch: int, trainer: Trainer) -> None:
     for slot in closing_slots(shop):
         if has_basket_to_teach(shop, slot):
             earlier, basket = open_basket(shop.shoppers, slot)
-            note_basket(shop, item_features, slot, earlier, basket)
+            renew_memberships(shop, item_features, slot, earlier, basket)
             count_intervals(shop, trainer.intervals, slot, item_features.memberships)
-    if shop.content.described[0]:
-        note_terms(shop, item_features)
-    learn_embeddings(shop, trainer.embedding_steps)
+    note_sales(shop, item_features)
+    if trainer.paces[BASKET].effort:
+        learn_embeddings(shop, trainer.embedding_steps)
 
 
 @inline
