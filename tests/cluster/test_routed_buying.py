@@ -10,10 +10,11 @@ import pytest
 from tests.cluster.simulation import Cluster
 from tests.cluster.test_faults import EAGER, Witness, restart_from_kafka, storm
 from tests.cluster.test_routing import FEW, ITEMS, START, engines, opening
-from tests.worlds import feed
+from tests.worlds import feed, ids
 from tiderec.errors import ClusterError
 from tiderec.experiments.totals import Totals
 from tiderec.schema.batch import Batch
+from tiderec.schema.requests import parse_request
 from tiderec.state.shopper_cache import ShopperCache
 from tiderec.workers.cluster.finder import Finder
 from tiderec.workers.cluster.journal import Routed
@@ -85,7 +86,7 @@ def sold(engine):
 
 def assert_exact(cluster, events):
     straight, totals = alone(events), Totals()
-    for user in sorted({one["user"] for one in events}):
+    for user in sorted({one["user"] for one in events if "user" in one}):
         assert held(cluster.owner(user), user) == held(straight, user), user
     for engine in engines(cluster):
         totals.add(engine.ledger.totals())
@@ -295,3 +296,25 @@ def test_messages_are_found_in_any_order_among_others_that_are_never_sought(seed
     finder = Finder(context, "routed")
     for _, number, partition, routed in sorted(sought):
         assert finder.find(partition, routed, b"%d" % number) == b"value %d" % number
+
+
+def test_variants_that_are_grouped_late_are_one_product_on_every_worker():
+    """The first sales are summed before their items are grouped, and the sums are sent after."""
+    cluster = opened(**{"kafka.checkpoint_seconds": 3})
+    grouped = [
+        {"type": "item", "item": item, "group": f"g{at // 2}", "time": START + 5000} for at, item in enumerate(ITEMS)
+    ]
+    cluster.send(before := visits(400))
+    cluster.run(100)
+    assert any(len(sums) for engine in engines(cluster) for sums in engine.sums)
+    cluster.send(grouped, 0)
+    cluster.settle()
+    in_a_rush(cluster, after := visits(400, 600))
+    straight = alone(before + grouped + after)
+    request = parse_request({"k": 5}, START + 20_000)
+    for _ in range(2):
+        assert_exact(cluster, before + grouped + after)
+        for engine in engines(cluster):
+            assert sold(engine) == pytest.approx(sold(straight))
+            assert set(ids(engine.answer(request))) == set(ids(straight.answer(request)))
+        restart_from_kafka(cluster)

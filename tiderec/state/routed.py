@@ -44,9 +44,11 @@ def joined(sums: Array) -> Array:
 
 
 def add_sums(shop: Shop, sums: Array) -> None:
-    """Adds sums to the items' counts of sales and views."""
-    is_known = (sums["item"] > 0) & (sums["item"] < shop.catalogue.vocabulary.known)
-    _add(shop.catalogue.arrays, shop.views.counts, sums[is_known], shop.state.data["epoch"].item(0))
+    """Adds sums to the counts of sales and views. An item may have become a variant since its sum was taken."""
+    sums = sums[(sums["item"] > 0) & (sums["item"] < shop.catalogue.vocabulary.known)]
+    products = shop.catalogue.product.data[sums["item"]]
+    sums["item"] = np.where(products > 0, products, sums["item"])
+    _add(shop.catalogue.arrays, shop.views.counts, sums, shop.state.data["epoch"].item(0))
 
 
 def recall(shop: Shop, browsing: Batch) -> None:
