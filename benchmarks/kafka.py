@@ -39,7 +39,7 @@ QUIX = "quixstreams==3.28.1"
 WARM_UP = 10_000  # events, which load the kernels and are not timed
 PARTITIONS = 4
 LIVE_RATE = 200  # events a second
-PARTS = ("quix", "workers", "latency", "views", "purchases", "questions", "faust")
+PARTS = ("quix", "workers", "latency", "views", "purchases", "rush", "questions", "faust")
 
 
 def _purchases(data: Path | None, name: str, count: int) -> list[Event]:
@@ -55,6 +55,19 @@ def _purchases(data: Path | None, name: str, count: int) -> list[Event]:
             events += batch[: count - len(events)].events()
     shift = wall_ms() - events[-1].time
     return [msgspec.structs.replace(event, time=event.time + shift) for event in events]
+
+
+def _rush(count: int) -> list[Event]:
+    """Generated baskets of five lines, over 5,000 items and within one day. A shopper has eight of them, on average."""
+    draw = np.random.default_rng(0)
+    start = wall_ms() - 2 * DAY_MS
+    events = []
+    for basket, user in enumerate(draw.integers(0, count // 40, count // 5).tolist()):
+        items = (draw.random(5) ** 3 * 5000).astype(int).tolist()
+        events += [
+            Event("purchase", start + basket * 5 * DAY_MS // count, user=f"u{user}", item=f"i{i}") for i in items
+        ]
+    return events
 
 
 def _visits(count: int) -> list[Event]:
@@ -280,6 +293,8 @@ def measure(
             results["views"] = _scale(address, _visits(events + WARM_UP), shared)
         if "purchases" in parts:
             results["purchases"] = _scale(address, log, shared)
+        if "rush" in parts:
+            results["rush"] = _scale(address, _rush(4 * events + WARM_UP), shared)
         if "questions" in parts:
             with _rig(address) as rig:
                 results["questions"] = _questions(rig, log)
@@ -304,7 +319,7 @@ def main() -> None:
         nargs="+",
         choices=PARTS,
         default=PARTS[:-1],
-        help="views, purchases: four workers against one; faust: a worker in a Faust app",
+        help="views, purchases, rush (4 times the events): four workers against one; faust: a worker in Faust",
     )
     print(json.dumps(measure(**vars(parser.parse_args())), indent=2))
 
