@@ -35,7 +35,8 @@ class Inbox:
         self.windows = {one: (marker and marker.routed.get(one)) or Window() for one, marker in markers.items()}
         self._summed = dict(owned)  # the positions that our sums have reached
         self.finder = Finder(context, "routed")
-        self.outgoing: list[Events] = []  # with events whose owner has changed
+        self.overtaken: list[Events] = []  # with routed events whose owner changed on their way
+        self.moved_browsing: list[Batch] = []  # views and carts that have gone to another person, and only we hold
 
     def catch_up(self) -> Steps[None]:
         """Recalls the latest views and carts that earlier owners have dealt with."""
@@ -109,13 +110,19 @@ class Inbox:
             moved = events[has_moved]
             counted = {kind: -count for kind, count in counts_by_kind(moved).items()}
             now = self._context.now_ms()
-            self.outgoing.append(Events(moved.to_bytes(), now, now, counts=counted, moved_from=(partition, offset)))
+            self.overtaken.append(Events(moved.to_bytes(), now, now, counts=counted, moved_from=(partition, offset)))
         return events[is_kept & ~has_moved]
 
-    def pass_on(self, browsing: Batch) -> None:
-        """Has every worker recall these views and carts, which have gone to another person and which only we hold."""
-        now = self._context.now_ms()
-        self.outgoing += [Events(b"", now, now, recalled=packed) for packed in _packed(self._context, browsing)]
+    def pass_on(self) -> None:
+        """Puts in the journal whatever has come to belong to another partition."""
+        context = self._context
+        now = context.now_ms()
+        for entry in self.overtaken:
+            append(context, entry)
+        for packed in _packed(context, Batch.concat(self.moved_browsing)) if self.moved_browsing else ():
+            append(context, Events(b"", now, now, recalled=packed))
+        self.overtaken.clear()
+        self.moved_browsing.clear()
 
     def send_sums(self, position: int) -> None:
         """Sends the sums of the events since the last checkpoint. Only the last entry says that they are complete."""

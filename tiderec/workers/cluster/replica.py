@@ -125,7 +125,7 @@ class Replica:
 
     def _pass_on(self, browsing: Batch) -> None:
         if self.progress.journal_state.summed:  # else nothing has ever been routed
-            self.inbox.pass_on(browsing)
+            self.inbox.moved_browsing.append(browsing)
 
     @property
     def engine(self) -> Engine:
@@ -295,9 +295,7 @@ class Replica:
         for event in self._handovers:
             append_events(self._context, [event])
         self._handovers.clear()
-        for entry in self.inbox.outgoing:
-            append(self._context, entry)
-        self.inbox.outgoing.clear()
+        self.inbox.pass_on()
         if self._unshared_events >= _EVENTS_A_SHARING:
             self._unshared_events = 0
             append(self._context, Weights(self.engine.own_weights(), list(self.owned)))
@@ -347,11 +345,15 @@ class Replica:
 
     @property
     def has_output(self) -> bool:
-        return bool(self._answers or self._unpublished or self._handovers or self.inbox.outgoing)
+        return any(self._output)
+
+    @property
+    def _output(self) -> tuple[list, ...]:
+        return self._answers, self._unpublished, self._handovers, self.inbox.overtaken, self.inbox.moved_browsing
 
     def drop_output(self) -> None:
         """Forgets what it would have published."""
-        for pending in (self._answers, self._unpublished, self._handovers, self._baskets, self.inbox.outgoing):
+        for pending in (*self._output, self._baskets):
             pending.clear()
 
 
