@@ -114,13 +114,32 @@ def test_the_journal_keeps_a_sample_of_every_kind_and_each_sale_counts_everywher
     cluster.settle()
     in_a_rush(cluster, events := visits(2000))
     kept = journalled(witness)
-    assert all(10 < kept[kind] < 200 for kind in ("shown", "click", "cart", "uncart", "purchase")), kept
+    sent = Counter(one["type"] for one in events)
+    assert all(10 < kept[kind] < count / 5 for kind, count in sent.items()), kept
     assert_exact(cluster, events)
     for engine in engines(cluster):
         assert sold(engine) == pytest.approx(sold(alone(events)))
         assert 0.4 < len(engine._domains["products"].shop.history) / 10_000 < 0.6
     published = {one.user for one in cluster.lists()}
     assert published >= {one["user"] for one in events}
+
+
+@pytest.mark.parametrize("visits_a_step", [30, 120])
+def test_a_steady_stream_of_any_size_gives_the_journal_the_same_sample_each_minute(visits_a_step):
+    cluster = Cluster(0, FEW | {"kafka.sampled_events": 200, "publish.feeds": ()}, fetch_size=500)
+    witness = Witness(cluster)
+    for name in "ab":
+        cluster.start(name)
+    cluster.send(first_events(), 0)
+    cluster.settle()
+    for step in range(30):
+        if step == 18:
+            before = journalled(witness)
+        cluster.send(visits(visits_a_step, step * visits_a_step))
+        cluster.run(10)
+        cluster.now += 10_000
+    kept = journalled(witness) - before
+    assert kept["purchase"] + kept["cart"] + kept["uncart"] == pytest.approx(2 * 200, rel=0.35)
 
 
 @pytest.mark.parametrize("sample", [40, 10**6])
@@ -203,7 +222,7 @@ def crossed(events, seed):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_records_are_exact_through_repeats_sign_ins_erasures_and_a_storm(seed):
-    cluster = opened(seed, **EAGER)
+    cluster = opened(seed, **EAGER | {"kafka.sampled_events": 4})
     events = crossed(visits(170), seed)
     storm(cluster, events, cluster.send if seed % 2 else lambda some: cluster.send(some, cluster.draw.randrange(4)))
     assert cluster.faults.total() > 5
