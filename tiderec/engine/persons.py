@@ -4,7 +4,7 @@
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property, partial
@@ -49,7 +49,7 @@ class Persons(Questions):
         self.publishes = publish
         self.around_list: Callable[[Request | None], AbstractContextManager] = nullcontext  # it may swallow an error
         self.hand_over: Callable[[Event], None] | None = None  # in a cluster, sends facts that move to every worker
-        self.pass_on: Callable[[Batch], None] | None = None  # in a cluster, sends views and carts that move
+        self.pass_on: Callable[[Iterator[Event]], None] = lambda events: None  # in a cluster, views and carts that move
         self.erasures: list[tuple[int, int]] = []  # the key of each id erased since the last commit, and the time
         self._is_remote: IsRemote = none_remote  # for the batch that is being applied
         super().__init__(settings, source, executor)
@@ -96,7 +96,7 @@ class Persons(Questions):
             time = self._clock.moment if self._clock.moment > NEVER else mark.time or self.latest
             yield from self._withdraw_lists(outcome, event.user or "", time)
             self._renew_lists(outcome, time)
-            self._pass_browsing_on(outcome)
+            self.pass_on(self._moved_browsing(outcome))
 
     def _owns(self, user: str) -> bool:
         return self._is_remote is none_remote or not self._is_remote(Batch.of([Event("tick", 0, user=user)]))[0]
@@ -122,15 +122,12 @@ class Persons(Questions):
         for user in filter(self._owns, outcome.gained | outcome.lost) if self.publishes else ():
             self._publisher.after_move(user, Orders in outcome.gained.get(user, ()), time)
 
-    def _pass_browsing_on(self, outcome: Outcome) -> None:
-        """Passes on the views and carts that one of our own users has lost, since no other worker may have them."""
-        events: list[Event] = []
-        for ring in (Views, CartsAndSales) if self.pass_on else ():
+    def _moved_browsing(self, outcome: Outcome) -> Iterator[Event]:
+        """Yields the views and carts that one of our own users has lost, which no other worker may have."""
+        for ring in (Views, CartsAndSales):
             if any(ring in stores and self._owns(user) for user, stores in outcome.lost.items()):
-                gainers = [user for user, stores in outcome.gained.items() if ring in stores]
-                events += [event for user in gainers for event in ring(self._holdings).as_events(user)]
-        if self.pass_on and events:
-            self.pass_on(Batch.of(events))
+                for user in (user for user, stores in outcome.gained.items() if ring in stores):
+                    yield from ring(self._holdings).as_events(user)
 
     def describe(self, user: str) -> dict[str, Any]:
         """Everything held about a user, or about the person whom their id stands for."""

@@ -11,6 +11,7 @@ from tiderec.engine import Engine
 from tiderec.engine.persons import none_remote
 from tiderec.engine.routed import EVENT_ID
 from tiderec.schema.batch import Batch, counts_by_kind
+from tiderec.schema.events import Event
 from tiderec.state.routed import ITEM_SUM, joined
 from tiderec.stream.kafka.packing import fits
 from tiderec.stream.kafka.transport import OffsetGoneError, read
@@ -36,7 +37,7 @@ class Inbox:
         self._summed = dict(owned)  # the positions that our sums have reached
         self.finder = Finder(context, "routed")
         self.overtaken: list[Events] = []  # with routed events whose owner changed on their way
-        self.moved_browsing: list[Batch] = []  # views and carts that have gone to another person, and only we hold
+        self.moved_browsing: list[Event] = []  # views and carts that have gone to another person, and only we hold
 
     def catch_up(self) -> Steps[None]:
         """Recalls the latest views and carts that earlier owners have dealt with."""
@@ -119,7 +120,7 @@ class Inbox:
         now = context.now_ms()
         for entry in self.overtaken:
             append(context, entry)
-        for packed in _packed(context, Batch.concat(self.moved_browsing)) if self.moved_browsing else ():
+        for packed in _packed(context, Batch.of(self.moved_browsing)) if self.moved_browsing else ():
             append(context, Events(b"", now, now, recalled=packed))
         self.overtaken.clear()
         self.moved_browsing.clear()

@@ -123,9 +123,9 @@ class Replica:
         engine.pass_on = self._pass_on
         return engine
 
-    def _pass_on(self, browsing: Batch) -> None:
+    def _pass_on(self, browsing: Iterator[Event]) -> None:
         if self.progress.journal_state.summed:  # else nothing has ever been routed
-            self.inbox.moved_browsing.append(browsing)
+            self.inbox.moved_browsing.extend(browsing)
 
     @property
     def engine(self) -> Engine:
