@@ -9,6 +9,7 @@ import numpy as np
 
 from tiderec.compiled.numerics import Array
 from tiderec.state.catalogue import Catalogue
+from tiderec.state.variants import products_of
 from tiderec.state.vocabulary import Vocabulary
 
 _MOST_WORDS = 8
@@ -51,8 +52,7 @@ class ItemSearch:
             fit = np.maximum(_fit(ids, word)[rows], _fit(titles, word)[catalogue.title.data[rows]])
             closeness[rows] += fit
             rows = rows[fit > 0]
-        products = catalogue.product.data[rows]
-        sold = catalogue.sales.data["total"][np.where(products > 0, products, rows)]
+        sold = catalogue.sales.data["total"][products_of(rows, catalogue.product.data)]
         order = np.lexsort((-sold, catalogue.withdrawn.data[rows], -closeness[rows]))
         best = dict.fromkeys([catalogue.vocabulary.row(query), *rows[order[:k]].tolist()])
         return [_found(catalogue, row) for row in best if row][:k]

@@ -13,7 +13,7 @@ from tiderec.state.influence import PaceArrays
 from tiderec.state.keys import keys_of
 from tiderec.state.shop import Shop
 from tiderec.state.statements import FactArrays
-from tiderec.state.variants import take_by_product
+from tiderec.state.variants import products_of, take_by_product
 
 ITEM_SUM = np.dtype([("item", "<i4"), ("kind", "u1"), ("weight", "<f4"), ("time", "<i8")])
 """Some events of one kind and one product: what they count for in all, and their mean time."""
@@ -46,8 +46,7 @@ def joined(sums: Array) -> Array:
 def add_sums(shop: Shop, sums: Array) -> None:
     """Adds sums to the counts of sales and views. An item may have become a variant since its sum was taken."""
     sums = sums[(sums["item"] > 0) & (sums["item"] < shop.catalogue.vocabulary.known)]
-    products = shop.catalogue.product.data[sums["item"]]
-    sums["item"] = np.where(products > 0, products, sums["item"])
+    sums["item"] = products_of(sums["item"], shop.catalogue.product.data)
     _add(shop.catalogue.arrays, shop.views.counts, sums, shop.state.data["epoch"].item(0))
 
 

@@ -21,6 +21,12 @@ def variants_of(lines: Array) -> Array:
     return np.where(lines["variant"] > 0, lines["variant"], lines["item"])
 
 
+def products_of(rows: Array, products: Array) -> Array:
+    """The row of each item's product, which is its own unless it is a variant."""
+    found = products[rows]
+    return np.where(found > 0, found, rows)
+
+
 def label_by_product(lines: Array, products: Array) -> bool:
     """Sets `item` and `variant` by the groups as they now stand. True if that has changed any."""
     variants = variants_of(lines)
