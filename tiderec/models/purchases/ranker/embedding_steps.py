@@ -119,7 +119,7 @@ class EmbeddingStepsOwner:
 
 @jitable
 def learn_embeddings(shop: ShopArrays, steps: EmbeddingSteps) -> None:
-    """Learns from the entries of the closing epoch. It reads only shared state, so every worker learns the same."""
+    """Learns from the entries of the closing epoch. It reads only the histories, so a worker learns from everyone."""
     for is_view in range(2):
         history = shop.view_history if is_view else shop.history
         other = shop.history if is_view else shop.view_history

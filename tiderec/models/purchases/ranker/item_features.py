@@ -63,7 +63,7 @@ def term_sales_at(sold: Record, time: int) -> float:
 
 @jitable
 def note_sales(shop: ShopArrays, item_features: ItemFeatures) -> None:
-    """Counts the purchases of the closing epoch. It reads only shared state, so every worker counts the same."""
+    """Counts the purchases of the closing epoch. It reads the history, so a worker counts other workers' too."""
     history = shop.history
     for number in range(max(history.closed[0], history.written[0] - history.capacity), history.written[0]):
         place = number % history.capacity
